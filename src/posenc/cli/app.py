@@ -1,0 +1,44 @@
+"""The `posenc` command: its subcommands and its exit codes.
+
+Commands import what they need when they run, so that `--help` loads neither torch nor pandas.
+"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import posenc
+from posenc.errors import InputError
+
+app = typer.Typer(
+    help="Give a transformer a sense of order, and check that it has one.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"posenc {posenc.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="posenc")
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Files in, plain datasets out. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""One family of encodings a file, and the registry that names them."""

@@ -1,0 +1,43 @@
+"""Three first attempts at an encoding. Each keeps the fault that leads on to the sinusoid."""
+
+import torch
+from torch import Tensor
+
+from posenc.encodings.base import Additive
+from posenc.positions import whole_below
+
+_BITS = 63  # of a non-negative int64
+
+
+class Integer(Additive):
+    """Adds `p` to every channel. It is unbounded, and soon swamps the token."""
+
+    def __init__(self, *, scale: float = 1.0) -> None:
+        super().__init__(None, scale)
+
+    def codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+        return positions.to(dtype)[..., None]
+
+
+class Fraction(Additive):
+    """Adds `p / T` to every channel. One step means something else at each length `T`."""
+
+    def __init__(self, *, scale: float = 1.0) -> None:
+        super().__init__(None, scale)
+
+    def codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+        return positions.to(dtype)[..., None] / positions.shape[1]
+
+
+class Binary(Additive):
+    """Adds bit `i` of `p` to channel `i`. It jumps: 3 and 4 differ in three bits."""
+
+    dim: int
+
+    def __init__(self, dim: int, *, scale: float = 1.0) -> None:
+        super().__init__(dim, scale)
+
+    def codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+        counts = whole_below(positions, 2 ** min(self.dim, _BITS), f"Binary({self.dim})")
+        bit = torch.arange(self.dim, device=positions.device).clamp(max=_BITS)
+        return ((counts[..., None] >> bit) & 1).to(dtype)

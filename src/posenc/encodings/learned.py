@@ -1,0 +1,30 @@
+"""A trained table with one row for each position."""
+
+import torch
+from torch import Tensor, nn
+
+from posenc.encodings.base import Additive, positive
+from posenc.positions import whole_below
+
+
+class Learned(Additive):
+    """Adds row `p` of a trained `(length, dim)` table, and knows no other position.
+
+    Gehring et al. 2017, "Convolutional Sequence to Sequence Learning".
+    """
+
+    def __init__(self, dim: int, length: int, *, scale: float = 1.0) -> None:
+        super().__init__(dim, scale)
+        self.length = positive("length", length)
+        self.weight = nn.Parameter(torch.empty(length, dim))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=0.02)
+
+    def codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+        rows = whole_below(positions, self.length, f"A learned table of length {self.length}")
+        return nn.functional.embedding(rows, self.weight).to(dtype)
+
+    def extra_repr(self) -> str:
+        return f"dim={self.dim}, length={self.length}"

@@ -1,0 +1,21 @@
+"""The error that names a cause and its fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_MOST_LISTED = 20
+
+
+class InputError(ValueError):
+    """Data, a setting or a name that the caller can correct. The command line exits with 2."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    names = {choice.casefold(): choice for choice in known}
+    nearest = get_close_matches(name.casefold(), names, n=1, cutoff=0.5)
+    hint = f" Did you mean {names[nearest[0]]!r}?" if nearest else ""
+    listed = ", ".join(list(names.values())[:_MOST_LISTED])
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    choices = f" Choose from: {listed}{more}." if names else ""
+    return InputError(f"There is no {kind} named {name!r}.{hint}{choices}")

@@ -1,0 +1,1 @@
+"""The arithmetic under the encodings."""

@@ -1,0 +1,1 @@
+"""Results become figures, and figures one HTML file. Nothing here trains."""

@@ -1,0 +1,1 @@
+"""Tasks, trials, statistics, the verdict and the run folder."""
