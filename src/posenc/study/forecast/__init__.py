@@ -1,0 +1,1 @@
+"""Forecasting: the next readings of a series, from those before them."""

@@ -1,0 +1,1 @@
+"""Text: the next byte, from those before it."""

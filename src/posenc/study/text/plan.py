@@ -1,0 +1,55 @@
+"""The settings of a comparison on text."""
+
+from dataclasses import asdict, dataclass
+
+from posenc.data.datasets import Text
+from posenc.errors import InputError
+from posenc.study.options import Options, Positions, Split, Training
+
+STRETCHES = (2, 4, 8)
+
+_TOKENS_A_STEP = 1024
+_SCORED_BYTES = 65_536
+
+
+@dataclass(frozen=True, eq=False)
+class TextPlan:
+    data: Text
+    split: Split
+    lookback: int
+    max_windows: int
+    training: Training
+    positions: Positions = "index"
+    notes: tuple[str, ...] = ()
+
+    def settings(self) -> dict[str, object]:
+        return {
+            "lookback": self.lookback,
+            "split": str(self.split),
+            "max_windows": self.max_windows,
+            **asdict(self.training),
+        }
+
+
+def plan_text(data: Text, options: Options) -> TextPlan:
+    options.refuse("text", "horizon", "patch", "positions")
+    split = options.split or Split((0.8, 0.1, 0.1))
+    size, lookback = len(data.content), options.lookback or 64
+    split.check(size, "bytes")
+    train, validation, test = split.ends(size)
+    if min(train, validation - train, test - validation) <= lookback:
+        needed = int((lookback + 2) * sum(split.parts) / min(split.parts))
+        raise InputError(
+            f"Too little text: each part must be longer than the lookback of {lookback} bytes, "
+            f"which takes {needed:,} bytes in all, and the split has {test:,}. "
+            "Use more text or a shorter --lookback."
+        )
+    batch = max(4, _TOKENS_A_STEP // lookback)
+    steps = min(max(round(8 * train / _TOKENS_A_STEP, -2), 200), 1000)
+    return TextPlan(
+        data=data,
+        split=split,
+        lookback=lookback,
+        max_windows=options.max_windows or max(64, _SCORED_BYTES // lookback),
+        training=options.training(steps=int(steps), batch=batch, dim=64, learning_rate=1e-2),
+    )
