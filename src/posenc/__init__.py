@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from posenc.encodings.sinusoidal import Sinusoidal as Sinusoidal
     from posenc.errors import InputError as InputError
     from posenc.model import Transformer as Transformer
+    from posenc.verbs.comparison import compare as compare
+    from posenc.verbs.run import Run as Run
+    from posenc.verbs.run import load as load
+    from posenc.verbs.watching import Watcher as Watcher
 
 _HOMES = {
     "attention": "attend",
@@ -40,6 +44,10 @@ _HOMES = {
     "Sinusoidal": "encodings.sinusoidal",
     "InputError": "errors",
     "Transformer": "model",
+    "compare": "verbs.comparison",
+    "Run": "verbs.run",
+    "load": "verbs.run",
+    "Watcher": "verbs.watching",
 }
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt name

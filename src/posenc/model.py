@@ -88,9 +88,7 @@ class Block(nn.Module):
         self, x: Tensor, encoding: Encoding, positions: Tensor, mask: Tensor | None, skipped: int
     ) -> Tensor:
         """Every token is a key; all but the first `skipped` are queries and get an output."""
-        normed = self.attention_norm(x)
-        q = self._by_head(self.query(normed[:, skipped:]))
-        k, v = self._by_head(self.key(normed)), self._by_head(self.value(normed))
+        q, k, v = self.project(x, skipped)
         of_queries = positions[skipped:] if positions.ndim == 1 else positions[:, skipped:]
         z = attention(
             q, k, v, encoding, of_queries, key_positions=positions, causal=self.causal, mask=mask
@@ -98,6 +96,12 @@ class Block(nn.Module):
         x = x[:, skipped:] + self.mix(z.transpose(1, 2).flatten(2))
         out: Tensor = x + self.mlp(x)
         return out
+
+    def project(self, x: Tensor, skipped: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values, `(B, H, T, d)`."""
+        normed = self.attention_norm(x)
+        q = self._by_head(self.query(normed[:, skipped:]))
+        return q, self._by_head(self.key(normed)), self._by_head(self.value(normed))
 
     def _by_head(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)

@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 
 import posenc
+from posenc.cli.compare import compare
+from posenc.cli.runs import predict, report
 from posenc.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +20,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(compare)
+app.command()(predict)
+app.command()(report)
 
 
 def _show_version(asked: bool) -> None:

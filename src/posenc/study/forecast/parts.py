@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from posenc.data.datasets import SeriesSet
 from posenc.errors import InputError
 from posenc.study.options import Split
+from posenc.study.scaling import moments
 
 
 def shares_a_clock(data: SeriesSet) -> bool:
@@ -96,14 +97,3 @@ def find_scales(
         known = column[trained & (column > 0)]
         column[column == 0] = np.median(known) if len(known) else 1
     return mean, spread
-
-
-def moments(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The mean and the spread of each column; 0 for an empty one, and no spread for a flat one."""
-    seen = ~np.isnan(rows)
-    readings = np.maximum(seen.sum(axis=0), 1)
-    mean = rows.sum(axis=0, where=seen) / readings
-    squares = rows - mean
-    squares *= squares
-    spread = np.sqrt(squares.sum(axis=0, where=seen) / readings)
-    return mean, np.where(spread > 1e-14 * np.abs(mean), spread, 0)

@@ -18,7 +18,7 @@ STRETCHES = (2, 4)
 
 _SINGLE_TOKENS = 64  # up to here, a token is one reading
 _PATCHED_TOKENS = 24
-_TOKENS_A_STEP = 1500
+_TOKENS_A_STEP = 1000
 _SCORING_COST = 40_000_000  # of one part, in the units of `_cost`: some seconds on one core
 _SEASON_PIECES = 32
 _SEASON_ROWS = 200_000
@@ -82,7 +82,8 @@ def plan_forecast(data: SeriesSet, options: Options) -> ForecastPlan:
     uneven = is_uneven(apart)
     share = float((uneven & training).sum() / max(training.sum(), 1))
     seasons = find_seasons(grid_pieces(data, borders, apart), data.step.cycles())
-    window = _choose_window(options, borders, seasons)
+    # A patch would hide the times of its rows, so uneven data gets the short window of no season.
+    window = _choose_window(options, borders, seasons if share <= UNEVEN_SHARE else ())
     _check_room(borders, split, window)
     data, notes = varying_columns(data, training, options.named_targets)
 

@@ -1,0 +1,54 @@
+"""`posenc predict` and `posenc report`: the commands that open a run folder."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from posenc.cli.read_flags import with_read_flags
+from posenc.cli.terminal import console
+from posenc.errors import InputError
+from posenc.files import write_whole
+
+RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The folder of a comparison.")]
+
+
+@with_read_flags
+def predict(
+    reading: dict[str, Any],
+    run_dir: RunDir,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Series to continue, or cases.")],
+    level: Annotated[
+        float, typer.Option(help="Of a forecast's interval: 0.5, 0.8, 0.9 or 0.95.")
+    ] = 0.9,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the CSV here, not to stdout.")
+    ] = None,
+) -> None:
+    """Forecast, or label cases, with a comparison's recommended model."""
+    from posenc.pages.spreadsheet import as_csv
+    from posenc.verbs.run import load
+
+    if out and out.exists() and Path(data).exists() and out.samefile(data):
+        raise InputError(f"--out {out} is the data itself. Choose another file.")
+    run = load(run_dir)
+    table = run.predict(data, level=level, **reading)
+    notes = table.attrs["notes"]
+    if (held := run.results.exhibits.coverage.get(str(level))) is not None:
+        notes.append(
+            f"On the test windows, this {level:.0%} interval held {held:.0%} of the truth."
+        )
+    if out:
+        write_whole(out, as_csv(table).encode())
+        notes.append(f"Wrote {len(table):,} rows to {out}.")
+    else:
+        typer.echo(as_csv(table), nl=False)
+    for note in notes:
+        console(stderr=True).print(note, style="dim")
+
+
+def report(run_dir: RunDir) -> None:
+    """Draw a comparison's report.html again."""
+    from posenc.verbs.run import load
+
+    typer.echo(load(run_dir).report())

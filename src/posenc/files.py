@@ -1,0 +1,26 @@
+"""Files are written whole or not at all."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from posenc.errors import InputError
+
+
+def write_whole(path: Path, content: bytes, comfort: str = "") -> None:
+    """Replace `path` in one step, so that a crash or a full disk leaves what was there."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Mend that and run the same command again. "
+            f"{comfort}".rstrip()
+        ) from None

@@ -1,0 +1,158 @@
+"""The arms of a comparison: an encoding each, and the positions that it is given."""
+
+import copy
+import hashlib
+import inspect
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from posenc.encodings.base import Encoding
+from posenc.encodings.registry import REGISTRY, construct, create
+from posenc.errors import InputError
+from posenc.study.options import Positions
+
+CONTROL = "none"
+INDEX_MARK = "@index"
+DEFAULTS = ("none", "integer", "fraction", "binary", "sinusoidal", "learned", "rotary", "alibi")
+
+Source = str | Encoding | Callable[..., Encoding]
+Sources = Source | Iterable[Source] | Mapping[str, Source]
+
+_IMPORTED = re.compile(r"(?P<path>[\w.]+:[\w.]+)(?:\+(?P<more>.+))?")
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    spec: str | None  # as on the command line; None for an object passed in Python
+    own: Encoding | Callable[..., Encoding] | None = None  # whatever is not in the registry
+    by_time: bool = True
+
+    def build(self, *, dim: int, heads: int, length: int) -> Encoding:
+        if self.own is None:
+            return create(str(self.spec), dim=dim, heads=heads, length=length)
+        if isinstance(self.own, Encoding):
+            return copy.deepcopy(self.own)
+        built = construct(self.own, {}, dim=dim, heads=heads, length=length)
+        if not isinstance(built, Encoding):
+            raise InputError(
+                f"{self.name} gave a {type(built).__name__}. It must give a posenc.Encoding."
+            )
+        if more := self._added():
+            built = built + create(more, dim=dim, heads=heads, length=length)
+        return built
+
+    def code(self, *, dim: int, heads: int, length: int) -> str:
+        """The line of Python that builds the encoding."""
+        sizes = {"dim": dim, "heads": heads, "length": length}
+
+        def created(spec: str | None) -> str:
+            quoted = repr(spec) if '"' in str(spec) else f'"{spec}"'
+            return f"posenc.create({quoted}, dim={dim}, heads={heads}, length={length})"
+
+        if self.own is None:
+            return created(self.spec)
+        if isinstance(self.own, Encoding):
+            return f"{type(self.own).__name__}({self.own.extra_repr()})"
+        sizes["head_dim"] = dim // heads
+        wanted = [name for name in inspect.signature(self.own).parameters if name in sizes]
+        label = getattr(self.own, "__name__", "")
+        call = label if label.isidentifier() else f"encodings[{self.name!r}]"
+        call += f"({', '.join(f'{name}={sizes[name]}' for name in wanted)})"
+        return f"{call} + {created(more)}" if (more := self._added()) else call
+
+    def _added(self) -> str | None:
+        imported = _IMPORTED.fullmatch(self.spec or "")
+        return imported["more"] if imported else None
+
+
+def choose_arms(sources: Sources | None, positions: Positions) -> list[Arm]:
+    """The control first, then each encoding, followed by its row-number twin if both are tried."""
+    named: list[tuple[str | None, Source]]
+    if isinstance(sources, Mapping):
+        named = list(sources.items())
+    elif isinstance(sources, str | Encoding) or callable(sources):
+        named = [(None, sources)]
+    else:
+        named = [(None, source) for source in sources or ()]
+
+    arms = {CONTROL: Arm(CONTROL, CONTROL)}
+    for name, source in _expanded(named):
+        arm = as_arm(source, name)
+        if arms.setdefault(arm.name, arm) != arm:
+            raise InputError(
+                f"Two different encodings are named {arm.name!r}. "
+                'Name each with a dict: encodings={"first": ..., "second": ...}.'
+            )
+    chosen = []
+    for arm in arms.values():
+        chosen.append(replace(arm, by_time=arm.by_time and positions != "index"))
+        twin = arm.name + INDEX_MARK
+        if positions == "both" and arm.by_time and arm.name != CONTROL and twin not in arms:
+            chosen.append(replace(arm, name=twin, by_time=False))
+    return chosen
+
+
+def _expanded(named: list[tuple[str | None, Source]]) -> list[tuple[str | None, Source]]:
+    """With `all` spelt out, and each bare add-on such as `+calendar` tried on every name."""
+    add_ons = [source for _, source in named if isinstance(source, str) and source.startswith("+")]
+    plain = [pair for pair in named if pair[1] not in add_ons] or [(None, n) for n in DEFAULTS]
+    spelt: list[tuple[str | None, Source]] = []
+    for name, source in plain:
+        spelt += [(None, one) for one in REGISTRY] if source == "all" else [(name, source)]
+    bases = [source for _, source in spelt if isinstance(source, str) and "@" not in source]
+    return spelt + [
+        (None, more[1:] if base == CONTROL else base + more)
+        for more in add_ons
+        for base in bases
+        if base != more[1:]
+    ]
+
+
+def as_arm(source: Source, name: str | None = None) -> Arm:
+    if isinstance(source, str):
+        written = "".join(source.split())
+        spec = written.removesuffix(INDEX_MARK)
+        imported = _IMPORTED.fullmatch(spec)
+        if spec.lower() in REGISTRY:
+            written, spec = written.lower(), spec.lower()
+        own = _import(imported["path"]) if imported else None
+        return Arm(name or written, spec, own, by_time=not written.endswith(INDEX_MARK))
+    if not callable(source):
+        raise InputError(
+            f"An encoding is a name, an Encoding or a function that builds one, got {source!r}."
+        )
+    return Arm(name or getattr(source, "__name__", type(source).__name__), None, source)
+
+
+def fingerprint(*things: object) -> str:
+    """Changes with the source code of the user's own functions and classes, and with any text."""
+    digest = hashlib.sha256()
+    for thing in things:
+        text = thing if isinstance(thing, str) else type(thing).__qualname__
+        code = thing if inspect.isroutine(thing) or inspect.isclass(thing) else type(thing)
+        with suppress(OSError, TypeError):
+            text += inspect.getsource(code)  # type: ignore[arg-type]
+        digest.update(text.encode())
+    return digest.hexdigest()
+
+
+def _import(path: str) -> type[Encoding]:
+    if os.getcwd() not in sys.path:  # as `python -m` would have it
+        sys.path.append(os.getcwd())
+    try:
+        found = pkgutil.resolve_name(path)
+    except Exception as error:
+        raise InputError(
+            f"Could not import {path} ({type(error).__name__}: {error}). Write it as "
+            "package.module:Class, with the module installed or in this folder."
+        ) from error
+    # Nothing else is ever called, since the name may come from someone else's run folder.
+    if not (inspect.isclass(found) and issubclass(found, Encoding)):
+        raise InputError(f"{path} is not a subclass of posenc.Encoding. Derive it from that.")
+    return found

@@ -1,0 +1,46 @@
+"""Where a trained reference model attends, by how far the key lies before the query."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from posenc.attend import attention_steps
+from posenc.model import Block, Transformer
+from posenc.study.models import as_forward
+from posenc.study.results import Series
+from posenc.study.task import Batch
+
+
+@torch.no_grad()
+def attention_by_lag(model: Transformer, batches: Iterable[Batch], length: int) -> Series:
+    """The mean weight at each lag in tokens, over layers, heads and the queries that are read."""
+    weight = torch.zeros(2 * length + 1, dtype=torch.float64)
+    pairs = torch.zeros_like(weight)
+
+    def record(block: Block, arguments: tuple[Any, ...], _: Tensor, batch: Batch) -> None:
+        x, positions = arguments[0], torch.atleast_2d(batch.positions)
+        q, k, v = block.project(x)
+        steps = attention_steps(
+            q, k, v, model.encoding, positions, causal=block.causal, mask=batch.mask
+        )
+        read = slice(-(model.read_last or x.shape[1]), None)
+        lags = (positions[:, read, None] - positions[:, None]).double().round().long()
+        counted = steps.scores[:, 0, read].isfinite() & (lags.abs() <= length)
+        if batch.mask is not None:
+            counted &= batch.mask[:, read, None]
+        bins = (lags + length).expand_as(counted)[counted].cpu()
+        weight.index_add_(0, bins, steps.weights[:, :, read].mean(dim=1)[counted].cpu().double())
+        pairs.add_(bins.bincount(minlength=len(pairs)))
+
+    for batch in batches:
+        hooks = [b.register_forward_hook(partial(record, batch=batch)) for b in model.blocks]
+        try:
+            as_forward(model)(batch)
+        finally:
+            for hook in hooks:
+                hook.remove()
+    met = pairs.nonzero()[:, 0]
+    return Series(tuple((met - length).double().tolist()), tuple((weight / pairs)[met].tolist()))

@@ -1,0 +1,137 @@
+"""Forecasts for new data, in its own units and with their future times."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from posenc.data.datasets import SeriesSet
+from posenc.data.steps import Step
+from posenc.errors import InputError
+from posenc.study.forecast.intervals import Intervals
+from posenc.study.forecast.plan import Window, longest_gap
+from posenc.study.forecast.timeline import lay_out
+from posenc.study.scaling import moments
+from posenc.study.task import Forward, in_passes
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class ForecastPredictor:
+    window: Window
+    columns: tuple[str, ...]
+    step: Step
+    on_grid: bool
+    intervals: Intervals
+
+    def predict(
+        self, data: SeriesSet, forward: Forward, by_time: bool, level: float
+    ) -> pd.DataFrame:
+        """One row for each series, column and future step."""
+        if len(data.columns) != len(self.columns):
+            raise InputError(
+                f"The model forecasts {', '.join(self.columns)}. Name one column for each with "
+                "--target."
+            )
+        self._check_step(data)
+        kept, notes = self._long_enough(data)
+        ahead = self._with_future(data, kept)
+        scales = [moments(data.values[data.bounds[s] : data.bounds[s + 1]]) for s in kept]
+        mean, spread = map(np.array, zip(*scales, strict=True))
+        unit = np.where(spread > 0, spread, 1)
+        gap = longest_gap(self.window) if self.on_grid else None
+        timeline, _ = lay_out(ahead, mean, unit, gap, with_times=True)
+
+        horizon = self.window.horizon
+        series, columns = np.divmod(np.arange(len(kept) * len(self.columns)), len(self.columns))
+        forecast, reach = np.empty((2, len(series), horizon))
+        for some in in_passes(np.arange(len(series)), self.window.tokens):
+            origins = timeline.bounds[series[some] + 1] - horizon
+            batch = timeline.batch(origins, columns[some], self.window, by_time)
+            history, _ = timeline.readings(origins, columns[some], self.window.lookback, 0)
+            blank = np.isnan(history).all(axis=1, keepdims=True)
+            forecast[some] = np.where(blank, np.nan, batch.forecast(forward(batch), self.window))
+            reach[some] = self.intervals.reach(batch.spread.numpy(), columns[some], level)
+        forecast = forecast * spread[series, columns, None] + mean[series, columns, None]
+        reach *= spread[series, columns, None]
+        if empty := int(np.isnan(forecast[:, 0]).sum()):
+            notes.append(f"{empty} forecasts are empty, since their lookback holds no reading.")
+
+        future = ahead.times[ahead.bounds[1:, None] - np.arange(horizon, 0, -1)][series].ravel()
+        table = pd.DataFrame(
+            {
+                "column": np.array(data.columns)[columns].repeat(horizon),
+                "forecast": forecast.ravel(),
+                "lower": (forecast - reach).ravel(),
+                "upper": (forecast + reach).ravel(),
+            }
+        )
+        table.insert(0, _free(data.time_column or "time", table), _as_column(future, data.zone))
+        if data.id_column or len(data.names) > 1:
+            names = np.array(ahead.names)[series].repeat(horizon)
+            table.insert(0, _free(data.id_column or "series", table), names)
+        table.attrs["notes"] = notes
+        return table
+
+    def _check_step(self, data: SeriesSet) -> None:
+        dated = data.times.dtype.kind == "M"
+        if dated == (self.step.unit == "numbers"):
+            raise InputError(
+                f"The model was trained {'without' if dated else 'with'} dates, and {data.source} "
+                f"has {'them' if dated else 'none'}. Give data of the same form, or use --time."
+            )
+        if self.on_grid and np.diff(data.bounds).max() > 1:
+            last = int(np.diff(data.bounds).argmax()) + 1
+            times = data.times[data.bounds[last - 1] : data.bounds[last]]
+            if not 0.9 <= np.quantile(self.step.count(times[1:], times[:-1]), 0.25) <= 1.1:
+                raise InputError(
+                    f"The model was trained on steps of {self.step}, and {data.source} has steps "
+                    f"of {data.step}. Resample it, or run posenc compare on it."
+                )
+
+    def _long_enough(self, data: SeriesSet) -> tuple[NDArray[np.int64], list[str]]:
+        lengths, needed = np.diff(data.bounds), self.window.lookback
+        if self.on_grid:
+            spans = self.step.count(data.times[data.bounds[1:] - 1], data.times[data.bounds[:-1]])
+            lengths = np.maximum(lengths, np.rint(spans).astype(np.int64) + 1)
+        if lengths.max() < needed:
+            raise InputError(
+                f"Too few rows: the model looks back {needed} steps and {data.source} has "
+                f"{lengths.max()}. Give at least {needed} rows of each series."
+            )
+        short = [data.names[series] for series in np.flatnonzero(lengths < needed)]
+        named = ", ".join(short[:_MOST_NAMED]) + ("..." if len(short) > _MOST_NAMED else "")
+        notes = [f"Left out {len(short)} series shorter than {needed} steps: {named}"]
+        return np.flatnonzero(lengths >= needed), notes if short else []
+
+    def _with_future(self, data: SeriesSet, kept: NDArray[np.int64]) -> SeriesSet:
+        """The end of each series, followed by empty rows at the times to be forecast."""
+        steps = np.arange(1, self.window.horizon + 1)
+        blank = np.full((len(steps), len(self.columns)), np.nan)
+        values, times = [], []
+        for series in kept:
+            stop = data.bounds[series + 1]
+            rows = slice(max(data.bounds[series], stop - self.window.lookback), stop)
+            values.append(np.concatenate((data.values[rows], blank)))
+            times.append(np.append(data.times[rows], self.step.after(data.times[stop - 1], steps)))
+        return replace(
+            data,
+            values=np.concatenate(values),
+            times=np.concatenate(times),
+            bounds=np.cumsum([0, *map(len, times)]),
+            names=tuple(data.names[series] for series in kept),
+            step=self.step,
+        )
+
+
+def _free(name: str, table: pd.DataFrame) -> str:
+    return name + "_" if name in table else name
+
+
+def _as_column(times: NDArray[Any], zone: str | None) -> "pd.Series[Any]":
+    if times.dtype.kind == "M":
+        return pd.Series(times).dt.tz_localize(zone)
+    return pd.Series(times.astype(np.int64) if (times % 1 == 0).all() else times)

@@ -1,0 +1,129 @@
+"""Forecasting as a task. An example is one column of one window; columns share the weights."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from posenc.study.forecast.baselines import Forecaster, last_season, last_value, ridges
+from posenc.study.forecast.origins import Origins, choose_origins, find_blocks, usable_origins
+from posenc.study.forecast.parts import find_scales
+from posenc.study.forecast.plan import STRETCHES, ForecastPlan, longest_gap
+from posenc.study.forecast.timeline import WindowBatch, lay_out
+from posenc.study.results import Sample, Tally
+from posenc.study.task import Losses, Part, Sizes, Task, View, epochs, evenly, in_passes, tally
+
+_TRAINING_EXAMPLES = 1_000_000
+_RIDGE_VALUES = 30_000_000
+_PENALTY_EXAMPLES = 4096
+
+Index = NDArray[np.int64]
+
+
+class ForecastTask(Task[WindowBatch]):
+    name = "forecast"
+    metric = "mse"
+    stretches = STRETCHES
+
+    def __init__(self, plan: ForecastPlan, with_times: bool) -> None:
+        self.window = window = plan.window
+        self.training = plan.training
+        self.season = plan.seasons[0] if plan.seasons else 1
+        self.columns = len(plan.data.columns)
+        self.sizes = Sizes(
+            2 * window.patch, window.patch, window.tokens, read_last=window.query_tokens
+        )
+        self.mean, self.spread = find_scales(plan.data.values, plan.borders, window.lookback)
+        gap = longest_gap(window) if plan.on_grid else None
+        self.timeline, slot_of = lay_out(plan.data, self.mean, self.spread, gap, with_times)
+        borders = plan.borders
+        if slot_of is not None:  # a part ends after its last row; a gap goes to the next one
+            ends = np.maximum(slot_of[borders[:, 1:] - 1] + 1, self.timeline.bounds[:-1, None])
+            ends[borders[:, 1:] == 0] = 0
+            borders = np.column_stack((self.timeline.bounds[:-1], ends))
+
+        usable = usable_origins(self.timeline, window)
+        most = max(1000, _TRAINING_EXAMPLES // self.columns)
+        self.train, _, _ = choose_origins(usable, borders, 0, window, most, self.season)
+        self.origins: dict[Part, Origins] = {}
+        parts: tuple[Part, ...] = ("validation", "test")
+        for number, part in enumerate(parts, start=1):
+            slots, available, stride = choose_origins(
+                usable, borders, number, window, plan.max_windows, self.season
+            )
+            blocks = find_blocks(slots, borders, number, window)
+            sample = Sample(len(slots), available, stride, len(np.unique(blocks)))
+            self.origins[part] = Origins(slots, blocks, sample)
+
+        slots = self.origins["test"].slots
+        self.rows_before = (slots if slot_of is None else np.searchsorted(slot_of, slots)) - 1
+        slots = self.origins["validation"].slots
+        history = np.median(slots - borders[np.searchsorted(borders[:, 0], slots) - 1, 0])
+        self.reachable = tuple(n for n in STRETCHES if n * window.lookback <= history)
+
+    def training_batches(self, seed: int, by_time: bool) -> Iterator[WindowBatch]:
+        rng = np.random.default_rng(seed)
+        for examples in epochs(len(self.train) * self.columns, self.training.batch, rng):
+            index, columns = np.divmod(examples, self.columns)
+            yield self.timeline.batch(self.train[index], columns, self.window, by_time)
+
+    def batches(self, view: View) -> Iterator[tuple[WindowBatch, Index]]:
+        window = self.window.stretched(view.stretch)
+        shuffler = np.random.default_rng(view.seed) if view.shuffled else None
+        for origins, columns, blocks in self.examples(view.part, view.most, window.tokens):
+            yield self.timeline.batch(origins, columns, window, view.by_time, shuffler), blocks
+
+    def examples(
+        self, part: Part, most: int | None = None, tokens: int = 4
+    ) -> Iterator[tuple[Index, Index, Index]]:
+        """The origins, columns and blocks of a part, as many at a time as suit `tokens` each."""
+        origins = self.origins[part]
+        for chosen in in_passes(evenly(len(origins.slots) * self.columns, most), tokens):
+            columns, index = np.divmod(chosen, len(origins.slots))
+            yield origins.slots[index], columns, origins.blocks[index]
+
+    def errors(self, outputs: Tensor, batch: WindowBatch) -> tuple[Tensor, Tensor]:
+        """`(B, horizon)`, 0 where the target is missing, and where it is not."""
+        seen = ~batch.targets.isnan()
+        return (batch.forecast(outputs, self.window) - batch.targets.nan_to_num()) * seen, seen
+
+    def objective(self, outputs: Tensor, batch: WindowBatch) -> Tensor:
+        errors, seen = self.errors(outputs, batch)
+        return errors.abs().sum() / seen.sum().clamp(min=1)
+
+    def losses(self, outputs: Tensor, batch: WindowBatch) -> Losses:
+        errors, seen = self.errors(outputs, batch)
+        total = errors.double().square().sum(dim=1)
+        return Losses(total, seen.sum(dim=1), total)
+
+    def sample(self, part: Part) -> Sample:
+        return self.origins[part].sample
+
+    def baselines(self) -> dict[str, dict[Part, Tally]]:
+        def training() -> Iterator[tuple[Index, Index]]:
+            most = _RIDGE_VALUES // (self.window.lookback + self.window.horizon)
+            for chosen in in_passes(evenly(len(self.train) * self.columns, most), 4):
+                columns, index = np.divmod(chosen, len(self.train))
+                yield self.train[index], columns
+
+        forecasters = {
+            "last": last_value(self.timeline, self.window),
+            "seasonal": last_season(self.timeline, self.window, self.season),
+            "ridge": min(
+                ridges(self.timeline, self.window, training),
+                key=lambda ridge: self._tally(ridge, "validation", _PENALTY_EXAMPLES).mean,
+            ),
+        }
+        return {
+            name: {part: self._tally(forecaster, part) for part in self.origins}
+            for name, forecaster in forecasters.items()
+        }
+
+    def _tally(self, forecast: Forecaster, part: Part, most: int | None = None) -> Tally:
+        rows = []
+        for origins, columns, blocks in self.examples(part, most):
+            _, targets = self.timeline.readings(origins, columns, 0, self.window.horizon)
+            squares = np.square(forecast(origins, columns) - targets, dtype=np.float64)
+            rows.append((blocks, np.nansum(squares, axis=1), (~np.isnan(targets)).sum(axis=1)))
+        return tally(*map(np.concatenate, zip(*rows, strict=True)))

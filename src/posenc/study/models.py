@@ -1,0 +1,52 @@
+"""The model of a trial: the reference transformer, or the user's own."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from posenc.errors import InputError
+from posenc.model import Transformer
+from posenc.study.arms import Arm
+from posenc.study.options import Training
+from posenc.study.task import Batch, Forward, Sizes
+
+ModelFactory = Callable[..., nn.Module]
+
+
+def build_model(
+    arm: Arm, sizes: Sizes, training: Training, factory: ModelFactory | None, seed: int
+) -> nn.Module:
+    """The encoding draws from a stream of its own, so a seed gives every arm the same weights."""
+    torch.manual_seed(2 * seed + 1)
+    encoding = arm.build(dim=training.dim, heads=training.heads, length=sizes.length)
+    torch.manual_seed(2 * seed)
+    shape = {"dim": training.dim, "heads": training.heads, "layers": training.layers}
+    offered = asdict(sizes) | shape
+    factory = factory or Transformer
+    model = factory(encoding, **_named_by(factory, offered))
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model factory gave a {type(model).__name__}, not an nn.Module.")
+    return model
+
+
+def as_forward(model: nn.Module) -> Forward:
+    """Calls the model with the tokens and positions, and the mask and times if it takes them."""
+    taken = list(_named_by(model.forward, {"mask": None, "times": None}))
+
+    def forward(batch: Batch) -> Tensor:
+        extras = {name: getattr(batch, name) for name in taken}
+        outputs: Tensor = model(batch.tokens, batch.positions, **extras)
+        return outputs
+
+    return forward
+
+
+def _named_by(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return offered
+    return {name: value for name, value in offered.items() if name in parameters}

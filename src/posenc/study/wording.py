@@ -1,0 +1,140 @@
+"""The verdict in plain words."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from posenc.study.arms import CONTROL, INDEX_MARK
+from posenc.study.decision import Decision
+from posenc.study.results import METRIC_NAMES, Baseline, Metric, Score, shown
+from posenc.study.statistics import LEVEL
+
+BASELINE_NAMES = {
+    "last": "repeating the last value",
+    "seasonal": "repeating the last season",
+    "ridge": "ridge regression",
+    "majority": "the majority class",
+    "nearest": "the nearest neighbour",
+    "bigram": "a bigram count",
+}
+
+
+@dataclass(frozen=True)
+class Facts:
+    decision: Decision
+    scores: Mapping[str, Score]
+    baselines: Mapping[str, Baseline]
+    metric: Metric
+    informed: Collection[str]
+    improving: tuple[str, ...]
+    steps: int
+    stand_in: str | None  # the reference model's size; None when the user's own was trained
+    code: str
+
+
+def verdict_text(facts: Facts) -> str:
+    """One line for each finding. The last is the Python that builds the encoding."""
+    lines = [
+        _choice(facts),
+        _order(facts),
+        *_real_time(facts),
+        _baselines(facts),
+        *_cautions(facts),
+        "Build it with:",
+        facts.code,
+    ]
+    return "\n".join(lines)
+
+
+def listed(names: Iterable[str]) -> str:
+    *rest, last = names
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def _choice(facts: Facts) -> str:
+    decision, name = facts.decision, facts.decision.recommended
+    if not decision.enough_data:
+        one_seed = len(facts.scores[name].seeds) < 2
+        cause = "One seed cannot show luck: use --seeds 3." if one_seed else "More data would help."
+        return f"Too little data to tell the encodings apart. {cause} For now, use {name}."
+    if len(facts.scores) == 1:
+        return f"Use {name}: nothing else was scored."
+    if not decision.tied:
+        return f"Use {name}. On validation it beat every other encoding."
+    if name == CONTROL:
+        reason = "it is the simplest, and within 1% of the best"
+    elif facts.metric == "accuracy":
+        reason = "its probabilities were the most accurate"
+    elif name == decision.best:
+        reason = "it had the lowest error"
+    else:
+        reason = "of those within 3% of the best, it held up best at longer context"
+    return f"Use {name}. On validation it tied with {listed(decision.tied)}; {reason}."
+
+
+def _order(facts: Facts) -> str:
+    order = facts.decision.order
+    if order is None:
+        return "Whether order matters is not known: that takes scores for none and for an encoding."
+    figures = (
+        f"test {METRIC_NAMES[facts.metric]} is {shown(facts.scores[order.against].test)} with "
+        f"{order.against} and {shown(facts.scores[CONTROL].test)} with none"
+    )
+    if facts.decision.order_matters:
+        return f"Order matters: {figures}."
+    if facts.decision.order_open:
+        return f"Too little data to tell whether order matters: {figures}, which may be luck."
+    return f"Order does not matter here: {figures}."
+
+
+def _real_time(facts: Facts) -> Iterator[str]:
+    gaps = facts.decision.real_time
+    if not gaps:
+        return
+
+    def figures(sign: int) -> list[str]:
+        return [
+            f"{gap.against} ({shown(facts.scores[gap.against].test)} by time, "
+            f"{shown(facts.scores[gap.name].test)} by row)"
+            for gap in gaps
+            if gap.p < LEVEL and gap.mean * sign > 0
+        ]
+
+    if better := figures(1):
+        yield f"Real time beat row number for {listed(better)}."
+    if worse := figures(-1):
+        yield f"Row number ({INDEX_MARK}) beat real time for {listed(worse)}."
+    if not better and not worse:
+        ahead = sum(gap.mean > 0 for gap in gaps)
+        yield (
+            f"Real time did not clearly beat row number: it was ahead for {ahead} of "
+            f"{len(gaps)} encodings, by no more than luck allows."
+        )
+
+
+def _baselines(facts: Facts) -> str:
+    decision = facts.decision
+    name = decision.baseline.name
+    theirs, ours = facts.baselines[name].test, facts.scores[decision.recommended].test
+    figures = f"{BASELINE_NAMES[name]} scores {shown(theirs)} against {shown(ours)}"
+    if decision.beats_baselines:
+        return f"It beats every simple baseline: {figures}."
+    if decision.baseline.mean > 0:
+        return f"A simple baseline does as well, as far as this test can tell: {figures}."
+    return f"A simple baseline does as well or better: {figures}."
+
+
+def _cautions(facts: Facts) -> Iterator[str]:
+    if facts.informed:
+        yield (
+            f"Only {listed(facts.informed)} knew the date and hour, so a gain there is added "
+            "information, not a better sense of order."
+        )
+    if facts.metric == "bits_per_byte":
+        yield "The causal mask itself leaks order, so none is not blind on text."
+    if facts.improving:
+        yield (
+            f"Still improving: train longer (--steps {2 * facts.steps}) before ruling on "
+            f"{listed(facts.improving)}."
+        )
+    if facts.stand_in:
+        yield f"A small model ({facts.stand_in}) stood in for yours."

@@ -1,0 +1,40 @@
+"""The data of a comparison: what was named, its test file, or something built in."""
+
+import re
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from posenc.data.datasets import Cases, Dataset
+from posenc.data.reading import read
+from posenc.data.sentences import sentence_cases
+
+SENTENCES = "sentences"
+
+
+def gather(
+    data: Any, test: Any, reading: dict[str, Any]
+) -> tuple[Dataset, Dataset | None, list[str]]:
+    """The data, the test cases if they are apart from it, and every note on reading them."""
+    named = isinstance(data, str) and data == SENTENCES and not Path(data).is_file()
+    if named or (data is None and reading.get("task") in ("text", "classify")):
+        return *sentence_cases(), []
+    dataset = read(data, **reading)
+    notes = list(dataset.notes)
+    if test is None and isinstance(dataset, Cases) and (test := _beside(data)):
+        notes.append(f"Took {test.name} as the test cases (--test).")
+    if test is None:
+        return dataset, None, notes
+    held = read(test, **reading)
+    notes += [f"{held.source}: {note}" for note in held.notes if note not in dataset.notes]
+    return dataset, held, notes
+
+
+def _beside(data: Any) -> Path | None:
+    if not isinstance(data, str | PathLike):
+        return None
+    path = Path(data)
+    name = re.sub(
+        r"_train(?=\.|$)", lambda m: "_TEST" if m[0].isupper() else "_test", path.name, flags=re.I
+    )
+    return path.with_name(name) if name != path.name and path.with_name(name).is_file() else None
