@@ -104,4 +104,4 @@ class Block(nn.Module):
         return q, self._by_head(self.key(normed)), self._by_head(self.value(normed))
 
     def _by_head(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        return torch.unflatten(x, -1, (self.heads, x.shape[-1] // self.heads)).transpose(1, 2)

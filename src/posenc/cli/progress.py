@@ -1,5 +1,6 @@
 """A comparison's settings, notes and progress, on stderr."""
 
+import textwrap
 import time
 from datetime import timedelta
 from typing import Self
@@ -48,20 +49,22 @@ class TerminalWatcher(Watcher):
         named = ", ".join(targets) if len(targets) <= _MOST_TARGETS else f"{len(targets)} columns"
         self.console.print(f"{outline.source}: {outline.task} {named}".rstrip(), style="bold")
         chosen = (f"{name}={value}" for name, value in settings.items() if value is not None)
-        self.console.print(" ".join(chosen).replace("_", "-"))
+        self.console.print(textwrap.fill(" ".join(chosen), self.console.width))
         for note in outline.notes:
             self.noted(note)
         if outline.finished:
             self.noted(f"Found {outline.finished} of {outline.trials} trials in {outline.folder}.")
         self.resumed = self.ended = outline.finished
         self.total, self.began = outline.trials, time.monotonic()
+        self.workers = min(outline.workers, outline.trials - outline.finished)
         self.task = self.bar.add_task("", total=self.total, completed=self.ended)
         if self.console.is_terminal:
             self.bar.start()
 
     def trained(self, encoding: str, seed: int, problem: str | None) -> None:
         self.ended += 1
-        each = (time.monotonic() - self.began) / (self.ended - self.resumed)
+        # Until every worker has finished one, the others' trials are nearly done as well.
+        each = (time.monotonic() - self.began) / max(self.ended - self.resumed, self.workers)
         left = f"about {timedelta(seconds=round(each * (self.total - self.ended)))} left"
         self.bar.update(self.task, completed=self.ended, description=left)
         if not self.console.is_terminal:

@@ -14,6 +14,8 @@ class Encoding(nn.Module):
     Positions are `(T,)` or `(B, T)`, integer or floating, and `0..T-1` by default.
     """
 
+    reads_times = False
+
     def embed(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
     ) -> Tensor:

@@ -137,7 +137,7 @@ def fingerprint(*things: object) -> str:
         text = thing if isinstance(thing, str) else type(thing).__qualname__
         code = thing if inspect.isroutine(thing) or inspect.isclass(thing) else type(thing)
         with suppress(OSError, TypeError):
-            text += inspect.getsource(code)  # type: ignore[arg-type]
+            text += inspect.getsource(code)
         digest.update(text.encode())
     return digest.hexdigest()
 

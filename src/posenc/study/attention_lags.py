@@ -21,7 +21,8 @@ def attention_by_lag(model: Transformer, batches: Iterable[Batch], length: int) 
     pairs = torch.zeros_like(weight)
 
     def record(block: Block, arguments: tuple[Any, ...], _: Tensor, batch: Batch) -> None:
-        x, positions = arguments[0], torch.atleast_2d(batch.positions)
+        x = arguments[0]
+        positions = batch.positions.reshape(-1, x.shape[1])
         q, k, v = block.project(x)
         steps = attention_steps(
             q, k, v, model.encoding, positions, causal=block.causal, mask=batch.mask

@@ -111,7 +111,7 @@ def tie_break(seeds: Seeds) -> float:
 
 def still_improving(seeds: Seeds) -> bool:
     """Whether validation loss still fell clearly over the last quarter of the steps."""
-    curve = np.mean([measured.curve.y for measured in seeds.values()], axis=0)
+    curve = np.array([measured.curve.y for measured in seeds.values()], dtype=float).mean(axis=0)
     earlier = curve[: max(1, len(curve) * 3 // 4)].min()
     return bool(len(curve) < 4 or earlier - curve[-1] > _IMPROVING * max(earlier, 0.1 * curve[0]))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Literal, get_args
 
@@ -117,6 +117,7 @@ class Options:
             heads=heads,
             layers=self.layers or 2,
             learning_rate=self.learning_rate or learning_rate * min(1, 64 / dim),
+            usual_steps=steps,
         )
 
 
@@ -128,6 +129,10 @@ class Training:
     heads: int
     layers: int
     learning_rate: float
+    usual_steps: int
+
+    def settings(self) -> dict[str, object]:
+        return {name: value for name, value in asdict(self).items() if name != "usual_steps"}
 
 
 def at_least_one(name: str, value: int) -> int:

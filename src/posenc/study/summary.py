@@ -52,7 +52,6 @@ def summarise(
         for name, parts in tallies.items()
     }
     arm = next(arm for arm in arms if arm.name == decision.recommended)
-    size = f"width {training.dim}, {training.layers} layers, {training.steps:,} steps"
     facts = Facts(
         decision=decision,
         scores=scores,
@@ -60,8 +59,8 @@ def summarise(
         metric=metric,
         informed=[name for name in informed if name in scores],
         improving=tuple(name for name, score in scores.items() if score.still_improving),
-        steps=training.steps,
-        stand_in=None if own_model else size,
+        training=training,
+        own_model=own_model,
         code=arm.code(dim=training.dim, heads=training.heads, length=task.sizes.length),
     )
     verdict = Verdict(

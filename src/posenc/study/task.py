@@ -147,10 +147,7 @@ def epochs(count: int, size: int, rng: np.random.Generator) -> Iterator[NDArray[
 def as_tokens(values: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """Readings `(B, T, n)` as tokens `(B, T, 2n)` that flag what is missing, and which are real."""
     missing = np.isnan(values)
-    # A token's flags add up to at most 1. At full size they move in step, and their sum would
-    # learn n times too fast and drown the readings.
-    flags = missing / np.float32(values.shape[-1])
-    tokens = np.concatenate((np.where(missing, 0, values), flags), axis=-1, dtype=np.float32)
+    tokens = np.concatenate((np.where(missing, 0, values), missing), axis=-1, dtype=np.float32)
     return tokens, ~np.asarray(missing.all(axis=-1))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from posenc.study.arms import CONTROL, INDEX_MARK
 from posenc.study.decision import Decision
+from posenc.study.options import Training
 from posenc.study.results import METRIC_NAMES, Baseline, Metric, Score, shown
 from posenc.study.statistics import LEVEL
 
@@ -26,8 +27,8 @@ class Facts:
     metric: Metric
     informed: Collection[str]
     improving: tuple[str, ...]
-    steps: int
-    stand_in: str | None  # the reference model's size; None when the user's own was trained
+    training: Training
+    own_model: bool
     code: str
 
 
@@ -131,10 +132,18 @@ def _cautions(facts: Facts) -> Iterator[str]:
         )
     if facts.metric == "bits_per_byte":
         yield "The causal mask itself leaks order, so none is not blind on text."
+    training = facts.training
     if facts.improving:
+        steps = max(2 * training.steps, training.usual_steps)
         yield (
-            f"Still improving: train longer (--steps {2 * facts.steps}) before ruling on "
+            f"Still improving: train longer (--steps {steps}) before ruling on "
             f"{listed(facts.improving)}."
         )
-    if facts.stand_in:
-        yield f"A small model ({facts.stand_in}) stood in for yours."
+    elif 2 * training.steps < training.usual_steps:
+        yield (
+            f"So few steps mostly rank the speed of learning: train longer "
+            f"(--steps {training.usual_steps}) before ruling."
+        )
+    if not facts.own_model:
+        size = f"width {training.dim}, {training.layers} layers, {training.steps:,} steps"
+        yield f"A small model ({size}) stood in for yours."

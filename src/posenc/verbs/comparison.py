@@ -98,16 +98,17 @@ def compare(
         kept = [folder.kept(setup.keys[arm.name], arm.name, seed) for arm, seed in wanted]
         trials = [trial for trial in kept if trial]
         pending = [job for job, trial in zip(wanted, kept, strict=True) if not trial]
-        sizes = (len(wanted), len(trials))
+        cores = loky.cpu_count() if setup.bench.local_device().type == "cpu" else 1
+        workers = max(1, len(client.nthreads())) if client else jobs or cores
+        sizes = (len(wanted), len(trials), workers)
         watcher.started(
             Outline(dataset.source, task.name, settings, (*notes,), folder.path, *sizes)
         )
 
-        cores = loky.cpu_count() if setup.bench.local_device().type == "cpu" else 1
         outcomes = (
             run_on_cluster(client, setup.bench, pending, watcher.noted)
             if client
-            else run_locally(setup.bench, pending, jobs or cores, watcher.noted)
+            else run_locally(setup.bench, pending, workers, watcher.noted)
         )
         for trial, weights in stack.enter_context(closing(outcomes)):
             if trial.status != "crashed":

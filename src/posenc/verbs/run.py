@@ -107,7 +107,7 @@ class Run:
         fixed: dict[str, Any] = {"task": self.results.task}
         if forecast:
             fixed["target"] = list(forecast.columns)
-        roles = dict(recipe.columns)
+        roles: dict[str, Any] = dict(recipe.columns)
         once_only = isinstance(data, str) and data == "-"
         while True:
             try:

@@ -14,6 +14,7 @@ class Outline:
     folder: Path
     trials: int
     finished: int  # found in the folder
+    workers: int  # trials at a time
 
 
 class Watcher:

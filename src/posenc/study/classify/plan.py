@@ -1,7 +1,7 @@
 """The settings of a classification comparison, and which cases go where."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +41,7 @@ class ClassifyPlan:
             "folds": int(self.folds.max()) + 1,
             "positions": self.positions,
             "max_windows": self.max_windows,
-            **asdict(self.training),
+            **self.training.settings(),
         }
 
 

@@ -73,7 +73,7 @@ def ridges(
 
         def forecast(origins: Index, columns: Index) -> NDArray[np.floating]:
             x, _, centre = inputs(origins, columns)
-            return x @ weights + centre
+            return np.asarray(x @ weights + centre)
 
         return forecast
 

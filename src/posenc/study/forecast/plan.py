@@ -19,6 +19,7 @@ STRETCHES = (2, 4)
 _SINGLE_TOKENS = 64  # up to here, a token is one reading
 _PATCHED_TOKENS = 24
 _TOKENS_A_STEP = 1000
+_PATCHES_A_STEP = 1500
 _SCORING_COST = 40_000_000  # of one part, in the units of `_cost`: some seconds on one core
 _SEASON_PIECES = 32
 _SEASON_ROWS = 200_000
@@ -70,7 +71,7 @@ class ForecastPlan:
             "positions": self.positions,
             "window_unit": "steps" if self.on_grid else "rows",
             "max_windows": self.max_windows,
-            **asdict(self.training),
+            **self.training.settings(),
         }
 
 
@@ -97,7 +98,8 @@ def plan_forecast(data: SeriesSet, options: Options) -> ForecastPlan:
         )
 
     columns = len(data.columns)
-    batch = int(np.clip(_TOKENS_A_STEP // window.tokens, 8, 128))
+    budget = _TOKENS_A_STEP if window.patch == 1 else _PATCHES_A_STEP
+    batch = int(np.clip(budget // window.tokens, 8, 128))
     windows = np.maximum(borders[:, 1] - borders[:, 0] - window.lookback - window.horizon + 1, 0)
     steps = _choose_steps(int(windows.sum()) * columns, window)
     return ForecastPlan(

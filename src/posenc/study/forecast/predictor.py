@@ -133,5 +133,5 @@ def _free(name: str, table: pd.DataFrame) -> str:
 
 def _as_column(times: NDArray[Any], zone: str | None) -> "pd.Series[Any]":
     if times.dtype.kind == "M":
-        return pd.Series(times).dt.tz_localize(zone)
+        return pd.Series(pd.DatetimeIndex(times).tz_localize(zone))
     return pd.Series(times.astype(np.int64) if (times % 1 == 0).all() else times)

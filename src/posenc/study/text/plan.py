@@ -1,6 +1,6 @@
 """The settings of a comparison on text."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from posenc.data.datasets import Text
 from posenc.errors import InputError
@@ -27,7 +27,7 @@ class TextPlan:
             "lookback": self.lookback,
             "split": str(self.split),
             "max_windows": self.max_windows,
-            **asdict(self.training),
+            **self.training.settings(),
         }
 
 
