@@ -43,8 +43,9 @@ def rows_needed(split: Split, lookback: int, horizon: int) -> int:
         train, validation, test = split.ends(rows)
         return train >= lookback + horizon and min(validation - train, test - validation) >= horizon
 
-    least = max((lookback + horizon) / split.parts[0], horizon / min(split.parts[1:]))
-    return next(rows for rows in count(int(least)) if fits(rows))
+    # Rounding lets some shorter lengths fit by luck, so count down from one that surely does.
+    ample = max((lookback + horizon + 2) / split.parts[0], (horizon + 2) / min(split.parts[1:]))
+    return next(rows + 1 for rows in count(int(ample), -1) if not fits(rows))
 
 
 def training_rows(borders: NDArray[np.int64], rows: int) -> NDArray[np.bool_]:

@@ -1,0 +1,26 @@
+"""Small series, and the forecasting task made from them."""
+
+import numpy as np
+import pandas as pd
+
+import posenc
+from posenc.study.options import Options
+from posenc.study.planning import make_plan
+from posenc.study.tasks import make_task
+
+WINDOW = {"lookback": 12, "horizon": 4}
+
+
+def hourly(values, start="2024-01-01", **more):
+    times = pd.date_range(start, periods=len(values), freq="h")
+    return pd.DataFrame({"time": times, "value": values, **more})
+
+
+def wave(rows=400, period=12, noise=0.1, seed=0):
+    jitter = np.random.default_rng(seed).normal(0, noise, rows)
+    return 50 + 10 * (np.sin(2 * np.pi * np.arange(rows) / period) + jitter)
+
+
+def task_of(frame, reading=None, with_times=False, **options):
+    plan = make_plan(posenc.read(frame, **reading or {}), Options(**WINDOW | options))
+    return make_task(plan, with_times)
