@@ -13,6 +13,7 @@ from posenc.study.trial import Measured
 
 NEGLIGIBLE = 0.01  # a smaller share of the loss is no reason to act
 TIE_BREAK_REACH = 0.03  # a tie that is further behind may only have had too few seeds to lose
+HOLDS_UP = 0.25  # beyond this rise at longer context, failing less badly is no merit
 _LARGE = 0.1  # a gain this large that cannot be ruled out leaves the question open
 _FEWEST_BLOCKS = 4
 _IMPROVING = 0.05
@@ -120,13 +121,15 @@ def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> s
     least = loss(arms[level[0]])
     if CONTROL in level and loss(arms[CONTROL]) <= (1 + NEGLIGIBLE) * least:
         return CONTROL
-    close = [
-        name
-        for name in level
-        if name != CONTROL
-        and (metric == "accuracy" or loss(arms[name]) <= (1 + TIE_BREAK_REACH) * least)
-    ]
-    return min(close, key=lambda name: tie_break(arms[name]))
+    rivals = [name for name in level if name != CONTROL]
+    if metric != "accuracy":
+        rivals = [
+            name
+            for name in rivals
+            if loss(arms[name]) <= (1 + TIE_BREAK_REACH) * least
+            and tie_break(arms[name]) <= (1 + HOLDS_UP) * loss(arms[name])
+        ]
+    return min(rivals, key=lambda name: tie_break(arms[name]), default=level[0])
 
 
 def _paired(first: Seeds, second: Seeds, part: Part) -> Estimate:
