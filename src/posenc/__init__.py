@@ -12,18 +12,32 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from posenc.attend import attention as attention
     from posenc.attend import attention_steps as attention_steps
+    from posenc.cache import KVCache as KVCache
+    from posenc.clock import timestamps as timestamps
     from posenc.data.reading import read as read
     from posenc.encodings.alibi import ALiBi as ALiBi
+    from posenc.encodings.base import Abilities as Abilities
     from posenc.encodings.base import Encoding as Encoding
+    from posenc.encodings.calendar import Calendar as Calendar
     from posenc.encodings.counters import Binary as Binary
     from posenc.encodings.counters import Fraction as Fraction
     from posenc.encodings.counters import Integer as Integer
+    from posenc.encodings.fire import FIRE as FIRE
+    from posenc.encodings.kerple import Kerple as Kerple
     from posenc.encodings.learned import Learned as Learned
+    from posenc.encodings.periodic import Fourier as Fourier
+    from posenc.encodings.periodic import Time2Vec as Time2Vec
     from posenc.encodings.registry import create as create
     from posenc.encodings.rotary import Rotary as Rotary
+    from posenc.encodings.sinusoidal import TAPE as TAPE
     from posenc.encodings.sinusoidal import Sinusoidal as Sinusoidal
+    from posenc.encodings.t5 import T5Bias as T5Bias
+    from posenc.encodings.xpos import XPos as XPos
     from posenc.errors import InputError as InputError
     from posenc.model import Transformer as Transformer
+    from posenc.positions import grid as grid
+    from posenc.positions import positions_from_mask as positions_from_mask
+    from posenc.positions import positions_from_segments as positions_from_segments
 
 _HOMES = {
     "attention": "attend",
@@ -38,6 +52,20 @@ _HOMES = {
     "create": "encodings.registry",
     "Rotary": "encodings.rotary",
     "Sinusoidal": "encodings.sinusoidal",
+    "KVCache": "cache",
+    "timestamps": "clock",
+    "Abilities": "encodings.base",
+    "Calendar": "encodings.calendar",
+    "FIRE": "encodings.fire",
+    "Kerple": "encodings.kerple",
+    "Fourier": "encodings.periodic",
+    "Time2Vec": "encodings.periodic",
+    "TAPE": "encodings.sinusoidal",
+    "T5Bias": "encodings.t5",
+    "XPos": "encodings.xpos",
+    "grid": "positions",
+    "positions_from_mask": "positions",
+    "positions_from_segments": "positions",
     "InputError": "errors",
     "Transformer": "model",
 }

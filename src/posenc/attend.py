@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from posenc.encodings.base import Encoding, check_tensor
+from posenc.cache import Keys, KVCache
+from posenc.encodings.base import Encoding, uses
+from posenc.guards import check_tensor
+from posenc.masks import check_visibility, hide
 from posenc.positions import for_attention
 
 
@@ -26,20 +29,30 @@ def attention(
     key_positions: Tensor | None = None,
     causal: bool = False,
     mask: Tensor | None = None,
+    segments: Tensor | None = None,
+    cache: KVCache | None = None,
     scale: float | None = None,
     dropout: float = 0.0,
 ) -> Tensor:
     """`softmax(q k / sqrt(d) + bias) v` on `(B, H, T, d)`, with the encoding's rotation and bias.
 
-    `mask` is `(B, Tk)` and true for real tokens. `causal` follows token order, not position.
+    `k` and `v` may have fewer heads, each shared by a group of queries. `mask` is `(B, Tk)` and
+    true for real tokens. `segments` is `(B, Tk)`, the document of each token in a packed row.
+    `causal` follows token order, not position; fewer queries than keys are the last tokens.
     A query that can see no key gets zeros.
+
+    With a `cache`, pass only the new tokens: default positions go on from its length, and `mask`
+    and `segments` may cover the new tokens or all.
     """
-    q, k, bias = _encode(q, k, v, encoding, positions, key_positions)
-    fused = causal and bias is None and mask is None and q.shape[2] == k.shape[2]
-    offsets = None if fused else _offsets(q, k, bias, causal, mask)
-    return scaled_dot_product_attention(
-        q, k, v, attn_mask=offsets, dropout_p=dropout, is_causal=fused, scale=scale
+    if not 0 <= dropout <= 1:
+        raise ValueError(f"dropout must be a probability, from 0 to 1, got {dropout}.")
+    q, of_queries, keys = _encode(
+        q, k, v, encoding, positions, key_positions, mask, segments, cache
     )
+    output = _fused(q, of_queries, keys, encoding, causal, scale, dropout)
+    if cache is not None:  # only now, so that a refused call leaves the cache as it was
+        cache._keys = keys
+    return output
 
 
 def attention_steps(
@@ -52,14 +65,14 @@ def attention_steps(
     key_positions: Tensor | None = None,
     causal: bool = False,
     mask: Tensor | None = None,
+    segments: Tensor | None = None,
     scale: float | None = None,
 ) -> AttentionSteps:
     """The same as `attention`, step by step, with the scores and the weights kept."""
-    q, k, bias = _encode(q, k, v, encoding, positions, key_positions)
+    q, of_queries, keys = _encode(q, k, v, encoding, positions, key_positions, mask, segments, None)
+    k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for x in (keys.k, keys.v))
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
-    offsets = _offsets(q, k, bias, causal, mask)
-    if offsets is not None:
-        scores = scores + offsets
+    scores = scores + _offsets(q, of_queries, keys, encoding, causal)
     blind = scores.isneginf().all(dim=-1, keepdim=True)
     weights = scores.masked_fill(blind, 0).softmax(dim=-1).masked_fill(blind, 0)
     return AttentionSteps(weights @ v, scores, weights)
@@ -72,41 +85,86 @@ def _encode(
     encoding: Encoding,
     positions: Tensor | None,
     key_positions: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor | None]:
+    mask: Tensor | None,
+    segments: Tensor | None,
+    cache: KVCache | None,
+) -> tuple[Tensor, Tensor, Keys]:
+    """The rotated queries, their positions, and every key that they attend to."""
+    _check(q, k, v, encoding, cache)
+    cached = 0 if cache is None else cache.length
+    check_visibility(mask, segments, k.shape[0], k.shape[2], cached)
+    if cache is not None and positions is None:
+        positions = torch.arange(cached, cached + q.shape[2], device=q.device)
+    of_queries, of_keys = for_attention(q, k, positions, key_positions)
+    if uses(encoding, "rotate"):
+        q, k = encoding.rotate(q, k, of_queries, of_keys)
+    keys = Keys(k, v, of_keys, mask, segments)
+    return q, of_queries, keys if cache is None else cache._extended(keys)
+
+
+def _check(q: Tensor, k: Tensor, v: Tensor, encoding: Encoding, cache: KVCache | None) -> None:
+    if not isinstance(encoding, Encoding):
+        raise ValueError(
+            f"encoding must be a posenc.Encoding, got {type(encoding).__name__}; build one from a "
+            "name with posenc.create, or pass posenc.Encoding() for none."
+        )
+    if cache is not None and not isinstance(cache, KVCache):
+        raise ValueError(f"cache must be a posenc.KVCache, got {type(cache).__name__}.")
     for name, x in (("q", q), ("k", k), ("v", v)):
         check_tensor(name, x, "(B, H, T, d)")
-    if q.shape[:2] != k.shape[:2] or q.shape[3] != k.shape[3] or k.shape[:3] != v.shape[:3]:
+    grouped = k.shape[1] > 0 and q.shape[1] % k.shape[1] == 0
+    if not grouped or q.shape[3] != k.shape[3] or k.shape[:3] != v.shape[:3]:
         raise ValueError(
-            "q, k and v must share B and H, q and k their width, and k and v their length; "
-            f"got {tuple(q.shape)}, {tuple(k.shape)} and {tuple(v.shape)}."
+            "q and k must share their width, k and v their B, H and T, and q's heads must be a "
+            f"multiple of k's; got {tuple(q.shape)}, {tuple(k.shape)} and {tuple(v.shape)}."
         )
-    positions, key_positions = for_attention(q, k, positions, key_positions)
-    q, k = encoding.rotate(q, k, positions, key_positions)
-    bias = encoding.attention_bias(positions, key_positions, dtype=q.dtype)
-    if bias is not None and bias.shape[1] != q.shape[1]:
+    if not q.dtype == k.dtype == v.dtype and not torch.is_autocast_enabled(q.device.type):
+        raise ValueError(f"q, k and v must share a dtype, got {q.dtype}, {k.dtype} and {v.dtype}.")
+
+
+def _fused(
+    q: Tensor,
+    of_queries: Tensor,
+    keys: Keys,
+    encoding: Encoding,
+    causal: bool,
+    scale: float | None,
+    dropout: float,
+) -> Tensor:
+    """The output, by the quickest of PyTorch's kernels that can give it."""
+    offsets = None
+    if keys.mask is not None or keys.segments is not None or uses(encoding, "attention_bias"):
+        offsets = _offsets(q, of_queries, keys, encoding, causal)
+    elif causal and q.shape[2] != keys.k.shape[2]:
+        # is_causal would align the queries with the first keys. One last query sees them all.
+        if q.shape[2] != 1:
+            offsets = _offsets(q, of_queries, keys, encoding, causal)
+        causal = False
+    grouped = True if q.shape[1] != keys.k.shape[1] else False  # noqa: SIM210 (no SymBool)
+    return scaled_dot_product_attention(
+        q,
+        keys.k,
+        keys.v,
+        attn_mask=offsets,
+        dropout_p=dropout,
+        is_causal=causal and offsets is None,
+        scale=scale,
+        enable_gqa=grouped,
+    )
+
+
+def _offsets(q: Tensor, of_queries: Tensor, keys: Keys, encoding: Encoding, causal: bool) -> Tensor:
+    """All that is added to the scores: the bias, and -inf where a key is hidden."""
+    bias = None
+    if uses(encoding, "attention_bias"):
+        bias = encoding.attention_bias(of_queries, keys.positions, dtype=q.dtype)
+    if bias is None:
+        bias = q.new_zeros(1, 1, 1, keys.k.shape[2])
+    elif bias.ndim != 4:
+        raise ValueError(f"attention_bias must give (B or 1, H, Tq, Tk), got {tuple(bias.shape)}.")
+    elif bias.shape[1] != q.shape[1]:
         raise ValueError(
             f"The encoding has {bias.shape[1]} heads and q has {q.shape[1]}; "
             f"build it with heads={q.shape[1]}."
         )
-    return q, k, bias
-
-
-def _offsets(
-    q: Tensor, k: Tensor, bias: Tensor | None, causal: bool, mask: Tensor | None
-) -> Tensor | None:
-    """All that is added to the scores: the bias, and -inf where a key is hidden."""
-    if not causal and mask is None:
-        return bias
-    queries, keys = q.shape[2], k.shape[2]
-    offsets = q.new_zeros(1, 1, 1, keys) if bias is None else bias
-    if causal:  # the queries are the last tokens
-        visible = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril(keys - queries)
-        offsets = offsets.where(visible, -torch.inf)
-    if mask is not None:
-        if mask.dtype != torch.bool or mask.shape != (k.shape[0], keys):
-            raise ValueError(
-                f"mask must be boolean, ({k.shape[0]}, {keys}) and true for real tokens; "
-                f"got {mask.dtype}, {tuple(mask.shape)}."
-            )
-        offsets = offsets.where(mask[:, None, None], -torch.inf)
-    return offsets
+    return hide(bias, q.shape[2], causal, keys.mask, keys.segments)

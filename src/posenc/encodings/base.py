@@ -1,23 +1,47 @@
-"""The interface that every encoding has, and the three ways of acting on a transformer."""
+"""The interface that every encoding has, and the sum of several."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
 
-from posenc.positions import as_rows, for_tokens
+from posenc.guards import check_tensor
+from posenc.positions import for_attention, for_bias, for_tokens
+
+# FlexAttention's (score, row, head, query index, key index) -> score
+ScoreMod = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What an encoding claims. Positions of a kind that it does not claim raise `ValueError`."""
+
+    fractional: bool = True
+    negative: bool = True
+    unbounded: bool = True  # positions as large as Unix seconds
+    several_axes: bool = False  # it ignores positions, or can be built with axes=
+    length_independent: bool = True  # a position's code is the same in a row of any length
 
 
 class Encoding(nn.Module):
     """Three places where order can enter a transformer. As it stands, it uses none of them.
 
-    Positions are `(T,)` or `(B, T)`, integer or floating, and `0..T-1` by default.
+    Positions are `(T,)`, `(B, T)` or `(B or 1, T, A)`, integer or floating, and `0..T-1` by
+    default. A subclass overrides any of `embed`, `rotate` and `attention_bias`.
     """
+
+    abilities = Abilities(several_axes=True)
+    reads_times = False
 
     def embed(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
     ) -> Tensor:
         """Mark the tokens `x`, `(B, T, D)`, once at the input. `times` is in Unix seconds."""
+        check_tensor("x", x, "(B, T, D)")
+        if positions is not None:
+            for_tokens(positions, x.shape[0], x.shape[1], x.device)
         return x
 
     def rotate(
@@ -28,6 +52,9 @@ class Encoding(nn.Module):
         key_positions: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Turn the queries and the keys, `(B, H, T, d)` each, in every layer."""
+        check_tensor("q", q, "(B, H, T, d)")
+        check_tensor("k", k, "(B, H, T, d)")
+        for_attention(q, k, positions, key_positions)
         return q, k
 
     def attention_bias(
@@ -38,60 +65,71 @@ class Encoding(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> Tensor | None:
         """What to add to the scores, `(B or 1, H, Tq, Tk)`, or None."""
+        for_bias(positions, key_positions)
         return None
+
+    def score_mod(self, positions: Tensor, key_positions: Tensor | None = None) -> ScoreMod | None:
+        """The bias as FlexAttention's `score_mod`, or None. Rotate `q` and `k` beforehand."""
+        bias = self.attention_bias(*for_bias(positions, key_positions))
+        if bias is None:
+            return None
+        if bias.shape[0] == 1:
+            shared = bias[0]
+            return lambda score, row, head, i, j: score + shared[head, i, j]
+        return lambda score, row, head, i, j: score + bias[row, head, i, j]
 
     def forward(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
     ) -> Tensor:
-        kind = type(self)
-        if kind.rotate is not Encoding.rotate or kind.attention_bias is not Encoding.attention_bias:
+        if uses(self, "rotate") or uses(self, "attention_bias"):
             raise TypeError(
-                f"{kind.__name__} acts inside attention, so calling it on the tokens would lose "
-                "the order. Call posenc.attention(q, k, v, encoding), or its rotate(q, k) or "
-                "attention_bias(positions)."
+                f"{type(self).__name__} acts inside attention, so calling it on the tokens would "
+                "lose the order. Call posenc.attention(q, k, v, encoding), or its rotate(q, k) or "
+                "attention_bias(positions); embed(x) adds whatever belongs at the input."
             )
         return self.embed(x, positions, times=times)
 
+    def __add__(self, other: "Encoding") -> "Encoding":
+        return Composed(self, other) if isinstance(other, Encoding) else NotImplemented
 
-class Additive(Encoding, ABC):
-    """An encoding that adds `scale` times a code for each position to the tokens."""
 
-    def __init__(self, dim: int | None, scale: float) -> None:
+class Composed(Encoding):
+    """`first + second`: each part embeds and rotates in its turn, and their biases add up."""
+
+    def __init__(self, *encodings: Encoding) -> None:
         super().__init__()
-        self.dim = None if dim is None else positive("dim", dim)
-        self.scale = scale
+        parts = [part for encoding in encodings for part in parts_of(encoding)]
+        self.parts = nn.ModuleList(parts)
+        self.reads_times = any(part.reads_times for part in parts)
+        self.abilities = Abilities(
+            *(all(getattr(part.abilities, f.name) for part in parts) for f in fields(Abilities))
+        )
+        heads = {part.heads for part in self._using("attention_bias") if hasattr(part, "heads")}
+        if len(heads) > 1:
+            raise ValueError(f"Biases that add up must have the same heads, got {heads}.")
 
-    @abstractmethod
-    def codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
-        """The codes `(B, T, D or 1)` of the checked positions `(B, T)`."""
-
-    def table(self, positions: Tensor | int, *, dtype: torch.dtype = torch.float32) -> Tensor:
-        """The code of each position, `(..., D or 1)`. A number `T` stands for `0..T-1`."""
-        positions = torch.arange(positions) if isinstance(positions, int) else positions
-        codes = self.scale * self.codes(as_rows(positions), working_dtype(dtype))
-        return (codes[0] if positions.ndim == 1 else codes).to(dtype)
+    def _using(self, method: str) -> list[Encoding]:
+        return [part for part in parts_of(self) if uses(part, method)]
 
     def embed(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
     ) -> Tensor:
-        check_tensor("x", x, "(B, T, D)", self.dim)
-        rows = for_tokens(positions, x.shape[0], x.shape[1], x.device)
-        return x.add(self.codes(rows, working_dtype(x.dtype)), alpha=self.scale).to(x.dtype)
+        parts = self._using("embed")
+        for part in parts:
+            x = part.embed(x, positions, times=times)
+        return x if parts else super().embed(x, positions)
 
-    def extra_repr(self) -> str:
-        return "" if self.dim is None else f"dim={self.dim}"
-
-
-class Bias(Encoding, ABC):
-    """An encoding that adds to each score a number that depends on the head and two positions."""
-
-    def __init__(self, heads: int) -> None:
-        super().__init__()
-        self.heads = positive("heads", heads)
-
-    @abstractmethod
-    def score(self, head: Tensor, query: Tensor, key: Tensor, dtype: torch.dtype) -> Tensor:
-        """The bias, elementwise, for a head's index and the positions of a query and a key."""
+    def rotate(
+        self,
+        q: Tensor,
+        k: Tensor,
+        positions: Tensor | None = None,
+        key_positions: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        parts = self._using("rotate")
+        for part in parts:
+            q, k = part.rotate(q, k, positions, key_positions)
+        return (q, k) if parts else super().rotate(q, k, positions, key_positions)
 
     def attention_bias(
         self,
@@ -99,37 +137,38 @@ class Bias(Encoding, ABC):
         key_positions: Tensor | None = None,
         *,
         dtype: torch.dtype | None = None,
-    ) -> Tensor:
-        dtype = dtype or torch.get_default_dtype()
-        query = as_rows(positions)
-        key = query if key_positions is None else as_rows(key_positions)
-        head = torch.arange(self.heads, device=query.device)[:, None, None]
-        query, key = query[:, None, :, None], key[:, None, None, :]
-        return self.score(head, query, key, working_dtype(dtype)).to(dtype)
+    ) -> Tensor | None:
+        parts = self._using("attention_bias")
+        found = [part.attention_bias(positions, key_positions, dtype=dtype) for part in parts]
+        biases = [bias for bias in found if bias is not None]
+        if not biases:
+            return super().attention_bias(positions, key_positions)
+        return reduce(torch.add, biases)
 
-    def extra_repr(self) -> str:
-        return f"heads={self.heads}"
+    def score_mod(self, positions: Tensor, key_positions: Tensor | None = None) -> ScoreMod | None:
+        found = [part.score_mod(positions, key_positions) for part in parts_of(self)]
+        mods = [mod for mod in found if mod is not None]
+
+        def one_after_another(
+            score: Tensor, row: Tensor, head: Tensor, i: Tensor, j: Tensor
+        ) -> Tensor:
+            for mod in mods:
+                score = mod(score, row, head, i, j)
+            return score
+
+        return one_after_another if mods else None
 
 
-def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """At least float32, so that a half-precision result is rounded only once."""
-    return torch.promote_types(dtype, torch.float32)
+def parts_of(encoding: Encoding) -> list[Encoding]:
+    """The terms of a sum of encodings, or the one encoding itself."""
+    if isinstance(encoding, Composed):
+        return [part for part in encoding.parts if isinstance(part, Encoding)]
+    return [encoding]
 
 
-def positive(name: str, value: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}.")
-    return value
-
-
-def check_tensor(name: str, x: Tensor, shape: str, width: int | None = None) -> None:
-    """Refuse `x` unless it is floating, has the axes of `shape`, and ends in `width` channels."""
-    if x.ndim != shape.count(",") + 1:
-        raise ValueError(f"{name} must be {shape}, batch first, got {tuple(x.shape)}.")
-    if not x.is_floating_point():
-        raise ValueError(f"{name} must be floating, got {x.dtype}; embed the tokens first.")
-    if width is not None and x.shape[-1] != width:
-        raise ValueError(
-            f"{name} must be {width} wide, as the encoding is, got {x.shape[-1]}; "
-            f"build the encoding with a width of {x.shape[-1]}."
-        )
+def uses(encoding: Encoding, method: str) -> bool:
+    """Whether `encoding` acts through `method`: "embed", "rotate" or "attention_bias"."""
+    return any(
+        getattr(type(part), method) is not getattr(Encoding, method) or method in part.__dict__
+        for part in parts_of(encoding)
+    )

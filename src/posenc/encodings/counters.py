@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from posenc.encodings.base import Additive
+from posenc.encodings.additive import Additive
+from posenc.encodings.base import Abilities
 from posenc.positions import whole_below
 
 _BITS = 63  # of a non-negative int64
@@ -15,17 +16,19 @@ class Integer(Additive):
     def __init__(self, *, scale: float = 1.0) -> None:
         super().__init__(None, scale)
 
-    def codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+    def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         return positions.to(dtype)[..., None]
 
 
 class Fraction(Additive):
     """Adds `p / T` to every channel. One step means something else at each length `T`."""
 
+    abilities = Abilities(length_independent=False)
+
     def __init__(self, *, scale: float = 1.0) -> None:
         super().__init__(None, scale)
 
-    def codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+    def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         return positions.to(dtype)[..., None] / positions.shape[1]
 
 
@@ -36,8 +39,9 @@ class Binary(Additive):
 
     def __init__(self, dim: int, *, scale: float = 1.0) -> None:
         super().__init__(dim, scale)
+        self.abilities = Abilities(fractional=False, negative=False, unbounded=self.dim >= 32)
 
-    def codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+    def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         counts = whole_below(positions, 2 ** min(self.dim, _BITS), f"Binary({self.dim})")
         bit = torch.arange(self.dim, device=positions.device).clamp(max=_BITS)
         return ((counts[..., None] >> bit) & 1).to(dtype)

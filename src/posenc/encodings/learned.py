@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from posenc.encodings.base import Additive, positive
+from posenc.encodings.additive import Additive
+from posenc.encodings.base import Abilities
+from posenc.guards import positive
 from posenc.positions import whole_below
 
 
@@ -13,6 +15,8 @@ class Learned(Additive):
     Gehring et al. 2017, "Convolutional Sequence to Sequence Learning".
     """
 
+    abilities = Abilities(fractional=False, negative=False, unbounded=False)
+
     def __init__(self, dim: int, length: int, *, scale: float = 1.0) -> None:
         super().__init__(dim, scale)
         self.length = positive("length", length)
@@ -20,9 +24,9 @@ class Learned(Additive):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        nn.init.normal_(self.weight, std=0.02)
+        nn.init.normal_(self.weight)  # as large as the tokens: a faint table is slow to be noticed
 
-    def codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+    def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         rows = whole_below(positions, self.length, f"A learned table of length {self.length}")
         return nn.functional.embedding(rows, self.weight).to(dtype)
 

@@ -5,12 +5,19 @@ import inspect
 from collections.abc import Callable
 
 from posenc.encodings.alibi import ALiBi
-from posenc.encodings.base import Encoding
+from posenc.encodings.base import Composed, Encoding
+from posenc.encodings.calendar import Calendar
 from posenc.encodings.counters import Binary, Fraction, Integer
+from posenc.encodings.fire import FIRE
+from posenc.encodings.kerple import Kerple
 from posenc.encodings.learned import Learned
+from posenc.encodings.periodic import Fourier, Time2Vec
 from posenc.encodings.rotary import Rotary
-from posenc.encodings.sinusoidal import Sinusoidal
+from posenc.encodings.sinusoidal import TAPE, Sinusoidal
+from posenc.encodings.t5 import T5Bias
+from posenc.encodings.xpos import XPos
 from posenc.errors import InputError, unknown
+from posenc.guards import positive
 
 REGISTRY: dict[str, type[Encoding]] = {
     "none": Encoding,
@@ -19,21 +26,32 @@ REGISTRY: dict[str, type[Encoding]] = {
     "binary": Binary,
     "sinusoidal": Sinusoidal,
     "learned": Learned,
+    "tape": TAPE,
+    "time2vec": Time2Vec,
+    "calendar": Calendar,
+    "fourier": Fourier,
     "rotary": Rotary,
+    "xpos": XPos,
     "alibi": ALiBi,
+    "t5": T5Bias,
+    "kerple": Kerple,
+    "fire": FIRE,
 }
 
 
 def create(
     spec: str, *, dim: int | None = None, heads: int | None = None, length: int | None = None
 ) -> Encoding:
-    """Build an encoding from its name, such as `"rotary"` or `"rotary(base=1000)"`.
+    """Build an encoding from its name, such as `"rotary"` or `"rotary(base=1000)+alibi"`.
 
     It takes the sizes that it needs from the model's width `dim`, its `heads` and the training
     `length`. The text is parsed and never run.
     """
-    name, options = _parse(spec)
-    return construct(REGISTRY[name], options, dim=dim, heads=heads, length=length)
+    parts = [
+        construct(REGISTRY[name], options, dim=dim, heads=heads, length=length)
+        for name, options in _parse(spec)
+    ]
+    return parts[0] if len(parts) == 1 else Composed(*parts)
 
 
 def construct(
@@ -45,8 +63,11 @@ def construct(
     length: int | None,
 ) -> Encoding:
     """Call `factory` with `options`, and with those of the model's sizes that it names."""
-    head_dim = dim // heads if dim and heads else None
-    sizes = {"dim": dim, "heads": heads, "head_dim": head_dim, "length": length}
+    sizes = {"dim": dim, "heads": heads, "length": length}
+    for name, size in sizes.items():
+        if size is not None:
+            positive(name, size)
+    sizes["head_dim"] = dim // heads if dim and heads and dim % heads == 0 else None
     label = getattr(factory, "__name__", "The encoding")
     parameters = {
         name: parameter
@@ -59,29 +80,51 @@ def construct(
     arguments = {
         name: sizes[name]
         for name, parameter in parameters.items()
-        if sizes.get(name) is not None and parameter.default is parameter.empty
+        if sizes.get(name) is not None and parameter.default in (parameter.empty, None)
     } | options
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in arguments:
-            needed = "dim= and heads=" if name == "head_dim" else f"{name}="
+            needed = "heads= and a dim= that it divides" if name == "head_dim" else f"{name}="
             raise InputError(f"{label} needs {name}. Pass {needed}.")
-    return factory(**arguments)
-
-
-def _parse(spec: str) -> tuple[str, dict[str, object]]:
     try:
-        match ast.parse(spec.strip(), mode="eval").body:
-            case ast.Name(id=name):
-                options = {}
-            case ast.Call(func=ast.Name(id=name), args=[], keywords=keywords):
-                options = {str(word.arg): ast.literal_eval(word.value) for word in keywords}
-            case _:
-                raise SyntaxError
-    except (SyntaxError, ValueError):
+        return factory(**arguments)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{label}: {error}") from error
+
+
+def _parse(spec: str) -> list[tuple[str, dict[str, object]]]:
+    try:
+        terms = _terms(ast.parse(spec.strip(), mode="eval").body)
+    except (AttributeError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
         raise InputError(
-            f"{spec!r} does not name an encoding. Write a name with optional settings, "
-            "such as rotary or rotary(base=1000)."
+            f"{spec!r} does not name an encoding. Write names with optional settings, joined by +, "
+            "such as rotary or rotary(base=1000, layout='halves')+alibi."
         ) from None
-    if name.lower() not in REGISTRY:
-        raise unknown("encoding", name, REGISTRY)
-    return name.lower(), options
+    for name, _ in terms:
+        if name.lower() not in REGISTRY:
+            raise unknown("encoding", name, REGISTRY)
+    return [(name.lower(), options) for name, options in terms]
+
+
+def _terms(node: ast.expr) -> list[tuple[str, dict[str, object]]]:
+    match node:
+        case ast.BinOp(left=left, op=ast.Add(), right=right):
+            return _terms(left) + _terms(right)
+        case ast.Name(id=name):
+            return [(name, {})]
+        case ast.Constant(value=None):
+            return [("none", {})]
+        case ast.Call(func=ast.Name(id=name), args=[], keywords=keywords):
+            options = {word.arg: _value(word.value) for word in keywords if word.arg}
+            if len(options) == len(keywords):
+                return [(name, options)]
+    raise SyntaxError
+
+
+def _value(node: ast.expr) -> object:
+    """A literal. A bare word is text, since a shell strips the quotes from layout='halves'."""
+    if isinstance(node, ast.Name):
+        return {"true": True, "false": False}.get(node.id, node.id)
+    return ast.literal_eval(node)

@@ -1,28 +1,101 @@
 """Rotary encoding: the sinusoid's shift, applied to queries and keys."""
 
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import torch
 from torch import Tensor
 
-from posenc.encodings.base import Encoding, check_tensor, positive, working_dtype
-from posenc.frequencies import geometric
+from posenc.backend import is_eager, is_readable, working_dtype
+from posenc.encodings.base import Abilities, Encoding
+from posenc.encodings.scalings import Unscaled, scale
+from posenc.frequencies import even_shares, in_bands, in_turn
+from posenc.guards import above_zero, check_tensor, positive
+from posenc.kernels.memo import remembered
 from posenc.kernels.pairs import Layout, checked_layout, turn
-from posenc.kernels.phases import cos_sin
-from posenc.positions import for_attention
+from posenc.kernels.phases import Ladder, cos_sin
+from posenc.positions import check_axes, for_attention
+
+_SECTION_ORDERS = {"bands": in_bands, "turns": in_turn}
 
 
 class Rotary(Encoding):
     """Turns pair `i` of each query and key by `w_i p`, so a score sees only their distance.
 
-    Su et al. 2021, "RoFormer". `w_i = base^(-2i / head_dim)`.
+    Su et al. 2021, "RoFormer". `w_i = base^(-2i / rotary_dim)`; only the first `rotary_dim`
+    channels turn, by default all. Keys may have fewer heads than queries.
+
+    `scaling` stretches the context, with transformers' keys: `{"rope_type": "linear", "factor":
+    2}`. The types are linear, ntk, dynamic, yarn, longrope, llama3 and proportional. Dynamic and
+    longrope depend on the sequence's length, which `length` fixes once for all calls.
+
+    With several `axes`, each takes a band of the pairs and has a whole ladder of frequencies.
+    `sections` instead deals the pairs of one ladder out to the axes, in "bands" (Qwen2-VL) or in
+    "turns" (Qwen3-VL); positions on one axis then stand for all, as they do for text.
     """
 
-    def __init__(self, head_dim: int, base: float = 10000, layout: Layout = "interleaved") -> None:
+    abilities = Abilities(several_axes=True)
+
+    def __init__(
+        self,
+        head_dim: int,
+        base: float = 10000,
+        layout: Layout = "interleaved",
+        *,
+        rotary_dim: int | None = None,
+        scaling: Mapping[str, object] | None = None,
+        length: int | None = None,
+        axes: int | None = None,
+        sections: Sequence[int] | None = None,
+        section_order: Literal["bands", "turns"] = "bands",
+    ) -> None:
         super().__init__()
-        if positive("head_dim", head_dim) % 2:
-            raise ValueError(f"Rotary turns pairs, so head_dim must be even, got {head_dim}.")
-        self.head_dim = head_dim
-        self.base = base
+        self.head_dim = positive("head_dim", head_dim)
+        self.rotary_dim = positive("rotary_dim", head_dim if rotary_dim is None else rotary_dim)
+        if self.rotary_dim % 2 or self.rotary_dim > self.head_dim:
+            raise ValueError(
+                f"Rotary turns pairs, so the width that turns must be even and at most head_dim="
+                f"{head_dim}, got {self.rotary_dim}. Use an even head_dim, or set rotary_dim."
+            )
+        if section_order not in _SECTION_ORDERS:
+            raise ValueError(f"section_order must be 'bands' or 'turns', got {section_order!r}.")
+        self.base = above_zero("base", base)
         self.layout = checked_layout(layout)
-        self.frequencies = geometric(head_dim, base)
+        self.length = None if length is None else positive("length", length)
+        self.sections = None if sections is None else self._checked_sections(sections, axes)
+        self.axes = len(self.sections or [0]) if axes is None else positive("axes", axes)
+
+        shares = self.sections or even_shares(self.rotary_dim, self.axes)
+        widths = [self.rotary_dim] if self.sections else [2 * share for share in shares]
+        ladders = [scale(Unscaled(width, self.base, self.length), scaling) for width in widths]
+        self.scaling = None if scaling is None else dict(scaling)
+        self._assumed_length = ladders[0].assumed_length
+        self._ladder = Ladder(
+            [w for ladder in ladders for w in ladder.frequencies],
+            _SECTION_ORDERS[section_order if self.sections else "bands"](shares),
+            ladders[0].amplitude,
+        )
+
+    def _checked_sections(self, sections: Sequence[int], axes: int | None) -> tuple[int, ...]:
+        listed = sections if isinstance(sections, Sequence) else [sections]
+        shares = tuple(positive("Each section", share) for share in listed)
+        if sum(shares) != self.rotary_dim // 2 or axes not in (None, len(shares)):
+            raise ValueError(
+                f"sections must give each axis its share of the {self.rotary_dim // 2} pairs, "
+                f"got {shares}" + ("." if axes is None else f" for {axes} axes.")
+            )
+        return shares
+
+    @property
+    def frequencies(self) -> tuple[float, ...]:
+        """`w_i` after any scaling, in radians per position."""
+        return self._ladder.frequencies
+
+    @property
+    def amplitude(self) -> float:
+        """What the scaling multiplies the turned channels by."""
+        return self._ladder.amplitude
 
     def rotate(
         self,
@@ -31,14 +104,42 @@ class Rotary(Encoding):
         positions: Tensor | None = None,
         key_positions: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
+        of_queries, of_keys = self._positions(q, k, positions, key_positions)
+        cos, sin = self._tables(of_queries, q.dtype)
+        turned = turn(q, cos, sin, self.layout)
+        if of_keys is not of_queries or k.dtype != q.dtype:
+            cos, sin = self._tables(of_keys, k.dtype)
+        return turned, turn(k, cos, sin, self.layout)
+
+    def _positions(
+        self, q: Tensor, k: Tensor, positions: Tensor | None, key_positions: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         check_tensor("q", q, "(B, H, T, d)", self.head_dim)
         check_tensor("k", k, "(B, H, T, d)", self.head_dim)
-        positions, key_positions = for_attention(q, k, positions, key_positions)
-        return self._turn(q, positions), self._turn(k, key_positions)
+        return for_attention(q, k, positions, key_positions)
 
-    def _turn(self, x: Tensor, positions: Tensor) -> Tensor:
-        cos, sin = cos_sin(positions[:, None], self.frequencies, working_dtype(x.dtype))
-        return turn(x, cos, sin, self.layout)
+    def _tables(self, rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The cosines and sines, `(B or 1, 1, T, pairs)` each, for turning a tensor of `dtype`."""
+        if rows.ndim == 3 or not self.sections:
+            check_axes(rows, self.axes, type(self).__name__)
+        assumed = self._assumed_length
+        if assumed and is_eager() and is_readable(rows) and (rows >= assumed).any():
+            warnings.warn(
+                f"This rotary scaling changes past {assumed} positions, but was built without a "
+                "length, so it stays as it is below that. Pass length= to from_config or Rotary.",
+                stacklevel=3,
+            )
+        cos, sin = remembered(_across_heads, rows, self._ladder, working_dtype(dtype))
+        return cos, sin
 
     def extra_repr(self) -> str:
-        return f"head_dim={self.head_dim}, base={self.base}, layout={self.layout!r}"
+        shown = f"head_dim={self.head_dim}, base={self.base:g}, layout={self.layout!r}"
+        shown += f", rotary_dim={self.rotary_dim}" if self.rotary_dim < self.head_dim else ""
+        shown += f", axes={self.axes}" if self.axes > 1 else ""
+        shown += f", sections={self.sections}" if self.sections else ""
+        return shown + (f", scaling={self.scaling}" if self.scaling else "")
+
+
+def _across_heads(rows: Tensor, ladder: Ladder, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    cos, sin = cos_sin(rows, ladder, dtype)
+    return cos[:, None], sin[:, None]

@@ -4,46 +4,125 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from posenc.encodings.base import Additive
-from posenc.frequencies import geometric
-from posenc.kernels.pairs import Layout, checked_layout, join, turn
-from posenc.kernels.phases import cos_sin
+from posenc.encodings.additive import Additive
+from posenc.encodings.base import Abilities
+from posenc.frequencies import even_shares, geometric, in_bands
+from posenc.guards import flag, floating, positive
+from posenc.kernels.memo import remembered
+from posenc.kernels.pairs import Layout, checked_layout, join, turn_plainly
+from posenc.kernels.phases import Ladder, cos_sin
+from posenc.positions import as_rows, check_axes
 
 
 class Sinusoidal(Additive):
     """Adds `sin(w_i p)` and `cos(w_i p)` to pair `i`, with `w_i = base^(-2i / dim)`.
 
     Vaswani et al. 2017, "Attention Is All You Need". An odd `dim` drops the last cosine.
+
+    `endpoint` makes the slowest frequency exactly `1 / base` (Whisper, diffusion time steps; an
+    odd `dim` then ends in a zero), and `cosine_first` swaps each pair (MusicGen). With several
+    `axes`, each takes a band of the pairs and has a whole ladder of frequencies within it.
     """
 
     dim: int
+    abilities = Abilities(several_axes=True)
 
     def __init__(
-        self, dim: int, base: float = 10000, layout: Layout = "interleaved", *, scale: float = 1.0
+        self,
+        dim: int,
+        base: float = 10000,
+        layout: Layout = "interleaved",
+        *,
+        axes: int = 1,
+        endpoint: bool = False,
+        cosine_first: bool = False,
+        scale: float = 1.0,
     ) -> None:
-        super().__init__(dim, scale)
+        super().__init__(positive("dim", dim), scale, axes)
         self.base = base
         self.layout = checked_layout(layout)
-        self.frequencies = geometric(dim, base)
+        self.endpoint = flag("endpoint", endpoint)
+        self.cosine_first = flag("cosine_first", cosine_first)
+        if self.axes == 1:
+            self._ladder = Ladder(geometric(self.dim, base, endpoint=endpoint))
+        else:
+            shares = even_shares(self.dim, self.axes)
+            ladders = [geometric(2 * share, base, endpoint=endpoint) for share in shares]
+            self._ladder = Ladder([w for ladder in ladders for w in ladder], in_bands(shares))
 
-    def codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
-        cos, sin = cos_sin(positions, self.frequencies, dtype)
-        return join(sin, cos, self.layout)[..., : self.dim]
+    @property
+    def frequencies(self) -> tuple[float, ...]:
+        """`w_i`, in radians per position."""
+        return self._ladder.frequencies
+
+    def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+        settings = self._ladder, self.dim, self.layout, self.cosine_first, dtype
+        return remembered(waves, positions, *settings)[0]
 
     def wavelengths(self) -> Tensor:
         """How many positions each pair takes to come round, `2 pi / w_i`, in float64."""
-        return 2 * math.pi / torch.tensor(self.frequencies, dtype=torch.float64)
+        return math.tau / torch.tensor(self.frequencies, dtype=torch.float64)
 
-    def shift_matrix(self, k: float, *, dtype: torch.dtype = torch.float32) -> Tensor:
-        """`M_k`, `(D, D)`, such that `PE[p + k] = M_k @ PE[p]` at every position `p`."""
-        if self.dim % 2:
+    def shift_matrix(
+        self, k: float | tuple[float, ...], *, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        """`M_k`, `(D, D)`, such that `PE[p + k] = M_k @ PE[p]`. `k` has a number for each axis."""
+        dtype = floating(dtype)
+        if self.dim % 2 and not self.endpoint:
             raise ValueError(
                 f"A shift turns whole pairs, and width {self.dim} leaves a sine without its "
                 "cosine. Use an even width."
             )
-        cos, sin = cos_sin(torch.tensor(k, dtype=torch.float64), self.frequencies, dtype)
-        return turn(torch.eye(self.dim, dtype=dtype), cos, sin, self.layout)
+        shift = as_rows(torch.as_tensor(k, dtype=torch.float64).reshape(1, 1, -1), "k")
+        check_axes(shift, self.axes, type(self).__name__)
+        cos, sin = cos_sin(shift, self._ladder, torch.float64)
+        identity = torch.eye(self.dim, dtype=torch.float64)
+        turned = turn_plainly(identity, cos[0], sin[0], self.layout)
+        return (turned.T if self.cosine_first else turned).to(dtype)
 
     def extra_repr(self) -> str:
-        return f"dim={self.dim}, base={self.base}, layout={self.layout!r}"
+        shown = f"dim={self.dim}, base={self.base}, layout={self.layout!r}"
+        shown += f", axes={self.axes}" if self.axes > 1 else ""
+        shown += ", endpoint=True" if self.endpoint else ""
+        return shown + (", cosine_first=True" if self.cosine_first else "")
+
+
+class TAPE(Sinusoidal):
+    """The sinusoid with frequencies `w_i dim / length`, to suit narrow models of long series.
+
+    Foumani et al. 2024, "Improving Position Encoding of Transformers for Multivariate Time Series
+    Classification". `length` is the training length; other lengths keep the same codes.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        length: int,
+        base: float = 10000,
+        layout: Layout = "interleaved",
+        *,
+        scale: float = 1.0,
+    ) -> None:
+        super().__init__(dim, base, layout, scale=scale)
+        self.length = positive("length", length)
+        self._ladder = Ladder([w * (self.dim / self.length) for w in self.frequencies])
+        self.abilities = Abilities(unbounded=self._ladder.reach >= 2**31)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, length={self.length}"
+
+
+def waves(
+    positions: Tensor,
+    ladder: Ladder,
+    dim: int,
+    layout: Layout,
+    cosine_first: bool,
+    dtype: torch.dtype,
+) -> tuple[Tensor]:
+    """A ladder's sines and cosines as `dim` channels."""
+    cos, sin = cos_sin(positions, ladder, dtype)
+    pairs = join(cos, sin, layout) if cosine_first else join(sin, cos, layout)
+    return (pad(pairs, (0, 1)) if pairs.shape[-1] < dim else pairs[..., :dim],)

@@ -5,6 +5,8 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
+from posenc.backend import is_eager
+
 Layout = Literal["interleaved", "halves"]
 
 
@@ -34,6 +36,29 @@ def split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
 
 
 def turn(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
-    """Turn each pair of `x` by its angle, in the precision of `cos` and `sin`."""
+    """Turn the first `n` pairs of `x` by the angles `(..., n)`, in their precision.
+
+    Every rotation goes through here, and this is where a faster kernel is chosen.
+    """
+    if layout == "interleaved" and is_eager() and x.is_cpu and x.shape[-1] == 2 * cos.shape[-1]:
+        return _turn_as_complex(x, cos, sin)
+    return turn_plainly(x, cos, sin, layout)
+
+
+def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
+    """`turn` as its formula reads, for any device and for compilers."""
+    width = 2 * cos.shape[-1]
+    if width < x.shape[-1]:
+        return torch.cat((turn_plainly(x[..., :width], cos, sin, layout), x[..., width:]), dim=-1)
     first, second = split(x.to(cos.dtype), layout)
     return join(first * cos - second * sin, first * sin + second * cos, layout).to(x.dtype)
+
+
+def _turn_as_complex(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Neighbouring channels are already laid out as complex numbers, so one product turns them."""
+    wide = x.to(cos.dtype)
+    *outer, inner = wide.stride()
+    if inner != 1 or any(step % 2 for step in (*outer, wide.storage_offset())):
+        wide = wide.clone(memory_format=torch.contiguous_format)
+    turned = torch.view_as_complex(wide.unflatten(-1, (-1, 2))) * torch.complex(cos, sin)
+    return torch.view_as_real(turned).flatten(-2).to(x.dtype)

@@ -1,0 +1,36 @@
+"""What the device and PyTorch's current mode allow."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+_WITHOUT_FLOAT64 = ("mps",)
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type in _WITHOUT_FLOAT64 else torch.float64
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """At least float32, so that a half-precision result is rounded only once."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
+def is_eager() -> bool:
+    """Whether operations simply run: nothing is compiling, tracing or transforming them."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._get_tracing_state()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+    )
+
+
+def is_readable(x: Tensor) -> bool:
+    """Whether Python can look at the values of `x` without waiting for a device."""
+    return not torch.compiler.is_compiling() and type(x) is Tensor and x.is_cpu

@@ -1,0 +1,80 @@
+"""What the encodings that are added to the attention scores have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from posenc.backend import working_dtype
+from posenc.encodings.base import Abilities, Encoding, ScoreMod
+from posenc.guards import floating, positive
+from posenc.positions import check_axes, for_bias
+
+# (head's index, query's position, key's position) -> bias, elementwise
+Rule = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class Bias(Encoding, ABC):
+    """An encoding that adds to each score a number that depends on the head and two positions.
+
+    A subclass defines that number once, in `_rule`. Every other form derives from it.
+    """
+
+    abilities = Abilities()
+    _relative = True  # the rule sees only key - query, so even positions give a Toeplitz matrix
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.heads = positive("heads", heads)
+
+    @abstractmethod
+    def _rule(self, dtype: torch.dtype, device: torch.device) -> Rule:
+        """The bias as an elementwise function.
+
+        Tables are prepared here and only indexed inside it, as FlexAttention requires.
+        """
+
+    def _checked(self, rows: Tensor) -> Tensor:
+        check_axes(rows, 1, type(self).__name__)
+        return rows
+
+    def _both_checked(
+        self, positions: Tensor, key_positions: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        query, key = for_bias(positions, key_positions)
+        return self._checked(query), self._checked(key)
+
+    def _dense(self, query: Tensor, key: Tensor, dtype: torch.dtype) -> Tensor:
+        head = torch.arange(self.heads, device=query.device)[:, None, None]
+        return self._rule(dtype, query.device)(head, query[:, None, :, None], key[:, None, None, :])
+
+    def attention_bias(
+        self,
+        positions: Tensor,
+        key_positions: Tensor | None = None,
+        *,
+        dtype: torch.dtype | None = None,
+    ) -> Tensor:
+        dtype = floating(dtype)
+        bias = self._dense(*self._both_checked(positions, key_positions), working_dtype(dtype))
+        if dtype == torch.float16:  # an overflow to -inf would hide a key that is only far away
+            bias = bias.clamp(min=torch.finfo(dtype).min)
+        return bias.to(dtype)
+
+    def score_mod(self, positions: Tensor, key_positions: Tensor | None = None) -> ScoreMod:
+        query, key = self._both_checked(positions, key_positions)
+        rule, query_at, key_at = self._rule(torch.float32, query.device), _at(query), _at(key)
+        return lambda score, row, head, i, j: score + rule(head, query_at(row, i), key_at(row, j))
+
+    def extra_repr(self) -> str:
+        return f"heads={self.heads}"
+
+
+def _at(rows: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """A look-up by row and token, in a copy that later edits of the caller's cannot reach."""
+    if rows.shape[0] == 1:
+        shared = rows[0].clone()
+        return lambda row, token: shared[token]
+    own = rows.clone(memory_format=torch.contiguous_format)
+    return lambda row, token: own[row, token]

@@ -1,0 +1,67 @@
+"""The time of day, of the week and of the year."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from posenc.encodings.additive import Additive
+from posenc.encodings.base import Encoding
+from posenc.encodings.sinusoidal import waves
+from posenc.guards import positive, require
+from posenc.kernels.memo import constant
+from posenc.kernels.phases import Ladder
+from posenc.positions import for_tokens
+
+DAY, WEEK, YEAR = 86_400, 604_800, 31_556_952  # seconds; the mean Gregorian year
+
+_LATEST = 2**38  # past the year 10000, and well short of today in milliseconds
+
+
+class Calendar(Additive):
+    """Adds `sin` and `cos` of `2 pi n t / P`, for the clock time `t` and each period `P`.
+
+    It reads `times`, in Unix seconds, and ignores positions, so it composes with any encoding
+    that counts steps. Pairs go to the `periods`, in seconds, in turn, with the harmonic
+    `n = 1, 2, ...` rising each round. `table` takes times too.
+    """
+
+    dim: int
+    reads_times = True
+
+    def __init__(
+        self, dim: int, periods: Sequence[int] = (DAY, WEEK, YEAR), *, scale: float = 1.0
+    ) -> None:
+        super().__init__(positive("dim", dim), scale)
+        if not isinstance(periods, Sequence) or not periods:
+            raise ValueError(f"periods must be a list of seconds, such as [86400], got {periods}.")
+        self.periods = tuple(positive("Each period, in seconds,", period) for period in periods)
+        count = len(self.periods)
+        if self.dim < 2 * count:
+            raise ValueError(
+                f"Each of {count} periods needs a pair of channels, so dim must be at least "
+                f"{2 * count}, got {dim}. Widen it, or pass fewer periods."
+            )
+        pairs = [divmod(pair, count) for pair in range((self.dim + 1) // 2)]
+        self._ladder = Ladder(
+            [math.tau * (rounds + 1) / self.periods[period] for rounds, period in pairs],
+            axes=[period for _, period in pairs],
+        )
+
+    def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+        message = "times must be Unix seconds, got {}; divide milliseconds by 1000."
+        require((positions >= -_LATEST) & (positions <= _LATEST), message, positions)
+        elapsed = positions[..., None] % constant(self.periods, positions.dtype, positions.device)
+        return waves(elapsed, self._ladder, self.dim, "interleaved", False, dtype)[0]
+
+    def embed(
+        self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
+    ) -> Tensor:
+        Encoding.embed(self, x, positions)
+        if times is None:
+            raise ValueError(
+                "Calendar reads the clock, and got no times. Pass times= in Unix seconds, such as "
+                "posenc.timestamps(dates, unit='1s', origin='1970-01-01')."
+            )
+        return super().embed(x, for_tokens(times, x.shape[0], x.shape[1], x.device, "times"))

@@ -1,0 +1,52 @@
+"""Kerple: attention that fades with distance, along a trained curve."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from posenc.encodings.alibi import slopes
+from posenc.encodings.bias import Bias, Rule
+
+
+class Kerple(Bias):
+    """Adds `-r1 log(1 + r2 |i - j|)`, or `-r1 |i - j|^r2` with `kernel="power"`.
+
+    Chi et al. 2022, "KERPLE". Each head trains its own `r1 > 0` and `r2 > 0` (below 2 for the
+    power), through the free parameters `strength` and `shape`. Both kernels start with ALiBi's
+    slope at distance 0. It is symmetric, like ALiBi.
+    """
+
+    def __init__(self, heads: int, kernel: Literal["log", "power"] = "log") -> None:
+        super().__init__(heads)
+        if kernel not in ("log", "power"):
+            raise ValueError(f"kernel must be 'log' or 'power', got {kernel!r}.")
+        self.kernel = kernel
+        self.strength = nn.Parameter(torch.empty(self.heads))
+        self.shape = nn.Parameter(torch.empty(self.heads))
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        log_slopes = torch.tensor(slopes(self.heads), device="cpu").log()
+        of_slope, other = self.shape, self.strength
+        if self.kernel == "power":
+            of_slope, other = other, of_slope
+        of_slope.copy_(log_slopes)
+        other.zero_()
+
+    def _rule(self, dtype: torch.dtype, device: torch.device) -> Rule:
+        minus_r1, shape = -self.strength.to(dtype).exp(), self.shape.to(dtype)
+        logarithmic = self.kernel == "log"
+        r2 = shape.exp() if logarithmic else 2 * shape.sigmoid()
+
+        def fade(head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+            distance = (key - query).abs().to(dtype)
+            if logarithmic:
+                return minus_r1[head] * (r2[head] * distance).log1p()
+            return minus_r1[head] * distance.pow(r2[head])
+
+        return fade
+
+    def extra_repr(self) -> str:
+        return f"heads={self.heads}, kernel={self.kernel!r}"
