@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from posenc.encodings.t5 import T5Bias as T5Bias
     from posenc.encodings.xpos import XPos as XPos
     from posenc.errors import InputError as InputError
+    from posenc.hf.configs import from_config as from_config
     from posenc.model import Transformer as Transformer
     from posenc.positions import grid as grid
     from posenc.positions import positions_from_mask as positions_from_mask
@@ -66,6 +67,7 @@ _HOMES = {
     "grid": "positions",
     "positions_from_mask": "positions",
     "positions_from_segments": "positions",
+    "from_config": "hf.configs",
     "InputError": "errors",
     "Transformer": "model",
 }

@@ -20,11 +20,12 @@ _LATEST = 2**38  # past the year 10000, and well short of today in milliseconds
 
 
 class Calendar(Additive):
-    """Adds `sin` and `cos` of `2 pi n t / P`, for the clock time `t` and each period `P`.
+    """Adds `sin(2 pi n t / P) / n` and its cosine, for the clock time `t` and each period `P`.
 
     It reads `times`, in Unix seconds, and ignores positions, so it composes with any encoding
     that counts steps. Pairs go to the `periods`, in seconds, in turn, with the harmonic
-    `n = 1, 2, ...` rising each round. `table` takes times too.
+    `n = 1, 2, ...` rising each round; fine harmonics are faint, or they would drown the
+    token. `table` takes times too.
     """
 
     dim: int
@@ -48,12 +49,14 @@ class Calendar(Additive):
             [math.tau * (rounds + 1) / self.periods[period] for rounds, period in pairs],
             axes=[period for _, period in pairs],
         )
+        self._amplitudes = tuple(1 / (pairs[channel // 2][0] + 1) for channel in range(self.dim))
 
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         message = "times must be Unix seconds, got {}; divide milliseconds by 1000."
         require((positions >= -_LATEST) & (positions <= _LATEST), message, positions)
         elapsed = positions[..., None] % constant(self.periods, positions.dtype, positions.device)
-        return waves(elapsed, self._ladder, self.dim, "interleaved", False, dtype)[0]
+        (codes,) = waves(elapsed, self._ladder, self.dim, "interleaved", False, dtype)
+        return codes * constant(self._amplitudes, dtype, codes.device)
 
     def embed(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None

@@ -42,7 +42,7 @@ class FIRE(Bias):
         self.log_gains.zero_()
         self.inner_weight.copy_(_FIRST_SLOPE * (1 - 2 * (unit % 2)))
         self.inner_bias.copy_(-_FIRST_SLOPE * (2 * (unit // 2) / self.hidden) ** 2)
-        nn.init.uniform_(self.outer_weight, -1 / self.hidden, 1 / self.hidden)
+        nn.init.uniform_(self.outer_weight, -_FIRST_SLOPE / self.hidden, _FIRST_SLOPE / self.hidden)
 
     def _share(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor], Tensor]:
         """The network's input, as an elementwise function of the two positions."""

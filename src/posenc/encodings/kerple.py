@@ -1,5 +1,6 @@
 """Kerple: attention that fades with distance, along a trained curve."""
 
+import math
 from typing import Literal
 
 import torch
@@ -8,13 +9,15 @@ from torch import Tensor, nn
 from posenc.encodings.alibi import slopes
 from posenc.encodings.bias import Bias, Rule
 
+_FIRST_STRENGTH = 4  # at 1 the logarithm is too flat to give a short run a sense of distance
+
 
 class Kerple(Bias):
     """Adds `-r1 log(1 + r2 |i - j|)`, or `-r1 |i - j|^r2` with `kernel="power"`.
 
     Chi et al. 2022, "KERPLE". Each head trains its own `r1 > 0` and `r2 > 0` (below 2 for the
-    power), through the free parameters `strength` and `shape`. Both kernels start with ALiBi's
-    slope at distance 0. It is symmetric, like ALiBi.
+    power), through the free parameters `strength` and `shape`. The power starts as ALiBi, and
+    the logarithm with ALiBi's slopes as `r2`. It is symmetric, like ALiBi.
     """
 
     def __init__(self, heads: int, kernel: Literal["log", "power"] = "log") -> None:
@@ -29,11 +32,12 @@ class Kerple(Bias):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         log_slopes = torch.tensor(slopes(self.heads), device="cpu").log()
-        of_slope, other = self.shape, self.strength
-        if self.kernel == "power":
-            of_slope, other = other, of_slope
-        of_slope.copy_(log_slopes)
-        other.zero_()
+        if self.kernel == "log":
+            self.strength.fill_(math.log(_FIRST_STRENGTH))
+            self.shape.copy_(log_slopes)
+        else:
+            self.strength.copy_(log_slopes)
+            self.shape.zero_()
 
     def _rule(self, dtype: torch.dtype, device: torch.device) -> Rule:
         minus_r1, shape = -self.strength.to(dtype).exp(), self.shape.to(dtype)

@@ -42,7 +42,7 @@ def remembered(
     if (
         not (is_eager() and is_readable(positions))
         or positions.requires_grad
-        or unpack_dual(positions).tangent is not None
+        or unpack_dual(positions).tangent is not None  # type: ignore[no-untyped-call]
     ):
         return compute(positions, *settings)
     values = positions.numpy().tobytes()

@@ -31,7 +31,7 @@ def split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     if layout == "halves":
         first, second = x.chunk(2, dim=-1)
     else:
-        first, second = x.unflatten(-1, (-1, 2)).unbind(-1)
+        first, second = torch.unflatten(x, -1, (-1, 2)).unbind(-1)
     return first, second
 
 
@@ -60,5 +60,5 @@ def _turn_as_complex(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     *outer, inner = wide.stride()
     if inner != 1 or any(step % 2 for step in (*outer, wide.storage_offset())):
         wide = wide.clone(memory_format=torch.contiguous_format)
-    turned = torch.view_as_complex(wide.unflatten(-1, (-1, 2))) * torch.complex(cos, sin)
+    turned = torch.view_as_complex(torch.unflatten(wide, -1, (-1, 2))) * torch.complex(cos, sin)
     return torch.view_as_real(turned).flatten(-2).to(x.dtype)
