@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from posenc.attend import attention as attention
     from posenc.attend import attention_steps as attention_steps
     from posenc.cache import KVCache as KVCache
+    from posenc.checks.scorecard import properties as properties
     from posenc.clock import timestamps as timestamps
     from posenc.data.reading import read as read
     from posenc.encodings.alibi import ALiBi as ALiBi
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from posenc.errors import InputError as InputError
     from posenc.hf.configs import from_config as from_config
     from posenc.model import Transformer as Transformer
+    from posenc.multihead import attention_mask as attention_mask
     from posenc.positions import grid as grid
     from posenc.positions import positions_from_mask as positions_from_mask
     from posenc.positions import positions_from_segments as positions_from_segments
@@ -68,6 +70,8 @@ _HOMES = {
     "positions_from_mask": "positions",
     "positions_from_segments": "positions",
     "from_config": "hf.configs",
+    "properties": "checks.scorecard",
+    "attention_mask": "multihead",
     "InputError": "errors",
     "Transformer": "model",
 }

@@ -41,7 +41,7 @@ class FIRE(Bias):
         unit = torch.arange(self.hidden, device="cpu")
         self.log_gains.zero_()
         self.inner_weight.copy_(_FIRST_SLOPE * (1 - 2 * (unit % 2)))
-        self.inner_bias.copy_(-_FIRST_SLOPE * (2 * (unit // 2) / self.hidden) ** 2)
+        self.inner_bias.copy_(-_FIRST_SLOPE * ((unit // 2 * 2 + 1) / self.hidden) ** 2)
         nn.init.uniform_(self.outer_weight, -_FIRST_SLOPE / self.hidden, _FIRST_SLOPE / self.hidden)
 
     def _share(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor], Tensor]:

@@ -1,0 +1,81 @@
+"""`posenc encodings`: the catalogue, with its measured scorecard."""
+
+import math
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+
+from posenc.cli.terminal import console, print_json
+
+if TYPE_CHECKING:
+    from posenc.checks.scorecard import Property, Scorecard
+
+_HEADINGS = {
+    "consistent": "consis-\ntent",
+    "linear_shift": "linear\nshift",
+    "deterministic": "determi-\nnistic",
+    "several_axes": "several\naxes",
+}
+
+
+def encodings(
+    specs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[ENCODING]...",
+            help="Show the evidence for these, such as 'rotary(base=1000)+alibi'.",
+        ),
+    ] = None,
+    dim: Annotated[int, typer.Option(min=1, max=4096, help="The model's width.")] = 64,
+    heads: Annotated[int, typer.Option(min=1, max=256, help="Its attention heads.")] = 4,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """List the encodings, and measure eight wanted properties of each."""
+    from posenc.checks.scorecard import NUMBERS, scorecards
+
+    cards = scorecards(specs or [], dim=dim, heads=heads)
+    if as_json:
+        print_json({spec: _document(card) for spec, card in cards.items()})
+        return
+    out = console()
+    if specs:
+        out.print("\n\n".join(f"{spec}\n{card}" for spec, card in cards.items()), soft_wrap=True)
+        return
+    table = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False)
+    for name in ("encoding", *NUMBERS):
+        table.add_column(_HEADINGS.get(name, name))
+    for spec, card in cards.items():
+        table.add_row(spec, *(_cell(found) for found in card.values()))
+    out.print(table)
+    legend = "\n".join(f"{name.replace('_', ' ')}: {number}" for name, number in NUMBERS.items())
+    out.print(
+        f"\nMeasured at width {dim} with {heads} heads, before training.\n{legend}\n\n"
+        "A rotation's code is a fixed query and key, once turned. A bias's code is its value "
+        "towards a key at 0, and its shift moves query and key together. "
+        "For the evidence, run: posenc encodings NAME",
+        soft_wrap=True,
+    )
+
+
+def _cell(found: "Property") -> str:
+    value = found.value
+    if 1000 <= value < 1e6:
+        number = f"{value / 1000:.0f}k"
+    elif 100 <= value < 1000:
+        number = f"{value:.0f}"
+    else:
+        number = f"{value:.0e}".replace("e-0", "e-") if 0 < value < 0.01 else f"{value:.2g}"
+    return f"{'yes' if found else 'no'} {number}"
+
+
+def _document(card: "Scorecard") -> dict[str, object]:
+    found = {
+        name: {
+            "holds": p.holds,
+            "value": p.value if math.isfinite(p.value) else None,
+            "evidence": p.evidence,
+        }
+        for name, p in card.items()
+    }
+    return {"code": card.code, "properties": found}

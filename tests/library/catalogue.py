@@ -1,0 +1,98 @@
+"""The encodings that the laws run over, and one layer that uses all that an encoding does."""
+
+import pytest
+import torch
+
+import posenc
+from posenc.encodings.base import uses
+from posenc.encodings.registry import REGISTRY
+
+DIM, HEADS, LENGTH = 32, 4, 64
+UNIX = 1_700_000_000
+ORIGINAL = "'original_max_position_embeddings': 16"
+
+VARIANTS = [
+    "sinusoidal(layout='halves', endpoint=True, cosine_first=True)",
+    "rotary(layout='halves', rotary_dim=4)",
+    f"rotary(scaling={{'rope_type': 'yarn', 'factor': 4, {ORIGINAL}}})",
+    "rotary(scaling={'rope_type': 'dynamic', 'factor': 2, 'max_position_embeddings': 16})",
+    "alibi(directional=True)",
+    "kerple(kernel='power')",
+    "rotary+calendar+t5",
+]
+SPECS = [*REGISTRY, *VARIANTS]
+
+
+def build(spec, *, dim=DIM, heads=HEADS, length=LENGTH, seed=0):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return posenc.create(spec, dim=dim, heads=heads, length=length)
+
+
+def over(condition=lambda encoding: True):
+    """Parametrises a test by `spec`, for each encoding that meets the condition."""
+    chosen = [spec for spec in SPECS if condition(build(spec))]
+    assert chosen
+    return pytest.mark.parametrize("spec", chosen)
+
+
+def rotates(encoding):
+    return uses(encoding, "rotate")
+
+
+def biases(encoding):
+    return uses(encoding, "attention_bias")
+
+
+def embeds(encoding):
+    return uses(encoding, "embed")
+
+
+def tokens(batch=2, length=6, dtype=torch.float32, dim=DIM):
+    return torch.randn(batch, length, dim).to(dtype)
+
+
+def by_head(x, heads=HEADS):
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def clock(x, positions):
+    """An hour a position, for the encodings that read times."""
+    steps = torch.arange(x.shape[1], device=x.device) if positions is None else positions
+    return UNIX + 3600 * (steps % 100_000)
+
+
+def layer(encoding, x, positions=None, *, heads=HEADS, **options):
+    """Embed, then attend: `(B, T, D)` to `(B, T, D)`."""
+    times = clock(x, positions) if encoding.reads_times else None
+    h = by_head(encoding.embed(x, positions, times=times), heads)
+    z = posenc.attention(h, h.flip(-1), by_head(x, heads), encoding, positions, **options)
+    return z.transpose(1, 2).flatten(2)
+
+
+def effects(encoding, x, positions):
+    """The marked tokens, the turned queries and keys, and the bias if there is one."""
+    marked = encoding.embed(x, positions, times=clock(x, positions))
+    turned = encoding.rotate(by_head(x), by_head(x).flip(-1), positions)
+    bias = encoding.attention_bias(positions, dtype=x.dtype)
+    return [marked, *turned] + ([] if bias is None else [bias])
+
+
+class Layer(torch.nn.Module):
+    """One `layer` for each of several encodings, so that one compilation covers them all."""
+
+    def __init__(self, specs):
+        super().__init__()
+        self.encodings = torch.nn.ModuleList(build(spec) for spec in specs)
+
+    def forward(self, x, positions, far, mask):
+        return [
+            layer(e, x, far if takes_far(e) else positions, causal=True, mask=mask)
+            for e in self.encodings
+        ]
+
+
+def takes_far(encoding):
+    """Whether Unix seconds leave its output of an ordinary size."""
+    grows = isinstance(encoding, posenc.Integer | posenc.Fraction | posenc.Time2Vec)
+    return encoding.abilities.unbounded and not grows
