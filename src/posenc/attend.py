@@ -52,6 +52,9 @@ def attention(
     output = _fused(q, of_queries, keys, encoding, causal, scale, dropout)
     if cache is not None:  # only now, so that a refused call leaves the cache as it was
         cache._keys = keys
+    if torch.compiler.is_exporting():
+        # ONNX export swaps in a kernel with other strides, which breaks the caller's next view.
+        return output.clone(memory_format=torch.contiguous_format)
     return output
 
 

@@ -78,20 +78,6 @@ def effects(encoding, x, positions):
     return [marked, *turned] + ([] if bias is None else [bias])
 
 
-class Layer(torch.nn.Module):
-    """One `layer` for each of several encodings, so that one compilation covers them all."""
-
-    def __init__(self, specs):
-        super().__init__()
-        self.encodings = torch.nn.ModuleList(build(spec) for spec in specs)
-
-    def forward(self, x, positions, far, mask):
-        return [
-            layer(e, x, far if takes_far(e) else positions, causal=True, mask=mask)
-            for e in self.encodings
-        ]
-
-
 def takes_far(encoding):
     """Whether Unix seconds leave its output of an ordinary size."""
     grows = isinstance(encoding, posenc.Integer | posenc.Fraction | posenc.Time2Vec)

@@ -1,12 +1,23 @@
 """torch.compile, torch.export, ONNX Runtime and FlexAttention agree with eager mode.
 
-Each compilation holds many encodings side by side, since starting one costs more than filling it.
+Each compilation holds a sum of many encodings, since starting one costs more than filling it.
 """
 
 import onnxruntime
 import pytest
 import torch
-from library.catalogue import HEADS, SPECS, UNIX, Layer, biases, build, layer, tokens
+from library.catalogue import (
+    HEADS,
+    SPECS,
+    UNIX,
+    biases,
+    build,
+    by_head,
+    effects,
+    layer,
+    takes_far,
+    tokens,
+)
 from torch.nn.attention.flex_attention import flex_attention
 from torch.testing import assert_close
 
@@ -28,13 +39,29 @@ def inputs(length):
     return tokens(2, length), positions, positions + UNIX, mask
 
 
-def assert_agree(specs, actual, expected):
-    named = (dict(zip(specs, outputs, strict=True)) for outputs in (actual, expected))
-    assert_close(*named, rtol=1e-4, atol=2e-5)
+class Everything(torch.nn.Module):
+    """The encodings that take Unix seconds, summed and given them; and the rest, summed."""
+
+    def __init__(self, specs):
+        super().__init__()
+        self.far = build("+".join(spec for spec in specs if takes_far(build(spec))))
+        self.near = build("+".join(spec for spec in specs if not takes_far(build(spec))))
+
+    def forward(self, x, near, far, mask):
+        marked, q, k, bias = effects(self.far, x, far)
+        h = by_head(x)
+        attended = posenc.attention(h, h[:, :2], h[:, 2:], self.far, far, causal=True, mask=mask)
+        plain = posenc.attention(h, h, h, self.near, near, causal=True)
+        merged = [z.transpose(1, 2).flatten(2) for z in (attended, plain)]
+        return [marked, q, k, bias, self.near.embed(x, near), *merged]
+
+
+def assert_agree(actual, expected):
+    assert_close(list(actual), expected, rtol=1e-5, atol=2e-5)
 
 
 def test_twelve_lengths_compile_as_one_graph():
-    model, graphs = Layer(SPECS), []
+    model, graphs = Everything(SPECS), []
 
     def record(graph, example):
         graphs.append(graph)
@@ -43,15 +70,15 @@ def test_twelve_lengths_compile_as_one_graph():
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=record)
     for length in range(9, 21):
         call = inputs(length)
-        assert_agree(SPECS, compiled(*call), model(*call))
+        assert_agree(compiled(*call), model(*call))
     assert len(graphs) == 1
 
 
 def test_compiled_code_is_as_exact_as_eager():
-    model, call = Layer(REGISTRY), inputs(9)
+    model, call = Everything(REGISTRY), inputs(9)
     with torch.no_grad():
         compiled = torch.compile(model, fullgraph=True)
-        assert_agree(REGISTRY, compiled(*call), model(*call))
+        assert_agree(compiled(*call), model(*call))
 
 
 def test_one_compiled_function_serves_modules_with_other_settings():
@@ -79,16 +106,16 @@ def test_compiled_decoding():
 
 
 def test_export_and_onnx_with_a_dynamic_length():
-    model = Layer(SPECS).eval()
+    model = Everything(SPECS).eval()
     length = {1: torch.export.Dim("length", max=4096)}
     program = torch.export.export(model, inputs(9), dynamic_shapes=[length] * 4)
     onnx = torch.onnx.export(program, verbose=False, optimize=False)
     session = onnxruntime.InferenceSession(onnx.model_proto.SerializeToString())
     for call in (inputs(5), inputs(33)):
         expected = model(*call)
-        assert_agree(SPECS, program.module()(*call), expected)
+        assert_agree(program.module()(*call), expected)
         feed = {slot.name: x.numpy() for slot, x in zip(session.get_inputs(), call, strict=True)}
-        assert_agree(SPECS, map(torch.from_numpy, session.run(None, feed)), expected)
+        assert_agree(map(torch.from_numpy, session.run(None, feed)), expected)
 
 
 class Window(posenc.Encoding):
@@ -117,12 +144,12 @@ def test_score_mod(spec):
     assert_flex_agrees(flex_attention, build(spec), positions[0, -7:], positions[0])
 
 
-@pytest.mark.parametrize("per_row", [False, True])
-def test_compiled_score_mod(per_row):
-    encoding = build("+".join(BIASES)) + Window()
-    positions = UNIX + torch.randint(40, (2, 20)).double() if per_row else torch.arange(20)[None]
+def test_compiled_score_mod():
+    """Queries by row and floating, keys shared and integer. FIRE is narrow, to compile sooner."""
+    encoding = build("+".join(BIASES).replace("fire", "fire(hidden=2)")) + Window()
     flex = torch.compile(flex_attention, fullgraph=True, dynamic=False)
-    assert_flex_agrees(flex, encoding, positions[:, -7:], positions)
+    positions = UNIX + torch.randint(20, (2, 7)).double()
+    assert_flex_agrees(flex, encoding, positions, UNIX + torch.arange(20)[None])
 
 
 def test_there_is_no_score_mod_without_a_bias():

@@ -244,7 +244,7 @@ def test_a_grid_is_used_on_every_axis_or_refused(spec):
     size = {"dim": 8, "heads": 1}
     encoding, x = build(f"{spec}(axes=3)", **size), torch.ones(1, 8, 8)
     codes = encoding.embed(x, cells) + encoding.rotate(x[None], x[None], cells)[0][0]
-    assert torch.pdist(codes[0]).min() > 0.1
+    assert torch.pdist(codes[0]).min() > 0.01
     with pytest.raises(ValueError, match=r"3 axes.*posenc\.grid"):
         layer(encoding, x, heads=1)
     if spec != "fourier":

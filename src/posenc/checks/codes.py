@@ -28,7 +28,8 @@ class Codes:
         with suppress(Exception):  # one that cannot be copied is measured as it is
             encoding = copy.deepcopy(encoding).to("cpu", torch.float32)
         self.encoding = encoding
-        self.axes = max(getattr(module, "axes", 1) for module in encoding.modules())
+        claimed = [getattr(module, "axes", 1) for module in encoding.modules()]
+        self.axes = max((axes for axes in claimed if isinstance(axes, int)), default=1)
         self.ways = [way for way in _MEANINGS if uses(encoding, way)] or ["embed"]
         self.heads = heads or 1
         self.dim = self.head_dim = 0

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _HEADINGS = {
     "consistent": "consis-\ntent",
     "linear_shift": "linear\nshift",
-    "deterministic": "determi-\nnistic",
+    "deterministic": "determ-\ninistic",
     "several_axes": "several\naxes",
 }
 
@@ -43,7 +43,8 @@ def encodings(
         out.print("\n\n".join(f"{spec}\n{card}" for spec, card in cards.items()), soft_wrap=True)
         return
     table = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False)
-    for name in ("encoding", *NUMBERS):
+    table.add_column("encoding", no_wrap=True)
+    for name in NUMBERS:
         table.add_column(_HEADINGS.get(name, name))
     for spec, card in cards.items():
         table.add_row(spec, *(_cell(found) for found in card.values()))
@@ -64,8 +65,10 @@ def _cell(found: "Property") -> str:
         number = f"{value / 1000:.0f}k"
     elif 100 <= value < 1000:
         number = f"{value:.0f}"
+    elif 0 < value < 0.01 or value >= 1e6:
+        number = f"{value:.0e}".replace("e-0", "e-").replace("e+", "e")
     else:
-        number = f"{value:.0e}".replace("e-0", "e-") if 0 < value < 0.01 else f"{value:.2g}"
+        number = f"{value:.2g}" if value >= 1 else f"{round(value, 2):g}".replace("0.", ".")
     return f"{'yes' if found else 'no'} {number}"
 
 

@@ -7,6 +7,7 @@ from functools import reduce
 import torch
 from torch import Tensor, nn
 
+from posenc.errors import InputError
 from posenc.guards import check_tensor
 from posenc.positions import for_attention, for_bias, for_tokens
 
@@ -106,7 +107,7 @@ class Composed(Encoding):
         )
         heads = {part.heads for part in self._using("attention_bias") if hasattr(part, "heads")}
         if len(heads) > 1:
-            raise ValueError(f"Biases that add up must have the same heads, got {heads}.")
+            raise InputError(f"Biases that add up must have the same heads, got {heads}.")
 
     def _using(self, method: str) -> list[Encoding]:
         return [part for part in parts_of(self) if uses(part, method)]

@@ -58,7 +58,7 @@ class Rotary(Encoding):
                 f"Rotary turns pairs, so the width that turns must be even and at most head_dim="
                 f"{head_dim}, got {self.rotary_dim}. Use an even head_dim, or set rotary_dim."
             )
-        if section_order not in _SECTION_ORDERS:
+        if section_order not in tuple(_SECTION_ORDERS):
             raise ValueError(f"section_order must be 'bands' or 'turns', got {section_order!r}.")
         self.base = above_zero("base", base)
         self.layout = checked_layout(layout)
