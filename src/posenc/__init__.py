@@ -41,6 +41,10 @@ if TYPE_CHECKING:
     from posenc.positions import grid as grid
     from posenc.positions import positions_from_mask as positions_from_mask
     from posenc.positions import positions_from_segments as positions_from_segments
+    from posenc.verbs.comparison import compare as compare
+    from posenc.verbs.run import Run as Run
+    from posenc.verbs.run import load as load
+    from posenc.verbs.watching import Watcher as Watcher
 
 _HOMES = {
     "attention": "attend",
@@ -74,6 +78,10 @@ _HOMES = {
     "attention_mask": "multihead",
     "InputError": "errors",
     "Transformer": "model",
+    "compare": "verbs.comparison",
+    "Run": "verbs.run",
+    "load": "verbs.run",
+    "Watcher": "verbs.watching",
 }
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt name

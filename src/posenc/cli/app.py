@@ -9,7 +9,9 @@ from typing import Annotated
 import typer
 
 import posenc
+from posenc.cli.compare import compare
 from posenc.cli.encodings import encodings
+from posenc.cli.runs import predict, report
 from posenc.errors import InputError
 
 app = typer.Typer(
@@ -19,8 +21,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-
+app.command()(compare)
+app.command()(predict)
+app.command()(report)
 app.command()(encodings)
 
 
