@@ -67,9 +67,11 @@ def test_twelve_lengths_compile_as_one_graph():
         graphs.append(graph)
         return graph
 
-    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=record)
+    compiled = torch.compile(model, fullgraph=True, backend=record)
     for length in range(9, 21):
         call = inputs(length)
+        for x in call:
+            torch._dynamo.mark_dynamic(x, 1)
         assert_agree(compiled(*call), model(*call))
     assert len(graphs) == 1
 

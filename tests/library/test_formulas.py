@@ -84,6 +84,19 @@ def test_rotation_of_tensors_with_any_strides():
             assert_close(encoding.rotate(view, view), encoding.rotate(copy, copy))
 
 
+@pytest.mark.parametrize("layout", ["interleaved", "halves"])
+def test_every_kind_of_gradient_of_a_rotation(layout):
+    def turned(q):
+        out = posenc.Rotary(4, layout=layout).rotate(q, q)[0].mul_(2)
+        return torch.cat((q.new_ones(1), out.flatten()))  # its gradient starts at an odd address
+
+    q = torch.randn(1, 2, 3, 4, dtype=F64, requires_grad=True)
+    assert torch.autograd.gradcheck(turned, q, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(turned, q)
+    batched = torch.autograd.functional.jacobian(turned, q, vectorize=True)
+    assert_close(torch.func.jacrev(turned)(q), batched)
+
+
 def test_xpos_scores():
     (q, k), m, n = torch.randn(2, 8, dtype=F64), 700, 30
     expected = 0

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
+from posenc.guards import positive
+from posenc.kernels.memo import constant
 from posenc.positions import whole_below
 
 _BITS = 63  # of a non-negative int64
@@ -38,10 +40,11 @@ class Binary(Additive):
     dim: int
 
     def __init__(self, dim: int, *, scale: float = 1.0) -> None:
-        super().__init__(dim, scale)
+        super().__init__(positive("dim", dim), scale)
         self.abilities = Abilities(fractional=False, negative=False, unbounded=self.dim >= 32)
+        self._bits = tuple(2**bit if bit < _BITS else 0 for bit in range(self.dim))
 
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         counts = whole_below(positions, 2 ** min(self.dim, _BITS), f"Binary({self.dim})")
-        bit = torch.arange(self.dim, device=positions.device).clamp(max=_BITS)
-        return ((counts[..., None] >> bit) & 1).to(dtype)
+        bits = constant(self._bits, torch.long, positions.device)
+        return (counts[..., None].bitwise_and(bits) != 0).to(dtype)

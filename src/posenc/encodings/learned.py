@@ -18,7 +18,7 @@ class Learned(Additive):
     abilities = Abilities(fractional=False, negative=False, unbounded=False)
 
     def __init__(self, dim: int, length: int, *, scale: float = 1.0) -> None:
-        super().__init__(dim, scale)
+        super().__init__(positive("dim", dim), scale)
         self.length = positive("length", length)
         self.weight = nn.Parameter(torch.empty(length, dim))
         self.reset_parameters()

@@ -11,7 +11,6 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from posenc.backend import is_eager, is_readable
 
@@ -39,11 +38,7 @@ def remembered(
     compute: Callable[..., tuple[Tensor, ...]], positions: Tensor, *settings: Hashable
 ) -> tuple[Tensor, ...]:
     """`compute(positions, *settings)`, a pure function. The result must not be written to."""
-    if (
-        not (is_eager() and is_readable(positions))
-        or positions.requires_grad
-        or unpack_dual(positions).tangent is not None  # type: ignore[no-untyped-call]
-    ):
+    if not (is_eager() and is_readable(positions)) or positions.requires_grad:
         return compute(positions, *settings)
     values = positions.numpy().tobytes()
     mode = torch.is_inference_mode_enabled()

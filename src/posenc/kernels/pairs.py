@@ -1,6 +1,6 @@
 """Channels taken two at a time, and turned."""
 
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
@@ -40,9 +40,13 @@ def turn(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
 
     Every rotation goes through here, and this is where a faster kernel is chosen.
     """
-    if layout == "interleaved" and is_eager() and x.is_cpu and x.shape[-1] == 2 * cos.shape[-1]:
-        return _turn_as_complex(x, cos, sin)
-    return turn_plainly(x, cos, sin, layout)
+    fast = layout == "interleaved" and is_eager() and x.is_cpu and not cos.requires_grad
+    if not fast or x.shape[-1] != 2 * cos.shape[-1]:
+        return turn_plainly(x, cos, sin, layout)
+    if x.requires_grad:
+        turned: Tensor = _FastTurn.apply(x, cos, sin)  # type: ignore[no-untyped-call]
+        return turned
+    return _turn_as_complex(x, cos, sin)
 
 
 def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
@@ -54,11 +58,27 @@ def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
     return join(first * cos - second * sin, first * sin + second * cos, layout).to(x.dtype)
 
 
+class _FastTurn(torch.autograd.Function):
+    """The gradient of a turn is the turn back. Autograd's own fails on oddly aligned memory."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        ctx.save_for_backward(cos, sin)
+        return _turn_as_complex(x, cos, sin).detach()  # no view, so the caller may edit it
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        cos, sin = ctx.saved_tensors
+        return turn(gradient, cos, -sin, "interleaved"), None, None
+
+
 def _turn_as_complex(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Neighbouring channels are already laid out as complex numbers, so one product turns them."""
     wide = x.to(cos.dtype)
     *outer, inner = wide.stride()
     if inner != 1 or any(step % 2 for step in (*outer, wide.storage_offset())):
         wide = wide.clone(memory_format=torch.contiguous_format)
-    turned = torch.view_as_complex(torch.unflatten(wide, -1, (-1, 2))) * torch.complex(cos, sin)
-    return torch.view_as_real(turned).flatten(-2).to(x.dtype)
+    turned = torch.view_as_complex(wide.view(*x.shape[:-1], cos.shape[-1], 2)) * torch.complex(
+        cos, sin
+    )
+    return torch.view_as_real(turned).reshape(x.shape).to(x.dtype)
