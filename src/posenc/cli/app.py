@@ -10,6 +10,7 @@ import typer
 
 import posenc
 from posenc.cli.compare import compare
+from posenc.cli.encodings import encodings
 from posenc.cli.runs import predict, report
 from posenc.errors import InputError
 
@@ -23,6 +24,7 @@ app = typer.Typer(
 app.command()(compare)
 app.command()(predict)
 app.command()(report)
+app.command()(encodings)
 
 
 def _show_version(asked: bool) -> None:
