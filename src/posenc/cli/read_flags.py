@@ -20,6 +20,7 @@ def _flags(
     id: Annotated[
         str | None, typer.Option(metavar="COL", help="The column that names each series.")
     ] = None,
+    label: Annotated[str | None, typer.Option(metavar="COL", help="The column of classes.")] = None,
 ) -> None:
     """Only the signature matters: one flag for each argument of `posenc.read`."""
 

@@ -10,8 +10,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from posenc.data.datasets import Dataset, SeriesSet
+from posenc.data.charsets import find_charset, open_text
+from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
+from posenc.data.sources import opened
 from posenc.data.steps import find_step
+from posenc.data.ts_files import channel_names, read_ts
 from posenc.errors import InputError, unknown
 
 TaskName = Literal["forecast", "classify", "text"]
@@ -24,18 +27,30 @@ def read(
     target: str | Sequence[str] | None = None,
     time: str | None = None,
     id: str | None = None,
+    label: str | None = None,
 ) -> Dataset:
     """Read a CSV file or a DataFrame; without `data`, the bundled temperatures."""
     if data is None:
         with as_file(files("posenc.data") / "nyc_temperatures.csv.gz") as path:
             demo = read(path, task=task, target=target, time=time, id=id)
         return replace(demo, source="New York airport temperatures")
+    if isinstance(data, Dataset):
+        return data
     if isinstance(data, pd.DataFrame):
         frame = data.reset_index() if isinstance(data.index, pd.DatetimeIndex) else data
         source = "DataFrame"
     else:
+        with opened(data) as file, open_text(file, find_charset(file, None, [])) as text:
+            if task == "text" or file.suffix in (".txt", ".md"):
+                return Text(file.name, text.read().encode())
+            if file.suffix == ".ts":
+                return read_ts(file.name, text)
+            if file.suffix == ".tsv" and task != "forecast":
+                return _wide(file.name, np.loadtxt(text, ndmin=2))
         frame, source = _load(data), Path(data).name
     targets = [target] if isinstance(target, str) else list(target or ())
+    if label or task == "classify":
+        return _long(frame.rename(columns=str), source, targets, time, id, label)
     return _as_series(frame.rename(columns=str), source, targets, time, id)
 
 
@@ -102,3 +117,28 @@ def _times(column: "pd.Series[Any]") -> "pd.Series[Any] | None":
     if column.dtype.kind not in "iuf":
         column = pd.to_datetime(column, format="ISO8601", errors="coerce")
     return None if column.isna().any() else column
+
+
+def _wide(name: str, rows: Any) -> Cases:
+    count, length = len(rows), rows.shape[1] - 1
+    names = tuple(str(n + 1) for n in range(count))
+    labels = tuple(f"{label:g}" for label in rows[:, 0])
+    values, bounds = rows[:, 1:].reshape(-1, 1), np.arange(count + 1) * length
+    return Cases(name, values, None, bounds, None, channel_names(1), names, labels)
+
+
+def _long(
+    frame: pd.DataFrame,
+    source: str,
+    targets: list[str],
+    time: str | None,
+    id: str | None,
+    label: str | None,
+) -> Cases:
+    label = label or next((n for n in ("label", "class") if n in frame), None)
+    id = id or str(frame.columns[0])
+    time = time or next((n for n in ("time", "t", "step") if n in frame), None)
+    labels = tuple(frame.groupby(id, sort=False)[label].first().astype(str)) if label else None
+    s = _as_series(frame.drop(columns=[label] if label else []), source, targets, time, id)
+    times, step = (s.times, s.step) if s.time_column else (None, None)
+    return Cases(source, s.values, times, s.bounds, step, s.columns, s.names, labels, id)
