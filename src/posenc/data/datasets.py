@@ -9,6 +9,25 @@ from numpy.typing import NDArray
 from posenc.data.steps import Step
 
 
+@dataclass(frozen=True)
+class ColumnSurvey:
+    role: str  # time, id, label, target or unused
+    count: int  # of the cells that are not missing
+    mean: float | None = None
+    min: float | None = None
+    max: float | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Every column of a table as it was read, before repeated times were merged."""
+
+    rows: int
+    start: str | float | None  # ISO 8601; a number if the times are; None if there are none
+    end: str | float | None
+    columns: dict[str, ColumnSurvey]
+
+
 @dataclass(frozen=True, eq=False)
 class SeriesSet:
     """One or many series with the same columns, stored end to end.
@@ -25,10 +44,11 @@ class SeriesSet:
     step: Step
     columns: tuple[str, ...]
     names: tuple[str, ...]  # one for each series; "" for the only one, when there is no id
-    time_column: str | None
-    id_column: str | None
+    time_column: str | None  # several columns are joined by commas, as `read` accepts them
+    id_column: str | None  # likewise
     zone: str | None = None  # "UTC" when the times had offsets and were converted
     notes: tuple[str, ...] = ()  # each guess and repair, in words
+    survey: Survey | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +65,7 @@ class Cases:
     labels: tuple[str, ...] | None  # one for each case; None when the file has none
     id_column: str | None = None
     notes: tuple[str, ...] = ()
+    survey: Survey | None = None
 
 
 @dataclass(frozen=True, eq=False)

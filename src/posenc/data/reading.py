@@ -4,20 +4,36 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import as_file, files
 from os import PathLike
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from posenc.data.cases import as_cases, cases_of_array, is_ucr
+from posenc.data.cells import Table
 from posenc.data.charsets import find_charset, open_text
 from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
-from posenc.data.sources import opened
-from posenc.data.steps import find_step
-from posenc.data.ts_files import channel_names, read_ts
-from posenc.errors import InputError, unknown
+from posenc.data.delimited import read_delimited
+from posenc.data.frames import ARROW_MARKS, read_arrow_file, table_of
+from posenc.data.names import match
+from posenc.data.options import (
+    DateOrder,
+    DecimalMark,
+    LayoutName,
+    Merge,
+    Options,
+    TaskName,
+    several,
+)
+from posenc.data.records import is_json, read_json
+from posenc.data.series import as_series
+from posenc.data.sources import Source, damaged, opened
+from posenc.data.steps import Step
+from posenc.data.ts_files import is_ts, read_ts
+from posenc.data.workbooks import WORKBOOK_MARKS, read_workbook
+from posenc.errors import InputError
 
-TaskName = Literal["forecast", "classify", "text"]
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xls", ".xlsx", ".parquet")
+_HEAD_CHARACTERS = 1 << 16
 
 
 def read(
@@ -25,120 +41,170 @@ def read(
     *,
     task: TaskName | None = None,
     target: str | Sequence[str] | None = None,
-    time: str | None = None,
-    id: str | None = None,
+    time: str | Sequence[str] | None = None,
+    id: str | Sequence[str] | None = None,
     label: str | None = None,
+    layout: LayoutName | None = None,
+    charset: str | None = None,
+    separator: str | None = None,
+    sheet: str | int | None = None,
+    header: int | None = None,
+    first_row: int | None = None,
+    last_row: int | None = None,
+    decimal: DecimalMark | None = None,
+    missing: str | float | Sequence[str | float] | None = None,
+    keep_sentinels: bool = False,
+    date_order: DateOrder | None = None,
+    time_format: str | None = None,
+    timezone: str | None = None,
+    repeats: Merge | None = None,
 ) -> Dataset:
-    """Read a CSV file or a DataFrame; without `data`, the bundled temperatures."""
-    if data is None:
-        with as_file(files("posenc.data") / "nyc_temperatures.csv.gz") as path:
-            demo = read(path, task=task, target=target, time=time, id=id)
-        return replace(demo, source="New York airport temperatures")
+    """Read series to forecast, cases to classify, or text.
+
+    Whatever is not given is worked out from the data, and the result's `notes` list each guess
+    and repair. What cannot be worked out raises `InputError`, naming the argument that settles it.
+
+    Args:
+        data: A path, `"-"` for standard input, an open file, a pandas or Polars DataFrame, an
+            array, or a pair `(array, labels)`. Without it, the bundled temperatures. What `read`
+            has returned is handed back unchanged.
+        task: What the data is for.
+        target: The columns of readings.
+        time: The column or columns of times; `"none"` for the order of the rows.
+        id: The column or columns that name each series or case; `"none"` for no such column.
+        label: The column of classes; `"none"` for no such column.
+        layout: Whether time runs `"down"` the rows or `"across"` the columns.
+        charset: The encoding of a text file.
+        separator: One character, `"tab"`, `"space"`, or `"none"` for a single column.
+        sheet: A workbook's sheet, by name or by number from 1.
+        header: The row of column names, counted from 1; 0 if there is none.
+        first_row: The first row of data, counted from 1.
+        last_row: The last row of data.
+        decimal: The decimal mark, for numbers such as 1.234 that can be read two ways.
+        missing: More words or numbers that mean "no reading".
+        keep_sentinels: Keep -999 and the like as readings.
+        date_order: The order of day, month and year.
+        time_format: A `strptime` pattern, `"unix-s"`, `"unix-ms"`, `"unix-us"`, `"unix-ns"`,
+            `"excel"`, `"excel-1904"`, `"years"` or `"number"`.
+        timezone: The zone of times that have no offset, such as `"Europe/Berlin"`.
+        repeats: How to merge the rows of one time; the mean by default.
+    """
     if isinstance(data, Dataset):
         return data
-    if isinstance(data, pd.DataFrame):
-        frame = data.reset_index() if isinstance(data.index, pd.DatetimeIndex) else data
-        source = "DataFrame"
-    else:
-        with opened(data) as file, open_text(file, find_charset(file, None, [])) as text:
-            if task == "text" or file.suffix in (".txt", ".md"):
-                return Text(file.name, text.read().encode())
-            if file.suffix == ".ts":
-                return read_ts(file.name, text)
-            if file.suffix == ".tsv" and task != "forecast":
-                return _wide(file.name, np.loadtxt(text, ndmin=2))
-        frame, source = _load(data), Path(data).name
-    targets = [target] if isinstance(target, str) else list(target or ())
-    if label or task == "classify":
-        return _long(frame.rename(columns=str), source, targets, time, id, label)
-    return _as_series(frame.rename(columns=str), source, targets, time, id)
-
-
-def _load(path: str | PathLike[str]) -> pd.DataFrame:
-    try:
-        return pd.read_csv(path)
-    except FileNotFoundError:
-        raise InputError(f"There is no file {path}. Check the path.") from None
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as CSV ({error}). Save it as CSV.") from None
-
-
-def _as_series(
-    frame: pd.DataFrame, source: str, targets: list[str], time: str | None, id: str | None
-) -> SeriesSet:
-    for name in (*targets, time, id):
-        if name is not None and name not in frame:
-            raise unknown("column", name, frame.columns)
-    numeric = [name for name in frame.select_dtypes("number") if name not in (time, id)]
-    others = [name for name in frame.columns if name not in numeric and name != id]
-    time = time or next((name for name in others if _times(frame[name][:20]) is not None), None)
-    stamps = None if time is None else _times(frame[time])
-    if time is not None and stamps is None:
-        raise InputError(f"Not every row of {time!r} holds a time. Write them as 2024-01-31 18:00.")
-    notes = []
-    if stamps is not None and id is None and stamps.duplicated().any():
-        unique = (n for n in others if not frame.duplicated([n, str(time)]).any())
-        id = next(unique, None)
-        notes.append(f"Took {id!r} as the name of each series (--id).")
-    codes, names = pd.factorize(frame[id].astype(str)) if id else (np.zeros(len(frame), int), [""])
-    zoned = stamps is not None and isinstance(stamps.dtype, pd.DatetimeTZDtype)
-    if stamps is None:
-        times = frame.groupby(codes).cumcount().to_numpy()
-    else:
-        times = (stamps.dt.tz_convert(None) if zoned else stamps).to_numpy()
-    if pd.DataFrame({"series": codes, "time": times}).duplicated().any():
-        raise InputError(f"Times repeat in {time!r}. Name the column of the series with --id.")
-    for name in targets:
-        if name not in numeric:
-            raise InputError(f"Column {name!r} is not numeric. Choose another with --target.")
-    columns = targets or [name for name in numeric if frame[name].nunique() > 1] or numeric
-    if not columns:
-        raise InputError(f"{source} has no numeric column to forecast. Check its separator.")
-    order = np.lexsort((times, codes))
-    bounds = np.concatenate(([0], np.bincount(codes).cumsum()))
-    values = frame[columns].to_numpy(np.float64, na_value=np.nan)[order]
-    values[np.isinf(values)] = np.nan
-    return SeriesSet(
-        source=source,
-        values=values,
-        times=times[order],
-        bounds=bounds,
-        step=find_step(times[order], bounds),
-        columns=tuple(columns),
-        names=tuple(names),
-        time_column=time,
-        id_column=id,
-        zone="UTC" if zoned else None,
-        notes=tuple(notes),
+    options = Options(
+        task=task,
+        target=several(target),
+        time=several(time),
+        id=several(id),
+        label=None if label is None else str(label),
+        layout=layout,
+        charset=charset,
+        separator=separator,
+        sheet=sheet,
+        header=header,
+        first_row=first_row,
+        last_row=last_row,
+        decimal=decimal,
+        missing=several(missing),
+        keep_sentinels=keep_sentinels,
+        date_order=date_order,
+        time_format=time_format,
+        timezone=timezone,
+        repeats=repeats,
     )
+    if data is None:
+        with (
+            as_file(files("posenc.data") / "nyc_temperatures.csv.gz") as path,
+            opened(path) as file,
+        ):
+            return replace(_read_file(file, options), source="New York airport temperatures")
+    if isinstance(data, str | PathLike) or hasattr(type(data), "read"):
+        with opened(data) as file:
+            return _read_file(file, options)
+    return _read_object(data, options)
 
 
-def _times(column: "pd.Series[Any]") -> "pd.Series[Any] | None":
-    if column.dtype.kind not in "iuf":
-        column = pd.to_datetime(column, format="ISO8601", errors="coerce")
-    return None if column.isna().any() else column
+def _read_object(data: Any, options: Options) -> Dataset:
+    if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) > 1:
+        return _finish(cases_of_array(np.asarray(data[0]), data[1], options, []), options)
+    if getattr(data, "ndim", 0) == 3:
+        return _finish(cases_of_array(np.asarray(data), None, options, []), options)
+    return _read_table(table_of(data), options, [])
 
 
-def _wide(name: str, rows: Any) -> Cases:
-    count, length = len(rows), rows.shape[1] - 1
-    names = tuple(str(n + 1) for n in range(count))
-    labels = tuple(f"{label:g}" for label in rows[:, 0])
-    values, bounds = rows[:, 1:].reshape(-1, 1), np.arange(count + 1) * length
-    return Cases(name, values, None, bounds, None, channel_names(1), names, labels)
+def _read_file(source: Source, options: Options) -> Dataset:
+    notes: list[str] = []
+    magic = source.head(8)
+    if magic.startswith(WORKBOOK_MARKS):
+        return _read_table(read_workbook(source, options, notes), options, notes)
+    if magic.startswith(ARROW_MARKS):
+        return _read_table(read_arrow_file(source), options, notes)
+    if magic.startswith(b"\x93NUMPY"):
+        try:
+            array = np.load(source.path, mmap_mode="r", allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise damaged(source.name, error) from None
+        return replace(_read_object(array, options), source=source.name)
+
+    charset = find_charset(source, options.charset, notes)
+    with open_text(source, charset) as text:
+        head = text.read(_HEAD_CHARACTERS)
+        text.seek(0)
+        if options.task != "text":
+            if source.suffix == ".ts" or is_ts(head):
+                return _finish(read_ts(source.name, text, options, notes), options)
+            if is_json(head) or source.suffix in (".json", ".jsonl", ".ndjson"):
+                return _read_table(read_json(source, text, options, notes), options, notes)
+            tabular = source.suffix in _TABLE_SUFFIXES or options != Options(
+                charset=options.charset
+            )
+            if tabular and head.lstrip().lower().startswith(
+                ("<!doctype", "<html", "<?xml", "<table")
+            ):
+                raise InputError(
+                    f"{source.name} is a web page or XML, not a table. Download the data itself, "
+                    "or open the file in a spreadsheet and save it as CSV."
+                )
+            if table := read_delimited(source, charset, options, notes, doubtful=not tabular):
+                ucr = options.task != "forecast" and is_ucr(table, source.inner.name)
+                return _read_table(table, options, notes, ucr=ucr)
+            if tabular:
+                raise InputError(
+                    f"{source.name} has no rows of numbers. Export it again with its data, check "
+                    "--separator, or add --task text if it is prose."
+                )
+            notes.append("Found no table, so the file is read as text (--task).")
+        return Text(source.name, text.read().encode(), tuple(notes))
 
 
-def _long(
-    frame: pd.DataFrame,
-    source: str,
-    targets: list[str],
-    time: str | None,
-    id: str | None,
-    label: str | None,
-) -> Cases:
-    label = label or next((n for n in ("label", "class") if n in frame), None)
-    id = id or str(frame.columns[0])
-    time = time or next((n for n in ("time", "t", "step") if n in frame), None)
-    labels = tuple(frame.groupby(id, sort=False)[label].first().astype(str)) if label else None
-    s = _as_series(frame.drop(columns=[label] if label else []), source, targets, time, id)
-    times, step = (s.times, s.step) if s.time_column else (None, None)
-    return Cases(source, s.values, times, s.bounds, step, s.columns, s.names, labels, id)
+def _read_table(table: Table, options: Options, notes: list[str], *, ucr: bool = False) -> Dataset:
+    if options.task == "text":
+        raise InputError(f"{table.name} is a table. --task text needs a plain text file.")
+    if ucr and not options.classifies:
+        notes.append("The file has the form of the UCR archive, so it is for classifying (--task).")
+    if ucr or options.classifies:
+        return as_cases(table, options, notes, ucr=ucr)
+    return as_series(table, options, notes)
+
+
+def _finish(cases: Cases, options: Options) -> Dataset:
+    """Apply the options that still mean something once the cases are laid out."""
+    if options.target:
+        names = match(options.target, cases.columns)
+        values = cases.values[:, [cases.columns.index(name) for name in names]]
+        cases = replace(cases, values=values, columns=tuple(names))
+    if options.task != "forecast":
+        return replace(cases, labels=None) if options.label == "none" else cases
+    counts = np.arange(len(cases.values)) - np.repeat(cases.bounds[:-1], np.diff(cases.bounds))
+    return SeriesSet(
+        source=cases.source,
+        values=cases.values,
+        times=counts if cases.times is None else cases.times,
+        bounds=cases.bounds,
+        step=cases.step or Step("numbers", 1),
+        columns=cases.columns,
+        names=cases.names,
+        time_column=None if cases.times is None else "time",
+        id_column="case",
+        notes=cases.notes,
+    )

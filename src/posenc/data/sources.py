@@ -14,7 +14,7 @@ from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from posenc.data.limits import MOST_WORKBOOK_BYTES, check_size
+from posenc.data.limits import check_size
 from posenc.errors import InputError
 
 BLOCK = 1 << 20
@@ -122,11 +122,6 @@ def _unzip(source: Source, plain: Path) -> Source:
         with archive.open(members[0]) as stream:
             _spool(stream, plain, source.name, source.size)
         return Source(source.name, plain, PurePath(members[0].filename))
-
-
-def check_workbook_size(source: Source, archive: zipfile.ZipFile) -> None:
-    size = sum(member.file_size for member in archive.infolist())
-    check_size(source.name, size, source.size, MOST_WORKBOOK_BYTES)
 
 
 def damaged(name: str, cause: object) -> InputError:

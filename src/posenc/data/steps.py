@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 _UNITS = {"week": 604800, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
 _YEAR = 365.2425 * _UNITS["day"]
+_MOST_JUDGED = 500_000
 _SECOND = np.timedelta64(1, "s")
 
 
@@ -70,20 +71,27 @@ class Step:
 
 def find_step(times: NDArray[Any], bounds: NDArray[np.int64]) -> Step:
     """The step of series stored end to end: the median distance between neighbours."""
-    within = np.ones(max(len(times) - 1, 0), dtype=bool)
-    within[bounds[1:-1] - 1] = False
+    rows = np.arange(min(len(times), _MOST_JUDGED))[1:]
+    if len(times) > _MOST_JUDGED:
+        rows = np.random.default_rng(0).integers(1, len(times), _MOST_JUDGED)
+    rows = rows[~np.isin(rows, bounds)]
+    before, after = times[rows - 1], times[rows]
 
     def usual(distances: NDArray[Any]) -> float:
-        inside = distances[within]
-        return float(np.quantile(inside, 0.5, method="lower")) if len(inside) else 1.0
+        return float(np.quantile(distances, 0.5, method="lower")) if len(distances) else 1.0
 
     if times.dtype.kind != "M":
-        return Step("numbers", usual(np.diff(times)))
-    seconds = usual(np.diff(times) / _SECOND)
-    if seconds > 28 * _UNITS["day"]:
-        months = np.diff(times.astype("M8[M]")).astype(np.int64)
-        if months[within].all():
+        # 0.3 - 0.2 is not 0.1, and the error would add up over many steps.
+        return Step("numbers", float(f"{usual(after - before):.9g}"))
+    distances = (after - before) / _SECOND
+    seconds = usual(distances)
+    if seconds >= 28 * _UNITS["day"]:
+        months = (after.astype("M8[M]") - before.astype("M8[M]")).astype(np.int64)
+        same_day = after - after.astype("M8[M]") == before - before.astype("M8[M]")
+        month_end = (after.astype("M8[D]") + 1).astype("M8[M]") != after.astype("M8[M]")
+        if months.all() and (np.ptp(distances) or same_day.all() or month_end.all()):
             return Step("months", usual(months))
-    if seconds == _UNITS["day"] and len(times) > 5 and np.is_busday(times.astype("M8[D]")).all():
-        return Step("business days", 1)
+    if seconds == _UNITS["day"] and distances.min() > seconds / 2 and distances.max() > 2 * seconds:
+        if np.is_busday(times.astype("M8[D]")).all():
+            return Step("business days", 1)
     return Step("seconds", seconds)

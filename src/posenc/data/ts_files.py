@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from posenc.data.datasets import Cases
+from posenc.data.options import Options
+from posenc.data.stamps import read_stamps
 from posenc.data.steps import find_step
 from posenc.errors import InputError
 
@@ -25,7 +28,7 @@ def channel_names(count: int) -> tuple[str, ...]:
     return tuple(f"channel {number + 1}" for number in range(count))
 
 
-def read_ts(name: str, text: Iterable[str]) -> Cases:
+def read_ts(name: str, text: Iterable[str], options: Options, notes: list[str]) -> Cases:
     stripped = enumerate(map(str.strip, text), 1)
     lines = ((number, line) for number, line in stripped if line and line[0] not in "#%")
     tags = _tags(name, lines)
@@ -48,10 +51,9 @@ def read_ts(name: str, text: Iterable[str]) -> Cases:
     if not cases:
         raise InputError(f"{name} has no cases after @data. Download it again.")
 
-    notes = []
     times = None
     if _is_set(tags, "timestamps"):
-        blocks, times = _align(name, cases, notes)
+        blocks, times = _align(name, cases, options, notes)
     else:
         blocks = [_pad([readings for _, readings in case]) for case in cases]
         if any(len({len(readings) for _, readings in case}) > 1 for case in cases):
@@ -127,14 +129,19 @@ def _pad(channels: list[NDArray[np.float64]]) -> NDArray[np.float64]:
 
 
 def _align(
-    name: str, cases: list[list[Channel]], notes: list[str]
+    name: str, cases: list[list[Channel]], options: Options, notes: list[str]
 ) -> tuple[list[NDArray[np.float64]], NDArray[Any]]:
     """Put the channels of each case on the union of their times, averaging any repeats."""
     written = [time for case in cases for times, _ in case for time in times]
     try:
         stamps = np.array(written, dtype=np.float64)
     except ValueError:
-        stamps = np.array(written, dtype="M8[us]")
+        stamps = read_stamps("time", pa.chunked_array([written]), options, notes).values
+    if (unread := np.isnan(stamps)).any():
+        raise InputError(
+            f"{name} has the time {written[unread.argmax()]!r}, which cannot be read. Describe "
+            "the times with --time-format."
+        )
     blocks, clocks, start, repeats = [], [], 0, 0
     for case in cases:
         lengths = [len(readings) for _, readings in case]

@@ -1,0 +1,142 @@
+"""Cells as they come from a file, before anything is known about their meaning."""
+
+import datetime
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Cells = Any  # a pyarrow.ChunkedArray; pyarrow ships no types
+
+MISSING = frozenset(
+    [
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "n.a",
+        "nan",
+        "-nan",
+        "null",
+        "none",
+        "nil",
+        "nat",
+        "<na>",
+        "nd",
+        "n/d",
+        "n.d.",
+        ".",
+        "..",
+        "...",
+        "-",
+        "--",
+        "---",
+        "?",
+        "??",
+        "*",
+        "**",
+        "***",
+        "****",
+        ":",
+        "/",
+        "x",
+        "m",
+        "mm",
+        "–",
+        "—",
+        "…",
+        "\\n",
+        "missing",
+        "not available",
+        "no data",
+        "unknown",
+        "(na)",
+        "(d)",
+        "k.a.",
+        "#n/a",
+        "#na",
+        "#nv",
+        "#div/0!",
+        "#value!",
+        "#ref!",
+        "#num!",
+        "#name?",
+        "#null!",
+        "n/e",
+        "inf",
+        "-inf",
+        "infinity",
+        "-infinity",
+    ]
+)
+
+
+@dataclass
+class Table:
+    name: str
+    columns: dict[str, Cells]
+    named: bool = True  # False without a header: the names are then numbers from 0
+    separator: str | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+
+def is_text(cells: Cells) -> bool:
+    return bool(pa.types.is_string(cells.type) or pa.types.is_dictionary(cells.type))
+
+
+def as_text(cells: Cells) -> Cells:
+    return pc.utf8_trim_whitespace(cells.cast(pa.string()))
+
+
+def blank_missing(cells: Cells) -> Cells:
+    """Trimmed text, with null for each spelling of "no reading"."""
+    text = as_text(cells)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)), None, text)
+
+
+def probe(cells: Cells, count: int = 200) -> list[Any]:
+    """A few of the cells that are not null, from all over the column."""
+    present = cells.drop_null() if cells.null_count else cells
+    if len(present) <= count:
+        return list(present.to_pylist())
+    # Short runs, since `take` would first join every chunk of a long column.
+    starts = np.linspace(0, len(present) - 4, count // 4).astype(int)
+    return [cell for start in starts for cell in present.slice(start, 4).to_pylist()]
+
+
+def to_array(cells: Cells, dtype: Any) -> NDArray[Any]:
+    """A writable copy, made a chunk at a time so that no second copy exists."""
+    array = np.empty(len(cells), dtype)
+    start = 0
+    for chunk in cells.chunks:
+        array[start : start + len(chunk)] = chunk.to_numpy(zero_copy_only=False)
+        start += len(chunk)
+    return array
+
+
+def encode(cells: Cells) -> tuple[NDArray[np.int32], list[str]]:
+    """The distinct texts in order of appearance, and each cell's place among them."""
+    text = as_text(cells).fill_null("")
+    distinct = pc.unique(text)
+    return to_array(pc.index_in(text, distinct), np.int32), distinct.to_pylist()
+
+
+def spell_cell(value: Any) -> str:
+    """A typed value from a workbook, JSON or a column of objects, as text that reads back."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float | np.floating):
+        text = repr(float(value)).removesuffix(".0")
+        # The exponent marks the point as decimal, whatever the text cells around it use.
+        return text + "e0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(round(value.total_seconds(), 3), 60)
+        return f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+    return "" if value is None else str(value)

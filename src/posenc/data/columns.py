@@ -1,0 +1,165 @@
+"""Each column of a table becomes numbers, or stays times or text."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from posenc.data.cells import Cells, Table, as_text, encode, is_text, probe, to_array
+from posenc.data.names import listed, mentions_time, says_date
+from posenc.data.numerals import Numerals, read_numerals
+from posenc.data.options import Options
+from posenc.data.stamps import column_kind
+from posenc.errors import InputError
+
+_EXACT = 2**53  # the whole numbers that a float holds
+_MOST_SPELT_ROWS = 500_000
+
+
+@dataclass
+class Column:
+    name: str
+    kind: str  # number, date, clock or text
+    cells: Cells | None  # as written; dropped where the numbers say it all
+    numbers: NDArray[np.float64] | None = None  # NaN where missing
+
+    def __len__(self) -> int:
+        return len(self.numbers if self.numbers is not None else self.cells or ())
+
+    def keep(self, rows: NDArray[np.bool_]) -> None:
+        if self.cells is not None:
+            self.cells = self.cells.filter(pa.array(rows))
+        if self.numbers is not None:
+            self.numbers = self.numbers[rows]
+
+    def text(self) -> Cells:
+        if self.cells is not None:
+            return self.cells
+        return pa.chunked_array([pa.array(self.numbers, from_pandas=True)]).cast(pa.string())
+
+    def is_whole(self) -> bool:
+        if self.numbers is None:
+            return False
+        return not any((part % 1 > 0).any() for part in (self.numbers[:1000], self.numbers))
+
+    def groups(self) -> tuple[NDArray[np.int32], list[str]]:
+        """Each row's place among the distinct values, and those as names; "" for none."""
+        if self.numbers is not None and not self._is_code():
+            codes, values = pd.factorize(self.numbers, use_na_sentinel=False)
+            return codes.astype(np.int32), ["" if v != v else f"{v:.15g}" for v in values]
+        return encode(self.text())
+
+    def _is_code(self) -> bool:
+        """Whether the spelling matters, as in 007 or 3M."""
+        return self.cells is not None and any(
+            not re.fullmatch(r"\s*(-?(0|[1-9]\d{0,14})(\.\d*)?([eE][+-]?\d+)?)?\s*", str(cell))
+            for cell in pc.unique(self.cells.cast(pa.string()).drop_null()).to_pylist()
+        )
+
+
+Columns = dict[str, Column]
+
+
+def type_columns(table: Table, options: Options, notes: list[str]) -> Columns:
+    """The typed columns. `table` is emptied on the way, so that no column is held twice."""
+    if not table.rows:
+        raise InputError(f"{table.name} has no rows of data. Export it again.")
+    columns: Columns = {}
+    spelt: dict[str, Numerals] = {}
+    for name in list(table.columns):
+        cells = _without_missing(table.columns.pop(name), options)
+        column = columns[name] = Column(name, "number", cells)
+        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+            column.numbers = to_array(cells, np.float64)
+            if not pa.types.is_integer(cells.type) or np.fmax.reduce(column.numbers) < _EXACT:
+                column.cells = None
+        elif is_text(cells) and (numerals := _numerals(name, cells)):
+            column.numbers, spelt[name] = numerals.values, numerals
+            if len(cells) > _MOST_SPELT_ROWS and not column.is_whole():
+                column.cells = None
+        else:
+            column.kind = column_kind(cells) or "text"
+        if len(cells) > _MOST_SPELT_ROWS:
+            del cells
+            pa.default_memory_pool().release_unused()
+    _settle_marks(spelt, columns, table.separator, options, notes)
+    given = [number for text in options.missing if (number := _as_number(text)) is not None]
+    for column in columns.values():
+        if column.numbers is not None:
+            column.numbers[np.isinf(column.numbers)] = np.nan
+            for number in given:
+                column.numbers[column.numbers == number] = np.nan
+    return columns
+
+
+def _without_missing(cells: Cells, options: Options) -> Cells:
+    if not options.missing or not is_text(cells):
+        return cells
+    text = as_text(cells)
+    return pc.if_else(pc.is_in(text, pa.array(options.missing)), None, text)
+
+
+def _as_number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _numerals(name: str, cells: Cells) -> Numerals | None:
+    """Numbers, unless they are dates that only look like them: `01.2024`, `2024 Jan`."""
+    sample = probe(cells, 40)
+    month = r"\d\d?\.\d{4}|\d{4}\.(0\d|1[012])" if says_date(name) else r"\d{4} ?[A-Za-z]{3,}"
+    if sample and all(re.fullmatch(month, cell.strip()) for cell in sample):
+        if column_kind(cells) and (says_date(name) or mentions_time(name) or len(set(sample)) > 3):
+            return None
+    return read_numerals(cells)
+
+
+def _settle_marks(
+    spelt: dict[str, Numerals],
+    columns: Columns,
+    separator: str | None,
+    options: Options,
+    notes: list[str],
+) -> None:
+    """Decide `1.234` and `1,234` by the column, then by the table, then by its locale."""
+    shown = Counter(numerals.mark for numerals in spelt.values() if numerals.mark)
+    hinted = Counter(numerals.hint for numerals in spelt.values() if numerals.hint)
+    repairs = defaultdict(list)
+    for name, numerals in spelt.items():
+        if len(numerals.open_points) or len(numerals.open_commas):
+            mark = options.decimal or numerals.mark
+            if mark is None and len(shown) == 1:
+                mark = next(iter(shown))
+            mark = mark or numerals.hint or (next(iter(hinted)) if len(hinted) == 1 else None)
+            numerals.settle(mark or _by_locale(name, numerals, columns, separator))
+        for repair in dict.fromkeys(numerals.repairs):
+            repairs[repair].append(name)
+    notes += [repair.format(listed(names)) for repair, names in repairs.items()]
+
+
+def _by_locale(name: str, numerals: Numerals, columns: Columns, separator: str | None) -> str:
+    dates: list[Any] = [probe(c.cells, 4) for c in columns.values() if c.kind == "date"]
+    dotted = any(re.match(r"\s*\d\d?\.\d\d?\.", str(date)) for few in dates for date in few)
+    if not len(numerals.open_commas):
+        if not (dotted and separator == ";"):
+            if separator == ";":
+                numerals.repairs.append("Read the point as the decimal mark in {} (--decimal).")
+            return "."
+    elif not len(numerals.open_points):
+        if separator == "," and not dotted:
+            return "."
+        if separator == ";" or (dotted and separator != ","):
+            return ","
+    digits = numerals.example.replace(",", ".")
+    raise InputError(
+        f"{numerals.example!r} in column {name!r} is {digits} or {digits.replace('.', '')}, and "
+        "nothing in the file says which. Name the decimal mark: --decimal . or --decimal ,"
+    )

@@ -1,0 +1,239 @@
+"""Dates as people spell them, with the order of day and month decided from a whole column."""
+
+import calendar
+import datetime
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posenc.data.names import fold, listed, vocabulary
+from posenc.data.options import DateOrder
+from posenc.data.steps import find_step
+from posenc.errors import InputError
+
+Ymd = tuple[int, int, int]  # the year may have two digits
+Days = NDArray[np.datetime64]
+
+# English, German, French, Spanish, Italian, Portuguese, Dutch and the Nordic languages.
+_MONTHS = (
+    "january januar janner janvier enero gennaio janeiro januari",
+    "february februar fevrier febrero febbraio fevereiro februari",
+    "march marz maerz mrz mars marzo marco maart mrt marts",
+    "april avril abril aprile",
+    "may mai mayo maggio maio mei maj",
+    "june juni juin junio giugno junho",
+    "july juli juillet julio luglio julho",
+    "august aout agosto augustus augusti",
+    "september septembre septiembre settembre setembro",
+    "october oktober octobre octubre ottobre outubro",
+    "november novembre noviembre novembro",
+    "december dezember decembre diciembre dicembre dezembro desember",
+)
+_MONTH_OF = {
+    name[:length]: number
+    for number, names in enumerate(_MONTHS, 1)
+    for name in names.split()
+    for length in range(3, len(name) + 1)
+    if name[:length] != "jui"
+}
+_WEEKDAYS = vocabulary(
+    "monday tuesday wednesday thursday friday saturday sunday montag dienstag mittwoch donnerstag "
+    "freitag samstag sonntag lundi mardi mercredi jeudi vendredi samedi dimanche lunes martes "
+    "miercoles jueves viernes sabado domingo"
+)
+_FILLERS = vocabulary("de of del st nd rd th er at um 年 月 日 년 월 일 г")
+_FILLERS |= {day[:length] for day in _WEEKDAYS for length in (2, 3, 4, 5, len(day))}
+_MONTHS_IN = {"m": 1, "h": 6, "s": 6} | dict.fromkeys(("q", "qtr", "quarter", "t", "k"), 3)
+_ORDERS: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_YEAR_FIRST = re.compile(r"\d{4}-")
+_YEARS_AHEAD = 15  # how far into the future a two-digit year may lie
+
+
+def month_number(word: str) -> int | None:
+    return _MONTH_OF.get(fold(word).strip(" ."))
+
+
+@lru_cache(maxsize=4096)
+def readings(text: str) -> tuple[Ymd | None, ...]:
+    """What `text` means day first, month first and year first."""
+    if len(text) > 48 or re.search(r"[^\w\s.,/'-]|\d,\d{1,3}(?!\d)|^-", text):
+        return (None,) * 3
+    tokens = re.findall(r"[0-9]+|[^\W0-9_]+", fold(text))
+    numbers = [token for token in tokens if token.isascii() and token.isdigit()]
+    terms = [token for token in tokens if token not in numbers]
+    months = [_MONTH_OF[term] for term in terms if term in _MONTH_OF]
+    marks = [term for term in terms if term not in _MONTH_OF and term not in _FILLERS]
+    if marks:
+        return (None if months or len(marks) > 1 else _period(marks[0], numbers),) * 3
+    if len(numbers) == 1 and len(numbers[0]) == 8 and not months:
+        numbers = [numbers[0][:4], numbers[0][4:6], numbers[0][6:]]
+    if months:
+        month = str(months[-1])  # "mar" is also Tuesday, which comes first
+        if len(numbers) == 1 and (len(numbers[0]) == 4 or tokens[0] in _MONTH_OF):
+            return (_checked(numbers[0], month, "1"),) * 3
+        if len(numbers) != 2:
+            return (None,) * 3
+        last, first = (
+            _checked(numbers[1], month, numbers[0]),
+            _checked(numbers[0], month, numbers[1]),
+        )
+        if 4 in map(len, numbers) or tokens[0] in _MONTH_OF:
+            return (first if len(numbers[0]) == 4 else last,) * 3
+        return last, last, first
+    if len(numbers) == 2 and 4 in map(len, numbers):
+        year, month = sorted(numbers, key=len, reverse=True)
+        return (_checked(year, month, "1"),) * 3
+    if len(numbers) != 3:
+        return (None,) * 3
+    a, b, c = numbers
+    if len(a) == 4:
+        return (_checked(a, b, c),) * 3
+    return _checked(c, b, a), _checked(c, a, b), _checked(a, b, c)
+
+
+def _checked(year: str, month: str, day: str) -> Ymd | None:
+    if len(year) not in (2, 4) or len(month) > 2 or len(day) > 2 or not 1 <= int(month) <= 12:
+        return None
+    if len(year) == 4 and int(year) < 100:
+        return None
+    last = calendar.monthrange(int(year) or 2000, int(month))[1]
+    return (int(year), int(month), int(day)) if 1 <= int(day) <= last else None
+
+
+def _period(mark: str, numbers: list[str]) -> Ymd | None:
+    """`2024Q1`, `1Q24`, `2024M01`, `2024-W05`."""
+    if len(numbers) == 3 and mark == "w" and len(numbers[0]) == 4:
+        year, number, weekday = numbers
+    elif len(numbers) == 2:
+        (year, number), weekday = sorted(numbers, key=len, reverse=True), "1"
+    else:
+        return None
+    if mark in ("w", "kw", "week") and len(year) == 4:
+        try:
+            day = datetime.date.fromisocalendar(int(year), int(number), int(weekday))
+        except (ValueError, OverflowError):
+            return None
+        return day.year, day.month, day.day
+    if mark in _MONTHS_IN and (len(year) == 4 or mark == "q"):
+        return _checked(year, str((int(number) - 1) * _MONTHS_IN[mark] + 1), "1")
+    return None
+
+
+def from_parts(years: NDArray[Any], months: Any = 1, days: Any = 1) -> Days:
+    """Dates from arrays of numbers; NaT where there is no such date."""
+    valid = (years > 0) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
+    month = np.where(valid, (years - 1970) * 12 + months - 1, 0).astype(np.int64).astype("M8[M]")
+    day = month.astype("M8[D]") + np.where(valid, days - 1, 0).astype(np.int64)
+    return np.where(valid & (day.astype("M8[M]") == month), day, np.datetime64("NaT", "D"))
+
+
+def widen_years(years: NDArray[Any]) -> NDArray[Any]:
+    """Give two-digit years the centuries that keep them together and not far in the future."""
+    short = np.unique(years[(years >= 0) & (years < 100)])
+    if not len(short):
+        return years
+    last = short[np.diff(short, append=short[0] + 100).argmax()]
+    horizon = datetime.date.today().year + _YEARS_AHEAD
+    if len(short) > 90:  # no gap to go by
+        last = datetime.date.today().year % 100
+    end = horizon - (horizon - last) % 100
+    return np.where((years >= 0) & (years < 100), end - (end - years) % 100, years)
+
+
+def read_dates(name: str, texts: Sequence[str], order: DateOrder | None, notes: list[str]) -> Days:
+    """The distinct `texts` of column `name`, as dates; NaT for those that are none."""
+    texts = _without_fiscal_years(texts, name, notes)
+    parts = np.array([[ymd or (-1, 0, 0) for ymd in readings(text)] for text in texts])
+    days = {
+        choice: from_parts(widen_years(parts[:, place, 0]), *parts[:, place, 1:].T)
+        for place, choice in enumerate(_ORDERS)
+    }
+    differ = (parts != parts[:, :1]).any((1, 2))
+    chosen = order or "dmy"
+    if differ.any() and order is None:
+        unsure = [text for text, differs in zip(texts, differ, strict=True) if differs]
+        chosen, reason = _choose(name, texts, unsure, days)
+        notes.append(f"Read the dates in {name!r} {_ORDERS[chosen]}, {reason} (--date-order).")
+    result, years = days[chosen], parts[:, list(_ORDERS).index(chosen), 0]
+    if len(short := result[(years >= 0) & (years < 100) & ~np.isnat(result)]):
+        first, last = short.min().astype("M8[Y]"), short.max().astype("M8[Y]")
+        notes.append(f"Took the two-digit years in {name!r} as {first} to {last} (--time-format).")
+    return result if order else _unswapped(name, texts, result, notes)
+
+
+def _without_fiscal_years(texts: Sequence[str], name: str, notes: list[str]) -> Sequence[str]:
+    spans = [re.fullmatch(r"(\d{4})[-/](?:\d\d)?(\d\d)", text) for text in texts if text]
+    if len(spans) > 1 and all(s and (int(s[1]) + 1) % 100 == int(s[2]) for s in spans):
+        notes.append(f"Dated each span of two years in {name!r} to the start of its first year.")
+        return [text and f"{text[:4]}-01" for text in texts]
+    return texts
+
+
+def _choose(
+    name: str, texts: Sequence[str], unsure: list[str], days: dict[DateOrder, Days]
+) -> tuple[DateOrder, str]:
+    valid = {order: ~np.isnat(dates) for order, dates in days.items()}
+    most = max(mask.sum() for mask in valid.values())
+    orders = [order for order in days if valid[order].sum() == most]
+    for one, other in (("dmy", "mdy"), ("mdy", "dmy")):
+        if one in orders and (stray := valid[other] & ~valid[one]).any():
+            sure = texts[int((valid[one] & ~valid[other]).argmax())]
+            raise InputError(
+                f"Column {name!r} mixes dates that are {_ORDERS[one]}, such as {sure!r}, with "
+                f"{_ORDERS[other]}, such as {texts[int(stray.argmax())]!r}. Write them one way, "
+                "or give --date-order to leave out the others."
+            )
+    if "dmy" in orders and "mdy" in orders:
+        dotted = all(re.match(r"\d+\. ?\d+\.", text) for text in unsure)
+        if dotted or np.array_equal(days["dmy"], days["mdy"], equal_nan=True):
+            orders.remove("mdy")
+    if len(orders) == 1:
+        return orders[0], "the one order that fits them"
+    fullness = {order: _fullness(days[order]) for order in orders}
+    orders = [order for order in orders if 1.5 * fullness[order] > max(fullness.values())]
+    if len(orders) > 1 and "ymd" in orders and not re.fullmatch(r"[\d-]+", unsure[0]):
+        orders.remove("ymd")
+    if len(orders) == 1:
+        return orders[0], "the order that spaces them most evenly"
+    first, second = (days[order] for order in orders[:2])
+    place = int(((first != second) & ~np.isnat(first)).argmax())
+    raise InputError(
+        f"The dates in {name!r} can be read in more than one order: {texts[place]!r} is "
+        f"{first[place]} or {second[place]}. Add "
+        + " or ".join(f"--date-order {order}" for order in orders)
+        + "."
+    )
+
+
+def _fullness(days: Days) -> float:
+    """The share of the steps in their span that the dates fill."""
+    days = np.unique(days[~np.isnat(days)])
+    if len(days) < 2:
+        return 1.0
+    if len(days) == 2:  # any two are evenly spaced; neighbours are likelier
+        return float(np.timedelta64(1, "D") / (days[1] - days[0]))
+    step = find_step(days, np.array([0, len(days)]))
+    return float(len(days) / (step.count(days[-1:], days[0])[0] + 1))
+
+
+def _unswapped(name: str, texts: Sequence[str], days: Days, notes: list[str]) -> Days:
+    """Undo a spreadsheet's misreading: it swaps the dates that it can, and leaves the rest text."""
+    seen = ~np.isnat(days)
+    converted = seen & np.array([bool(_YEAR_FIRST.match(text)) for text in texts])
+    months = days.astype("M8[M]")
+    day = (days - months).astype(np.int64) + 1
+    if converted.all() or converted.sum() < 2 or not np.array_equal(converted, seen & (day <= 12)):
+        return days
+    years, month = np.divmod(months.astype(np.int64), 12)
+    swapped = np.where(converted, from_parts(years + 1970, day, month + 1), days)
+    if not np.abs(np.diff(swapped[seen])).sum() < np.abs(np.diff(days[seen])).sum():
+        return days
+    notes.append(
+        f"Swapped day and month back where a spreadsheet had converted {listed([name])} in the "
+        "wrong order (--date-order)."
+    )
+    return swapped

@@ -1,0 +1,123 @@
+"""Times written as one number: 20240131, Unix time, Excel days, years."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posenc.data.dates import from_parts
+from posenc.data.names import mentions_time, part_of, says_date, says_time, words
+from posenc.data.stamps import Stamps
+from posenc.errors import unknown
+
+Values = NDArray[np.float64]
+
+_PER_SECOND = {"unix-s": 1, "unix-ms": 10**3, "unix-us": 10**6, "unix-ns": 10**9}
+_PACKED = {6: "YYYYMM", 8: "YYYYMMDD", 10: "YYYYMMDDHH", 12: "YYYYMMDDHHMM", 14: "YYYYMMDDHHMMSS"}
+_EXCEL = {"excel": "1899-12-30", "excel-1904": "1904-01-01"}
+_FORMATS = (*_PER_SECOND, *_EXCEL, *_PACKED.values(), "years", "number")
+_DURATION_UNITS = {"s", "sec", "seconds", "ms", "us", "ns", "min", "elapsed"}
+_MOST_SECONDS = 2.5e11  # the year 9999
+
+
+def guess_format(name: str, values: Values, leading: bool) -> str | None:
+    """How numbers stand for times, if they do. A first column needs less help from its name."""
+    hinted = mentions_time(name) or says_date(name)
+    if not hinted and not leading and part_of(name) != "year":
+        return None
+    seen = values[:: len(values) // 100_000 + 1]
+    distinct = np.unique(seen[~np.isnan(seen)])
+    if not len(distinct):
+        return None
+    low, high = distinct[0], distinct[-1]
+    head = np.unique(values[:5000])
+    steps = np.diff(head[~np.isnan(head)])
+    even = len(steps) > 1 and np.isclose(steps, np.median(steps), rtol=0.04).mean() > 0.6
+    if (distinct % 1 == 0).all() and (digits := len(f"{low:.0f}")) in _PACKED:
+        days = _packed(distinct, digits)
+        plausible = low >= 1.6 * 10 ** (digits - 1) and high < 2.2 * 10 ** (digits - 1)
+        # Ten digits from 1.6e9 on are also the Unix times of our own years.
+        plausible &= digits != 10 or low >= 1.9e9
+        if plausible and np.isnat(days).mean() <= 0.02 and (hinted or len(distinct) > 3):
+            return _PACKED[digits]
+    for unit, per_second in _PER_SECOND.items():
+        whole_days = len(distinct) > 1 and not (distinct % (86_400 * per_second)).any()
+        recent = low >= 1e8 * per_second or low <= -1e7 * per_second or whole_days
+        clockwork = even and np.median(steps) % min(per_second, 10) == 0 and rises(values)
+        if recent and max(-low, high) < 5e9 * per_second:
+            unnamed = clockwork and np.ptp(np.quantile(steps, (0.3, 0.7))) == 0
+            if says_time(name) or says_date(name) or (hinted and rises(values)) or unnamed:
+                return unit
+    anonymous = leading and name.isdigit()
+    timed = says_time(name) and not _DURATION_UNITS & set(words(name.replace("(", " ")))
+    if low >= 1000 and high <= 2200:
+        yearly = even and low >= 1600 and np.median(steps) <= 10 and rises(values)
+        if part_of(name) == "year" or ((timed or anonymous or says_date(name)) and yearly):
+            return "years"
+    if high < 80_000 and (
+        (says_date(name) and low >= 10_000)
+        or (timed and low >= 25_000 and high < 55_000 and rises(values))
+        or (anonymous and low >= 30_000 and high < 50_000 and even and np.median(steps) <= 31)
+    ):
+        return "excel"
+    if says_time(name) and len(distinct) > 1 and (rises(values) or even):
+        return "number"
+    return None
+
+
+def rises(values: Values) -> bool:
+    """Whether nearly every change goes the same way, as in sorted times."""
+    changes = np.diff(values[:100_000])
+    up, down = (changes > 0).sum(), (changes < 0).sum()
+    return bool(max(up, down) > 4 * min(up, down))
+
+
+def read_epochs(values: NDArray[Any], form: str) -> Stamps:
+    """`values` may be integers, where a float would lose nanoseconds."""
+    form = next((known for known in _FORMATS if known.lower() == form.lower()), form)
+    if form not in _FORMATS:
+        raise unknown("time format", form, (*_FORMATS, "a pattern such as %d.%m.%Y"))
+    if form == "number":
+        return Stamps(values)
+    if form == "years":
+        return Stamps(_years(values))
+    if form in _PACKED.values():
+        return Stamps(_packed(values, len(form)))
+    if form in _EXCEL:
+        seconds = values * 86_400.0
+        # A day's fraction is often saved to five places, which is not quite a second.
+        coarse = np.nanmedian(np.abs(np.diff(seconds[:1000], append=np.inf))) >= 0.9
+        minutes = np.nanmax(np.abs((seconds + 30) % 60 - 30)) < 1 and coarse
+        grain = 60 if minutes else 1 if coarse else 1e-3
+        return Stamps(np.datetime64(_EXCEL[form]) + _micro(np.rint(seconds / grain) * grain, 1))
+    if form == "unix-ns" and values.dtype.kind == "i":
+        return Stamps(values.astype("M8[ns]"), utc=True)
+    return Stamps(np.datetime64(0, "us") + _micro(values, _PER_SECOND[form]), utc=True)
+
+
+def _micro(values: NDArray[Any], per_second: int) -> NDArray[np.timedelta64]:
+    micro = np.rint(values * (1e6 / per_second))
+    micro[np.abs(micro) > _MOST_SECONDS * 1e6] = np.nan
+    return micro.astype("m8[us]")
+
+
+def _packed(values: NDArray[Any], digits: int) -> NDArray[np.datetime64]:
+    rest = np.where(np.abs(values) < 1e14, values, 0).astype(np.int64) * 10 ** (14 - digits)
+    rest, second = np.divmod(rest, 100)
+    rest, minute = np.divmod(rest, 100)
+    rest, hour = np.divmod(rest, 100)
+    rest, day = np.divmod(rest, 100)
+    year, month = np.divmod(rest, 100)
+    year[(hour > 24) | (minute > 59) | (second > 59) | (year > 9999)] = 0
+    clock = ((hour * 60 + minute) * 60 + second).astype("m8[s]")
+    return np.asarray(from_parts(year, month, day + (digits == 6)) + clock, "M8[us]")
+
+
+def _years(values: Values) -> NDArray[Any]:
+    """Whole years, or fractions that mark months, become dates; other fractions stay numbers."""
+    months = values % 1 * 12
+    for shift in (0, 0.5):  # the start or the middle of the month
+        if np.nanmax(np.abs((months - shift + 0.5) % 1 - 0.5)) < 0.1:
+            years, month = np.divmod(np.rint(values * 12 - shift), 12)
+            return from_parts(years, month + 1).astype("M8[us]")
+    return values

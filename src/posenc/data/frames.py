@@ -1,0 +1,143 @@
+"""Tables whose columns already have types: DataFrames, arrays, Parquet and Feather."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import feather, parquet
+
+from posenc.data.cells import Cells, Table, spell_cell
+from posenc.data.limits import MOST_BYTES, check_shape, check_size
+from posenc.data.names import distinct
+from posenc.data.sources import Source, damaged
+from posenc.errors import InputError
+
+ARROW_MARKS = (b"PAR1", b"ARROW1")
+
+
+def table_of(data: Any) -> Table:
+    """The table in a pandas, Polars or Arrow object, a mapping of columns or an array."""
+    if isinstance(data, np.ndarray | list | tuple | range):
+        return _from_array(data)
+    if isinstance(data, Mapping):
+        try:
+            data = pd.DataFrame(data)
+        except ValueError as error:
+            raise InputError(f"The mapping is not a table: {error}.") from None
+    if hasattr(data, "collect"):
+        data = data.collect()
+    if hasattr(data, "to_frame") and not isinstance(data, pd.DataFrame):
+        data = data.to_frame(data.name or "value")
+    if isinstance(data, pd.DataFrame):
+        return _from_pandas("DataFrame", data)
+    if hasattr(data, "__arrow_c_stream__"):
+        return _from_arrow("DataFrame", pa.table(data))
+    if hasattr(data, "__array__"):
+        return _from_array(np.asarray(data))
+    raise InputError(
+        f"A {type(data).__name__} cannot be read. Pass a path, a DataFrame or a NumPy array."
+    )
+
+
+def read_arrow_file(source: Source) -> Table:
+    try:
+        if source.head(4) == b"PAR1":
+            with parquet.ParquetFile(source.path) as file:
+                about = file.metadata
+                check_shape(source.name, about.num_rows, about.num_columns)
+                groups = map(about.row_group, range(about.num_row_groups))
+                size = sum(group.total_byte_size for group in groups)
+                check_size(source.name, size, source.size, 2 * MOST_BYTES)
+                table = file.read()
+        else:
+            table = feather.read_table(source.path, memory_map=False)
+    except (pa.ArrowException, OSError) as error:
+        raise damaged(source.name, str(error).split(". ")[0]) from None
+    if any(getattr(field.type, "extension_name", "") or field.metadata for field in table.schema):
+        return _from_pandas(source.name, table.to_pandas())  # periods, which only pandas knows
+    return _from_arrow(source.name, table)
+
+
+def cells_of(values: Iterable[Any]) -> Cells:
+    """Python values of mixed types, as text."""
+    return pa.chunked_array([pa.array(map(spell_cell, values), pa.string())])
+
+
+def _from_array(data: Any) -> Table:
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        return _from_pandas("records", pd.json_normalize(list(map(dict, data))))
+    try:
+        array = data if isinstance(data, np.ndarray) else np.array(data)
+    except ValueError:
+        raise InputError("The rows differ in length. Pad them with NaN.") from None
+    if array.ndim not in (1, 2):
+        raise InputError(
+            f"An array of shape {array.shape} cannot be read as a table. Pass (rows,) or "
+            "(rows, columns), or (cases, channels, steps) to classify."
+        )
+    check_shape("The array", len(array), array.shape[1] if array.ndim == 2 else 1)
+    return _from_pandas("array", pd.DataFrame(array, copy=False))
+
+
+def _from_pandas(name: str, frame: pd.DataFrame) -> Table:
+    check_shape(name, *frame.shape)
+    labels = [" ".join(map(str, c)) if isinstance(c, tuple) else str(c) for c in frame.columns]
+    columns: list[Any] = [column for _, column in frame.items()]
+    for level in reversed(range(frame.index.nlevels)):
+        index = frame.index.get_level_values(level)
+        # An unnamed index of whole numbers is only what is left of the rows' numbering.
+        if (index.name is not None and str(index.name) not in labels) or (
+            index.name is None and index.dtype.kind not in "iu"
+        ):
+            timed = index.dtype.kind in "Mmf" or isinstance(index, pd.PeriodIndex)
+            default = "time" if timed and "time" not in labels else "index"
+            labels.insert(0, default if index.name is None else str(index.name))
+            columns.insert(0, pd.Series(index))
+    named = labels != list(map(str, range(len(labels))))
+    return Table(name, dict(zip(distinct(labels), map(_from_series, columns), strict=True)), named)
+
+
+def _from_series(column: "pd.Series[Any]") -> Cells:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if column.dtype.kind == "c":
+        raise InputError(f"Column {column.name!r} is complex. Pass its real and imaginary parts.")
+    if column.dtype == object:  # Arrow would give times with different offsets the first one
+        return cells_of(column.where(column.notna(), None))
+    try:
+        cells = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, TypeError):
+        return cells_of(column)
+    return _usual(cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells]))
+
+
+def _from_arrow(name: str, table: Any) -> Table:
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    check_shape(name, table.num_rows, table.num_columns)
+    names = distinct(n.replace("__index_level_0__", "index") for n in table.column_names)
+    return Table(name, dict(zip(names, map(_usual, table.columns), strict=True)))
+
+
+def _usual(cells: Cells) -> Cells:
+    """The column as numbers, times or text: the only types that the reader goes on with."""
+    kind, types = cells.type, pa.types
+    if types.is_dictionary(kind):
+        if types.is_string(kind.value_type):
+            return cells
+        chunks = [_usual(pa.chunked_array([c.dictionary])).take(c.indices) for c in cells.chunks]
+        return pa.chunked_array([part for chunk in chunks for part in chunk.chunks] or [[]])
+    if types.is_date(kind):
+        return cells.cast(pa.timestamp("ms"))
+    if types.is_decimal(kind) or types.is_float16(kind):
+        return cells.cast(pa.float64())
+    if types.is_integer(kind) or types.is_floating(kind):
+        return cells
+    if types.is_timestamp(kind) or types.is_duration(kind):
+        return cells
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowException:
+        return pa.chunked_array([pa.repeat("(nested)", len(cells))])

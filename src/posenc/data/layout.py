@@ -1,0 +1,273 @@
+"""Where the table lies among the first rows of a file or sheet, and what its columns are called."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from statistics import median_high
+
+from posenc.data.cells import MISSING
+from posenc.data.names import distinct, listed, mentions_time, part_of, says_time, vocabulary
+from posenc.data.numerals import is_number
+from posenc.data.options import Options
+from posenc.data.stamps import time_kind
+from posenc.errors import InputError
+
+Row = Sequence[str]
+
+SAMPLE_ROWS = 2000
+TYPED = ("number", "date", "clock")
+_UNITS = vocabulary(
+    "- % ° °c °f c f k degc degf deg m mm cm km m/s km/h mph kt kg g t l s ms h min hpa pa kpa "
+    "mbar bar v mv a ma w kw mw wh kwh mwh gwh w/m2 w/m² ppm ppb usd eur gbp $ € £ unit units "
+    "count utc ts rn smp avg yyyy-mm-dd dd/mm/yyyy hh:mm hh:mm:ss"
+)
+_MOST_HEADER_ROWS = 8
+_MOST_JUDGED = 64  # columns; enough to tell one kind of row from another
+
+
+@lru_cache(maxsize=1 << 14)
+def kind(cell: str) -> str:
+    """`empty`, `missing`, `number`, `date`, `clock` or `text`."""
+    cell = cell.strip()
+    if not cell.strip(",;"):
+        return "empty"
+    if cell.lower() in MISSING:
+        return "missing"
+    if len(cell) > 80 or not re.search(r"\d", cell):
+        return "text"
+    if is_number(cell) and not re.match(r"\d{4}[A-Za-z ]+\d|\d{4} [A-Za-z]{3}$", cell):
+        return "number"
+    return time_kind(cell) or ("number" if is_number(cell) else "text")
+
+
+def used(row: Row) -> int:
+    """The width of a row without the empty cells at its end."""
+    width = len(row)
+    while width and not row[width - 1].strip().strip(",;"):
+        width -= 1
+    return width
+
+
+def filled(row: Row) -> list[str]:
+    return [cell.strip() for cell in row if cell.strip().strip(",;")]
+
+
+def is_comment(row: Row) -> bool:
+    return bool(row) and row[0].lstrip().startswith(("#", "//")) and kind(row[0]) != "missing"
+
+
+@dataclass(frozen=True)
+class Layout:
+    kinds: tuple[str, ...]  # what each column mostly holds
+    anchor: int  # the column that tells a row of data from any other: the first of dates
+    width: int
+    first: int = 0  # the index of the first row of data
+    header: Row = ()  # as written
+    names: tuple[str, ...] = ()
+
+    def fits(self, row: Row) -> bool:
+        """Whether `row` is one of data."""
+        if is_comment(row) or len(row) <= self.anchor:
+            return False
+        expected, found = self.kinds[self.anchor], kind(row[self.anchor])
+        if found == expected or {found, expected} == {"date", "clock"}:
+            return True
+        if found == "number":  # a bare year among dates, or 20240131
+            return bool(re.fullmatch(r"\s*(\d{4}|\d{8})\s*", row[self.anchor]))
+        if found not in ("empty", "missing"):
+            return False
+        pairs = [(k, kind(cell)) for k, cell in zip(self.kinds, row, strict=False) if k in TYPED]
+        if expected != "number":
+            return ("clock", "clock") in pairs
+        others = {found for _, found in pairs}
+        return bool(others - {"empty"}) and "text" not in others
+
+
+def find_body(rows: Sequence[Row]) -> Layout | None:
+    """What the rows of data look like, or None if no row holds a number or a time."""
+    candidates = [row for row in rows if not is_comment(row) and re.search(r"\d", "".join(row))]
+    # Titles and export details come first, so the later rows are the better witnesses.
+    later = candidates[len(candidates) // 3 :]
+    votes: Counter[tuple[int, str]] = Counter()
+    shapes = []
+    for row in later[:: len(later) // 80 + 1]:
+        kinds = [kind(cell) for cell in row[:_MOST_JUDGED]]
+        if typed := [(n, k) for n, k in enumerate(kinds) if k in TYPED]:
+            lead = next(((n, k) for n, k in typed if k == "date"), typed[0])
+            votes[lead] += len(typed)
+            shapes.append((lead, kinds, used(row)))
+    if not votes:
+        return None
+    lead = votes.most_common(1)[0][0]
+    body = [(kinds, width) for first, kinds, width in shapes if first == lead]
+    columns = []
+    for place in range(max(len(kinds) for kinds, _ in body)):
+        seen = Counter(kinds[place] for kinds, _ in body if place < len(kinds))
+        del seen["empty"], seen["missing"]
+        columns.append(seen.most_common(1)[0][0] if seen else "empty")
+    return Layout(tuple(columns), lead[0], median_high(width for _, width in body))
+
+
+def find_layout(
+    name: str, rows: Sequence[Row], separator: str | None, options: Options, notes: list[str]
+) -> Layout | None:
+    start = options.first_row - 1 if options.first_row else options.header or 0
+    if start >= len(rows):
+        raise InputError(f"{name} has no data below row {start}. Check --header and --first-row.")
+    body = find_body(rows[start : options.last_row])
+    if body is None:
+        return None
+    first = start if options.first_row else _first_row(rows, body, start, options.header is None)
+    above = _rows_above(rows, first, body, separator)
+    if options.header is not None:
+        chosen = options.header - 1 if options.header else None
+    else:
+        chosen = max(above, key=lambda n: (_header_score(rows[n], body), n), default=None)
+
+    header = () if chosen is None else rows[chosen]
+    names = _uncommented(header)
+    if (
+        names
+        and separator == " "
+        and len(names) != body.width
+        and not _has_index(names, rows[first], body)
+    ):
+        notes.append(f"The names in row {(chosen or 0) + 1} do not line up with the columns.")
+        chosen, header, names = None, (), []
+    if chosen is None:
+        width = max(used(row) for row in rows[first:] if body.fits(row) or row is rows[first])
+        if options.header is None:
+            notes.append("Found no header, so the columns are numbered from 0 (--header).")
+    else:
+        if _has_index(names, rows[first], body):
+            names.insert(0, "")
+        # Surplus fields between commas may be halves of numbers, which the rows will show.
+        reach = min(len(names), body.width) if separator == "," else body.width
+        width = max(used(names), reach)
+        others = [_uncommented(rows[n]) for n in reversed(above) if n != chosen]
+        names = _completed([*names, *[""] * width][:width], others)
+    _note_skipped(rows, chosen, first, notes)
+    names = distinct(names or [""] * width)
+    return replace(body, width=width, first=first, header=header, names=tuple(names))
+
+
+def _first_row(rows: Sequence[Row], body: Layout, start: int, find_header: bool) -> int:
+    first, fitting = None, 0
+    for number in range(start, len(rows)):
+        row = rows[number]
+        if body.fits(row):
+            if first is None and find_header and _is_axis(row, rows[number + 1 : number + 3]):
+                continue
+            first, fitting = number if first is None else first, fitting + 1
+            if fitting > min(20, len(rows) - number):
+                break
+        elif first is not None and find_header and _is_worded(row, body):
+            # Export details can look like data. A header below them shows that they were not.
+            alike = any(used(r) == body.width for r in rows[first:number] if body.fits(r))
+            apart = not filled(rows[number - 1]) or says_time(row[body.anchor])
+            if (apart or not alike) and row not in rows[:first]:
+                if any(map(body.fits, rows[number + 1 : number + _MOST_HEADER_ROWS])):
+                    first, fitting = None, 0
+    return start if first is None else first
+
+
+def _is_worded(row: Row, body: Layout) -> bool:
+    kinds = [kind(cell) for cell in row[:_MOST_JUDGED]]
+    enough = kinds.count("text") > min(body.width, _MOST_JUDGED) / 2 and len(row) > body.anchor
+    return enough and not is_comment(row) and (body.width > 1 or len(row) == 1)
+
+
+def _is_axis(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row of numbers is a header: 0, 1, 2 or a run of years, over other numbers."""
+
+    def counts(cells: Row) -> bool:
+        numbers = [cell.strip() for cell in cells if kind(cell) == "number"]
+        if not numbers or not all(map(str.isdecimal, numbers)):
+            return False
+        values = list(map(int, numbers))
+        if values != list(range(values[0], values[0] + len(values))):
+            return False
+        blank_corner = values[0] == 0 and not cells[0].strip()
+        return blank_corner or (len(values) > 2 and (values[0] <= 1 or values[0] > 1700))
+
+    dated = any(kind(cell) in ("date", "clock") for cell in row[:_MOST_JUDGED])
+    return not dated and counts(row) and not any(map(counts, below))
+
+
+def _uncommented(row: Row) -> list[str]:
+    cells = list(row)
+    if is_comment(row) and (rest := cells[0].strip().lstrip("#/").strip()):
+        cells[0] = rest
+    return cells
+
+
+def _rows_above(rows: Sequence[Row], first: int, body: Layout, separator: str | None) -> list[int]:
+    """The rows that could name the columns, nearest first."""
+    above: list[int] = []
+    for number in range(first - 1, max(first - 1 - _MOST_HEADER_ROWS, -1), -1):
+        row = rows[number]
+        cells = [cell for cell in filled(row) if cell.strip("-=#_ ") or cell == "-"]
+        if not cells:
+            if above and not filled(row) and any(len(filled(rows[n])) > 1 for n in above):
+                break
+            continue
+        if is_comment(row) and len(row) < body.width:
+            continue
+        lone = len(cells) == 1 and body.width > 1
+        if lone and not (says_time(cells[0]) or (body.width == 2 and not row[0].strip())):
+            if not (body.width == 2 and number == 0 and first == 1 and " " not in cells[0]):
+                continue
+        if is_comment(row) and (used(row) > body.width or (body.width == 1 and " " in row[0][2:])):
+            continue
+        if separator == " " and above and len(row) != body.width:
+            continue
+        above.append(number)
+    return above
+
+
+def _header_score(row: Row, body: Layout) -> float:
+    cells = {cell for cell in filled(_uncommented(row)[: body.width]) if cell.strip("-=_")}
+    units = sum(cell.lower() in _UNITS or cell[0] + cell[-1] in ("()", "[]") for cell in cells)
+    typed = sum(kind(cell) in TYPED for cell in list(cells)[:_MOST_JUDGED])
+    timed = any(mentions_time(cell) or part_of(cell) == "year" for cell in cells)
+    return len(cells) - 0.6 * units - 0.2 * typed + 0.9 * timed - 0.5 * (used(row) > body.width + 1)
+
+
+def _has_index(names: Row, first: Row, body: Layout) -> bool:
+    """Whether the header leaves out the first column, as R's does."""
+    if len(names) != body.width - 1:
+        return False
+    if body.kinds[body.anchor] == "number":
+        return first[0].strip() in ("0", "1") and not says_time(names[0])
+    at = body.anchor
+    return not mentions_time(names[at]) if at == 0 else mentions_time(names[at - 1])
+
+
+def _completed(names: list[str], others: list[list[str]]) -> list[str]:
+    """Fill blank names from the other header rows, and qualify repeated ones with them."""
+    names = [name.strip() for name in names]
+    for other in others:
+        other = [cell.strip() for cell in other] + [""] * len(names)
+        repeats, group = Counter(names), ""
+        for place, name in enumerate(names):
+            group = other[place] or group
+            if not name or (says_time(other[place]) and len(filled(other)) == 1):
+                names[place] = other[place] if other[place].lower() not in _UNITS else ""
+            elif repeats[name] > 1:
+                names[place] = f"{group} {name}"
+    return names
+
+
+def _note_skipped(rows: Sequence[Row], header: int | None, first: int, notes: list[str]) -> None:
+    titles = rows[: first if header is None else header]
+    if any(map(filled, titles)):
+        where = f"the data start in row {first + 1} (--first-row)"
+        if header is not None:
+            where = f"the header is row {header + 1} (--header)"
+        notes.append(f"Skipped the rows above the table: {where}.")
+    between = [] if header is None else [row for row in rows[header + 1 : first] if filled(row)]
+    if between:
+        shown = listed(" ".join(filled(row)) for row in between)
+        notes.append(f"Skipped {shown} below the header, as units or remarks (--first-row).")

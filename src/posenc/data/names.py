@@ -1,0 +1,135 @@
+"""What a column's name says about it, and how names are matched and listed."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
+
+from posenc.errors import InputError, unknown
+
+
+def vocabulary(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+PARTS = {
+    "year": vocabulary("year yr yy yyyy jahr annee an ano anno jaar ar rok год 年"),
+    "quarter": vocabulary("quarter qtr quartal trimestre kwartaal"),
+    "month": vocabulary("month mo mon mm mnth mth monat mois mes mese maand месяц 月"),
+    "week": vocabulary("week wk weekofyear woche kw semaine semana settimana"),
+    "day": vocabulary("day dy dd da dayofmonth tag jour dia giorno dag день 日"),
+    "yearday": vocabulary("doy dayofyear yday jday julianday"),
+    "weekday": vocabulary("weekday dayofweek dow wday wochentag"),
+    "hour": vocabulary("hour hr hh he hourending hourofday stunde heure hora ora uur час"),
+    "minute": vocabulary("minute min mi mn mm minuto minuut"),
+    "second": vocabulary("second sec ss sekunde seconde segundo"),
+}
+_DATE = vocabulary("date datum fecha dato datetime timestamp zeitstempel yyyymmdd yyyymm")
+_DATE |= vocabulary("дата 日期 日付 날짜")
+_CLOCK = vocabulary("time zeit uhrzeit tijd tid temps tiempo tempo epoch unix unixtime hhmm")
+_CLOCK |= vocabulary("время 时间 時間 時刻")
+_ALONE = vocabulary("t ts ds dt step timestep period periode elapsed seconds days frame")
+_ALONE |= vocabulary("timeidx tick utc sample decimal decimalyear yearmonth")
+_QUALIFIERS = vocabulary("s sec ms us ns min h d utc gmt local lst est cet elapsed stamp index")
+_ID = vocabulary("id symbol ticker series station sensor device site store item sku meter case")
+_ID |= vocabulary("instance sequence subject variable country entity")
+_LABEL = vocabulary("label labels class classlabel target category activity klasse classe clase")
+_COUNTER = vocabulary("index idx id no n nr num row rownames record instant unnamed x sample")
+_MOST_LISTED = 4
+
+
+def fold(text: str) -> str:
+    """Lower case, with no accents."""
+    plain = (c for c in unicodedata.normalize("NFKD", text) if not "\u0300" <= c <= "\u036f")
+    return unicodedata.normalize("NFC", "".join(plain)).casefold()
+
+
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    """The words of a name, without a unit in brackets."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"(?<=\S)\s*[(\[].*[)\]]\s*$", "", name))
+    return tuple(re.findall(r"[^\W_]+", fold(name)))
+
+
+def stem(name: str) -> str:
+    first, *rest = words(name) or ("",)
+    return first + "".join(word for word in rest if word not in _QUALIFIERS)
+
+
+def part_of(name: str) -> str | None:
+    """The calendar part that a column is named for."""
+    return next((part for part, known in PARTS.items() if stem(name) in known), None)
+
+
+def says_date(name: str) -> bool:
+    return bool(_DATE & {*words(name), stem(name)}) or part_of(name) in ("month", "day", "week")
+
+
+def mentions_time(name: str) -> bool:
+    """True for `open_time` and `travel time` alike: the values must decide."""
+    return says_time(name) or bool((_DATE | _CLOCK) & set(words(name))) or name.endswith("_at")
+
+
+def says_time(name: str) -> bool:
+    core = stem(name)
+    calendar = part_of(name) not in (None, "weekday") and len(core) > 3
+    return core in _DATE | _CLOCK | _ALONE or calendar or part_of(name) == "day"
+
+
+def says_id(name: str) -> bool:
+    parts = words(name) or ("",)
+    return parts[-1] in _ID or (parts[0] in _ID and parts[-1] in ("name", "code", "no", "number"))
+
+
+def says_label(name: str) -> bool:
+    return stem(name) in _LABEL or words(name)[-1:] in (("label",), ("class",))
+
+
+def says_counter(name: str) -> bool:
+    return bool(_COUNTER & set(words(name))) or not words(name) or name.isdigit()
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Tidy names. A blank one becomes its column's number from 0; a repeat gets a suffix."""
+    seen: dict[str, None] = {}
+    for number, name in enumerate(names):
+        chosen = name = " ".join(name.replace("\ufeff", "").split()) or str(number)
+        copy = 1
+        while chosen in seen:
+            chosen = f"{name} ({(copy := copy + 1)})"
+        seen[chosen] = None
+    return list(seen)
+
+
+def match(asked: Sequence[str], known: Collection[str]) -> list[str]:
+    """The columns meant by `asked`, whatever their case and spacing; `a,b` names two."""
+    found = []
+    for name in asked:
+        same = [name] if name in known else [k for k in known if _key(k) == _key(name)]
+        if len(same) > 1:
+            raise InputError(f"{name!r} could mean {listed(same)}. Spell it exactly.")
+        if not same and "," not in name:
+            raise unknown("column", name, known)
+        found += same or match([piece.strip() for piece in name.split(",")], known)
+    return list(dict.fromkeys(found))
+
+
+def declined(asked: Sequence[str], known: Collection[str]) -> bool:
+    """Whether the user said that there is no such column."""
+    return list(asked) == ["none"] and "none" not in known
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", fold(name))
+
+
+def listed(items: Iterable[str]) -> str:
+    """A few of `items`, quoted, for a note or a message."""
+    shown = [repr(item if len(item) <= 60 else item[:57] + "...") for item in items]
+    if len(shown) > _MOST_LISTED:
+        shown[_MOST_LISTED - 1 :] = [f"{len(shown) - _MOST_LISTED + 1:,} more"]
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,205 @@
+"""Numbers as people write them: `1.234,5`, `$1,234.50`, `(12)`, `3.2%`, `120K`."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from posenc.data.cells import MISSING, Cells, as_text, blank_missing, probe, to_array
+from posenc.data.names import counted, listed
+
+_CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽₺₪฿₫₱]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|Rs\\.?|kr\\.?"
+_PARTS = (
+    rf"^(?P<lead>[(+-]?) ?(?P<currency>{_CURRENCY})? ?(?P<sign>[(+-]?)"
+    r"(?P<body>\d(?:[\d.,' ]*\d)?\.?|[.,]\d+)(?P<power>[eED][+-]?\d+)?"
+    r" ?(?P<suffix>[^\d\s().,;|:+-][^\d\s().,;|:-]{0,6}[23.]?|\([a-z]\))?(?P<close>[)-]?)$"
+)
+_POINT = r"^(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?$"
+_COMMA = r"^(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?$"
+_TWO_WAYS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_SAME = {"\u2212": "-", "\u2013": "-", "\u2019": "'"}
+_SCALES = {"K": 3, "k": 3, "M": 6, "m": 6, "mn": 6, "Mio.": 6, "Mio": 6, "B": 9, "bn": 9, "T": 12}
+_FOOTNOTES = re.compile(r"\*+|†|\(?[a-z]\)?|[EPR]|ep|CR|DR|[$€£¥%]")
+
+
+@dataclass
+class Numerals:
+    """A column read as numbers, with the cells that could be read two ways still open."""
+
+    values: NDArray[np.float64]  # NaN where missing; `1.234` and `1,234` are read as 1.234
+    open_points: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    open_commas: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    example: str = ""  # one of the open cells
+    mark: str | None = None  # the decimal mark that the other cells show
+    hint: str | None = None  # the mark that weaker signs suggest
+    repairs: list[str] = field(default_factory=list)  # each with {} for the column's name
+
+    def settle(self, mark: str) -> None:
+        grouped = self.open_commas if mark == "." else self.open_points
+        # Rounding to 15 digits gives the number that the digits spell, not one a bit off.
+        self.values[grouped] = [float(f"{value * 1000:.15g}") for value in self.values[grouped]]
+        if len(grouped):
+            self.repairs.append("Removed thousands separators in {} (--decimal).")
+        if mark == "," and len(self.open_commas):
+            self.repairs.append("Read the comma as the decimal mark in {} (--decimal).")
+
+
+def is_number(cell: str) -> bool:
+    parts = re.match(_PARTS, unicodedata.normalize("NFKC", cell).translate(str.maketrans(_SAME)))
+    return bool(parts and (re.match(_POINT, parts["body"]) or re.match(_COMMA, parts["body"])))
+
+
+def read_numerals(cells: Cells) -> Numerals | None:
+    """The numbers in a column of text, or None if it is not a column of numbers."""
+    try:
+        return _plain(cells.cast(pa.string()))
+    except pa.ArrowInvalid:
+        pass
+    seen = {cell for cell in map(str.strip, probe(cells)) if cell.lower() not in MISSING}
+    if len(seen) > 5 and sum(map(is_number, seen)) < len(seen) / 4:
+        return None
+    text = blank_missing(cells)
+    try:
+        numerals = _plain(text)
+    except pa.ArrowInvalid:
+        numerals = _decorated(text)
+    unread = text.filter(pa.array(np.isnan(numerals.values))).drop_null()
+    if len(unread):
+        kinds = pc.unique(unread)
+        read = len(text) - text.null_count - len(unread)
+        worded = len(kinds) <= 3 and not pc.any(pc.match_substring_regex(kinds, r"\d")).as_py()
+        if read < 2 * len(unread) and not (worded and len(pc.unique(text)) > 2 * len(kinds) + 1):
+            return None
+        examples = listed(kinds[:3].to_pylist()).replace("{", "{{").replace("}", "}}")
+        numerals.repairs.append(
+            f"Took {counted(len(unread), 'cell')} of {{}} as missing, since no number could be "
+            f"read in them, such as {examples}."
+        )
+    spellings = set(pc.unique(as_text(cells).filter(text.is_null())).to_pylist()) - {"", None}
+    if spellings:
+        numerals.repairs.append(f"Took {listed(sorted(spellings))} as missing in {{}}.")
+    return numerals
+
+
+def _where(mask: Cells) -> NDArray[np.bool_]:
+    return to_array(mask.fill_null(False), bool)
+
+
+def _matches(text: Cells, pattern: str) -> NDArray[np.bool_]:
+    return _where(pc.match_substring_regex(text, pattern))
+
+
+def _plain(text: Cells) -> Numerals:
+    numerals = Numerals(to_array(text.cast(pa.float64()), np.float64))
+    pointed = _where(pc.match_substring(text, "."))
+    if pointed.any():
+        unsure = _matches(text, _TWO_WAYS)
+        numerals.open_points = np.flatnonzero(unsure)
+        if (pointed & ~unsure & ~_where(pc.ends_with(text, "e0"))).any():
+            numerals.mark = "."
+        _weigh(numerals, text, ~pointed)
+    return numerals
+
+
+def _weigh(numerals: Numerals, digits: Cells, whole: NDArray[np.bool_]) -> None:
+    """Look for a sign in a column whose only marks are open ones."""
+    unsure = np.concatenate((numerals.open_points, numerals.open_commas))
+    if not len(unsure) or numerals.mark:
+        return
+    numerals.example = digits[unsure[0]].as_py()
+    bare = np.unique(numerals.values[whole & np.isfinite(numerals.values)])
+    padded = _where(pc.ends_with(digits, "0"))[unsure].any()
+    small = bare[(bare > 0) & (bare < 999)]
+    # What writes 950 with no decimals would not pad 1.02 to 1.020; nor does 1.02 follow 950.
+    apart = len(small) and np.median(small) > 50 * np.abs(numerals.values[unsure]).min()
+    if np.abs(bare).max(initial=0) < 1000 and ((padded and len(small) > 2) or apart):
+        numerals.hint = "," if len(numerals.open_points) else "."
+
+
+def _decorated(text: Cells) -> Numerals:
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.utf8_normalize(text, "NFKC")
+        for odd, usual in _SAME.items():
+            text = pc.replace_substring(text, odd, usual)
+    found = pc.extract_regex(text, _PARTS)
+    part = {name: pc.struct_field(found, name) for name in re.compile(_PARTS).groupindex}
+    body = part["body"]
+    exact = _where(pc.not_equal(part["power"], ""))
+    point, comma = _matches(body, _POINT), _matches(body, _COMMA)
+    has_point, has_comma = (_where(pc.match_substring(body, mark)) for mark in ".,")
+    unsure = point & comma & (has_point | has_comma) & ~exact
+    by_comma = comma & (~point | has_comma)
+    digits = pc.if_else(
+        pa.array(by_comma),
+        pc.replace_substring(pc.replace_substring_regex(body, "[.' ]", ""), ",", "."),
+        pc.replace_substring_regex(body, "[,' ]", ""),
+    )
+    repairs = []
+    suffixes, kinds = part["suffix"], pc.value_counts(part["suffix"].drop_null()).to_pylist()
+    readable = point | comma
+    powers = pc.replace_substring(part["power"], "D", "e")
+    scales, strange = _suffixes({kind["values"]: kind["counts"] for kind in kinds}, text, repairs)
+    for suffix, scale in scales.items():
+        scaled = pa.array(_where(pc.equal(suffixes, suffix)) & ~exact)
+        powers = pc.if_else(scaled, f"e{scale}", powers)
+    readable &= ~_where(pc.is_in(suffixes, pa.array(strange, pa.string())))
+    signs = pc.binary_join_element_wise(part["lead"], part["sign"], part["close"], "")
+    readable &= _where(pc.is_in(signs, pa.array(["", "+", "-", "()"])))
+    spelt = pc.if_else(pa.array(readable), pc.binary_join_element_wise(digits, powers, ""), None)
+    values = to_array(spelt.cast(pa.float64()), np.float64)
+    values[_matches(signs, "[(-]") | _where(pc.equal(suffixes, "DR"))] *= -1
+
+    marked = readable & (has_point | has_comma) & ~unsure & ~_where(pc.equal(part["power"], "e0"))
+    commas, points = int((marked & by_comma).sum()), int((marked & ~by_comma).sum())
+    numerals = Numerals(
+        values,
+        open_points=np.flatnonzero(readable & unsure & has_point),
+        open_commas=np.flatnonzero(readable & unsure & has_comma),
+        mark="," if commas > points else "." if points else None,
+        repairs=repairs,
+    )
+    if (marked & by_comma & has_comma).any():
+        repairs.append("Read the comma as the decimal mark in {} (--decimal).")
+    if (readable & ~unsure & _matches(body, r"[' ]|[.,].*[.,]")).any():
+        repairs.append("Removed thousands separators in {} (--decimal).")
+    if _where(pc.not_equal(part["currency"], "")).any():
+        repairs.append("Removed currency signs in {}.")
+    if (readable & _where(pc.not_equal(part["close"], ""))).any():
+        repairs.append("Read numbers in brackets or before a minus as negative in {}.")
+    _weigh(numerals, body, ~(has_point | has_comma))
+    if numerals.hint is None and _matches(part["currency"], r"^[$£¥]$").any():
+        numerals.hint = "."
+    return numerals
+
+
+def _suffixes(
+    counts: dict[str, int], text: Cells, repairs: list[str]
+) -> tuple[dict[str, int], list[str]]:
+    """The powers of ten that suffixes stand for, and the suffixes that make a cell unreadable."""
+    total = sum(counts.values())
+    counts.pop("", None)
+    if not counts:
+        return {}, []
+    usual = max(counts, key=counts.__getitem__)
+    # With no other scale beside them, `5m` and `273 K` are metres and kelvins.
+    measure = len(counts) == 1 and (
+        usual in "mT" or (usual in "KB" and _matches(text, " [KB]$").sum() == total)
+    )
+    if measure or (usual not in _SCALES and counts[usual] >= total / 2):
+        scales, unit = {}, {usual}
+    else:
+        scales, unit = {suffix: _SCALES[suffix] for suffix in counts if suffix in _SCALES}, set()
+    notes = {s for s in counts if _FOOTNOTES.fullmatch(s) and s not in scales}
+    # Beside a unit such as kg, a letter is another unit rather than a footnote.
+    dropped = unit if unit - notes else unit | notes
+    if scales:
+        repairs.append("Multiplied out suffixes such as K and M in {}.")
+    if dropped:
+        shown = listed(sorted(dropped)).replace("{", "{{").replace("}", "}}")
+        debits = "; DR is negative" if "DR" in dropped else ""
+        repairs.append(f"Removed {shown} after the numbers in {{}}, with no rescaling{debits}.")
+    return scales, [suffix for suffix in counts if suffix not in dropped and suffix not in scales]

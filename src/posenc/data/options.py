@@ -1,0 +1,74 @@
+"""What the user has settled about a file. Whatever is left unset is guessed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from posenc.errors import InputError, unknown
+
+TaskName = Literal["forecast", "classify", "text"]
+LayoutName = Literal["down", "across"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+DecimalMark = Literal[".", ","]
+Merge = Literal["mean", "sum", "first", "last"]
+
+_CHOICES = {
+    "task": TaskName,
+    "layout": LayoutName,
+    "date_order": DateOrder,
+    "decimal": DecimalMark,
+    "repeats": Merge,
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    task: TaskName | None = None
+    target: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()
+    id: tuple[str, ...] = ()
+    label: str | None = None
+    layout: LayoutName | None = None
+    charset: str | None = None
+    separator: str | None = None
+    sheet: str | int | None = None
+    header: int | None = None
+    first_row: int | None = None
+    last_row: int | None = None
+    decimal: DecimalMark | None = None
+    missing: tuple[str, ...] = ()
+    keep_sentinels: bool = False
+    date_order: DateOrder | None = None
+    time_format: str | None = None
+    timezone: str | None = None
+    repeats: Merge | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *get_args(choices)):
+                raise unknown(name.replace("_", " "), str(value), get_args(choices))
+        lowest = 0
+        for name in ("header", "first_row", "last_row"):
+            if (row := getattr(self, name)) is None:
+                continue
+            least = lowest if name == "header" else max(lowest, 1)
+            if not isinstance(row, int) or row < least:
+                raise InputError(
+                    f"--{name.replace('_', '-')} must be at least {least}, not {row!r}. Rows count "
+                    "from 1, and the header lies above the first row."
+                )
+            lowest = row + (name == "header")
+        if self.label not in (None, "none") and self.task in ("forecast", "text"):
+            raise InputError(f"--label is for classification. Drop it or --task {self.task}.")
+
+    @property
+    def classifies(self) -> bool:
+        return self.task == "classify" or (self.task is None and self.label not in (None, "none"))
+
+
+def several(value: Any) -> tuple[str, ...]:
+    """One value, many or none, as text."""
+    if value is None:
+        return ()
+    many = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(map(str, value)) if many else (str(value),)

@@ -1,0 +1,201 @@
+"""Times spread over several columns: year, month and day; date and hour; date and clock."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from posenc.data.cells import blank_missing, to_array
+from posenc.data.columns import Column, Columns
+from posenc.data.dates import from_parts, month_number, readings, widen_years
+from posenc.data.epochs import rises
+from posenc.data.names import PARTS, mentions_time, says_time, stem, words
+from posenc.data.options import Options
+from posenc.data.stamps import read_stamps
+
+Values = NDArray[np.float64]
+Found = tuple[NDArray[Any], tuple[str, ...]]  # times, and the columns that they come from
+
+_RANGES = {
+    "year": (1000, 2200),
+    "quarter": (1, 4),
+    "month": (1, 12),
+    "week": (1, 53),
+    "day": (1, 31),
+    "yearday": (1, 366),
+    "hour": (0, 24),
+    "minute": (0, 59),
+    "second": (0, 60),
+}
+_SECONDS = {"hour": 3600, "minute": 60, "second": 1}
+_SLOT_MINUTES = {24: 60, 25: 60, 48: 30, 50: 30, 96: 15, 100: 15, 288: 5}
+
+
+def date_from_parts(columns: Columns, by_place: bool, notes: list[str]) -> Found | None:
+    """Dates from a column of years and finer ones; `by_place` trusts their order, not names."""
+    rest = dict(columns)
+    leading = [name for name, column in columns.items() if column.kind == "number"][:1]
+    year = _named("year", rest) or (_placed("year", rest, leading) if by_place else None)
+    short = next((c for n, c in rest.items() if stem(n) in ("yy", "yr", "year")), None)
+    if year is None and short and _holds(short.numbers, 0, 99) and _named("day", dict(rest)):
+        year = short.name, widen_years(np.asarray(rest.pop(short.name).numbers))
+    if year is None:
+        return None
+    names, years = [year[0]], carried_down(year[1], columns[year[0]], notes)
+
+    def take(part: str, so_far: NDArray[Any] | None = None) -> Values | None:
+        found = _named(part, rest)
+        if found is None and by_place and so_far is not None and _repeats(so_far):
+            found = _placed(part, rest, _after(names[-1], columns))
+        if found is not None:
+            names.append(found[0])
+        return None if found is None else found[1]
+
+    if (months := take("month", years)) is not None:
+        days = take("day", years * 12 + months)
+        dates = from_parts(years, months, 1 if days is None else days)
+    elif (days := take("yearday", years)) is not None:
+        dates = from_parts(years) + (days - 1).astype("m8[D]")
+    elif (weeks := take("week")) is not None:
+        monday = np.busday_offset(from_parts(years, 1, 4), 0, "backward", weekmask="Mon")
+        dates = monday + (7 * (weeks - 1)).astype("m8[D]")
+    elif (quarters := take("quarter")) is not None:
+        dates = from_parts(years, 3 * quarters - 2)
+    else:
+        return None
+    return dates.astype("M8[us]"), tuple(names)
+
+
+def time_of_day(
+    days: NDArray[Any], rest: Columns, by_place: bool, options: Options, notes: list[str]
+) -> Found | None:
+    """What other columns add to bare dates."""
+    repeated = _repeats(days)
+    for name, column in rest.items():
+        # Beside dates that never repeat, a time is as likely a sunrise or a lap time.
+        if column.kind == "clock" and (repeated or says_time(name) or by_place):
+            return read_stamps(name, column.cells, options, notes).values, (name,)
+    rest, seconds, names = dict(rest), np.zeros(len(days)), []
+    for part, size in _SECONDS.items():
+        needed = _repeats(days.view(np.int64) // 10**6 + seconds) if names else repeated
+        found = _named(part, rest, sure=not needed)
+        if found is None and by_place and needed:
+            found = _placed(part, rest, [n for n, c in rest.items() if c.kind == "number"][:1])
+        if found is None:
+            break
+        names.append(found[0])
+        seconds += size * found[1]
+        if part == "hour" and np.nanmax(found[1]) == 24:
+            notes.append(f"Read hour 24 in {found[0]!r} as midnight at the end of the day.")
+    if names:
+        return (seconds * 1e6).astype("m8[us]"), tuple(names)
+    for name, column in rest.items():
+        if (repeated or options.time) and (clock := _numbered_clock(column, notes)) is not None:
+            return np.rint(clock * 1e6).astype("m8[us]"), (name,)
+    return None
+
+
+def _numbered_clock(column: Column, notes: list[str]) -> Values | None:
+    """Seconds since midnight from 1830, 18.30, a day's fraction or a numbered half-hour."""
+    name, values = column.name, column.numbers
+    slotted = bool({"period", "interval", "slot"} & set(words(name)))
+    if values is None or not (says_time(name) or stem(name) in PARTS["hour"] or slotted):
+        return None
+    high, whole = np.fmax.reduce(values), column.is_whole()
+    if not np.fmin.reduce(values) >= 0:
+        return None
+    if whole and high in _SLOT_MINUTES and np.fmin.reduce(values) == 1 and high != 24:
+        minutes = _SLOT_MINUTES[int(high)]
+        seconds, form = (values - 1) * 60 * minutes, f"periods of {minutes} minutes from 1"
+    elif not whole and high <= 1:
+        seconds, form = np.rint(values * 86_400), "fractions of a day"
+    elif high <= 24 and (whole or np.nanmax(values % 1) > 0.595 or _holds(values * 2, 0, 48)):
+        seconds, form = np.rint(values * 3600), "hours"
+    elif high <= 2400 and np.nanmax((packed := np.rint(values * (1 if whole else 100))) % 100) < 60:
+        seconds, form = packed // 100 * 3600 + packed % 100 * 60, "hours and minutes"
+    elif (
+        whole
+        and high <= 240_000
+        and max(np.nanmax(values % 100), np.nanmax(values // 100 % 100)) < 60
+    ):
+        seconds = values // 10_000 * 3600 + values // 100 % 100 * 60 + values % 100
+        form = "hours, minutes and seconds"
+    elif high <= 86_400 and mentions_time(name) and rises(values):
+        seconds, form = values, "seconds from midnight"
+    else:
+        return None
+    notes.append(f"Read the numbers in {name!r} as {form} (--time).")
+    return seconds
+
+
+def carried_down(values: NDArray[Any], column: Column, notes: list[str]) -> NDArray[Any]:
+    """Fill the blanks under a year or a date that is written only where it changes."""
+    gaps = np.isnan(values)
+    if gaps.mean() < 0.4 or gaps[0]:
+        return values
+    blank = gaps & to_array(blank_missing(column.text()).is_null(), bool)
+    notes.append(f"Filled the blank cells of {column.name!r} from the cell above.")
+    return values[np.maximum.accumulate(np.where(blank, 0, np.arange(len(values))))]
+
+
+def _repeats(values: NDArray[Any]) -> bool:
+    head = values[:100_000]
+    return len(pd.unique(head)) < 0.9 * len(head)
+
+
+def _holds(values: Values | None, low: float, high: float) -> bool:
+    if values is None or not len(seen := values[~np.isnan(values)]):
+        return False
+    return bool(((seen >= low) & (seen <= high) & (seen % 1 == 0)).mean() > 0.97)
+
+
+def _named(part: str, rest: Columns, sure: bool = False) -> tuple[str, Values] | None:
+    """Take out of `rest` the column named for `part`. `sure` rules out `min` and the like."""
+    known = PARTS[part] | (PARTS["day"] if part == "yearday" else set())
+    for name, column in rest.items():
+        periods = stem(name) == "period" and column.kind == "text"
+        if (stem(name) in known and not (sure and len(stem(name)) < 4)) or periods:
+            values = column.numbers if column.kind == "number" else _spelt(part, column)
+            if values is not None and _holds(values, *_RANGES[part]):
+                del rest[name]
+                return name, values
+    return None
+
+
+def _spelt(part: str, column: Column) -> Values | None:
+    """Months by name, and `M01`, `Q1` or `W05`."""
+    if part not in ("month", "quarter", "week") or column.kind != "text":
+        return None
+    codes, texts = column.groups()
+
+    def number(text: str) -> float:
+        if found := re.fullmatch(rf"{part[0]}[a-z]* ?0*(\d\d?)", text, re.I):
+            return int(found[1]) if any(readings(f"2020 {part[0]}{found[1]}")) else np.nan
+        return (month_number(text) if part == "month" else None) or np.nan
+
+    return np.array([number(text) for text in texts], dtype=np.float64)[codes]
+
+
+def _after(name: str, columns: Columns) -> list[str]:
+    names = list(columns)
+    return names[names.index(name) + 1 :][:1]
+
+
+def _placed(part: str, rest: Columns, names: list[str]) -> tuple[str, Values] | None:
+    """Take the column out of `rest` if its values behave as `part` does."""
+    for name in names:
+        values = rest[name].numbers if name in rest else None
+        if values is None or not _holds(values, *_RANGES[part]):
+            continue
+        changes = np.diff(values[:100_000])
+        steady = (
+            np.isin(np.abs(changes), (0, 1)).mean() if part != "yearday" else (changes == 1).mean()
+        )
+        if (part == "year" and steady > 0.9) or (
+            part != "year" and (rises(values) or steady > 0.7)
+        ):
+            del rest[name]
+            return name, values
+    return None

@@ -1,0 +1,115 @@
+"""JSON Lines, and JSON documents that hold a list of records or a set of columns."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, TextIO
+
+import pyarrow as pa
+
+from posenc.data.cells import Cells, Table, spell_cell
+from posenc.data.frames import cells_of
+from posenc.data.grids import build_table
+from posenc.data.layout import SAMPLE_ROWS, find_layout
+from posenc.data.limits import MOST_WORKBOOK_BYTES, check_shape, check_size
+from posenc.data.names import distinct
+from posenc.data.options import Options
+from posenc.data.sources import Source
+from posenc.errors import InputError
+
+_BATCH = 20_000
+_DEEPEST = 4
+
+
+def is_json(head: str) -> bool:
+    return bool(re.match(r'\s*(```\w*\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*[\[{]\s*["\d])', head))
+
+
+def read_json(source: Source, text: TextIO, options: Options, notes: list[str]) -> Table:
+    lines = ((n, line) for n, line in enumerate(text, 1) if line.strip() and line[:3] != "```")
+    head = list(islice(lines, 2))
+    if len(head) == 2 and re.fullmatch(r"\s*(\{.*\}|\[.*\])\s*", head[0][1]):
+        records: Iterator[Any] = (_parse(source.name, *line) for line in chain(head, lines))
+    else:
+        check_size(source.name, source.size, most=MOST_WORKBOOK_BYTES)
+        document = _parse(source.name, 1, "".join(line for _, line in chain(head, lines)))
+        records = iter(max(_tables(document, _DEEPEST), key=len, default=[document]))
+    sample = list(islice(records, SAMPLE_ROWS))
+    if sample and isinstance(sample[0], dict):
+        return _from_records(source.name, chain(sample, records))
+    rows = [
+        [spell_cell(value) for value in (record if isinstance(record, list) else [record])]
+        for record in chain(sample, records)
+    ]
+    layout = find_layout(source.name, rows[:SAMPLE_ROWS], None, options, notes) if rows else None
+    if layout is None:
+        raise InputError(f"{source.name} holds no records. Save one JSON object to a line.")
+    return build_table(source.name, rows, layout, None, options, notes)
+
+
+def _parse(name: str, number: int, text: str) -> Any:
+    try:
+        return json.loads(text.rstrip())
+    except (ValueError, RecursionError) as error:
+        line, cause = number + getattr(error, "lineno", 1) - 1, getattr(error, "msg", "too large")
+        raise InputError(
+            f"{name} is truncated or damaged: line {line} is not valid JSON ({cause}). "
+            "Mend or delete it."
+        ) from None
+
+
+def _tables(node: Any, depth: int) -> Iterator[list[Any]]:
+    """Each part of a document that could be the table, as a list of records."""
+    if isinstance(node, list):
+        yield node
+    if not isinstance(node, dict) or not node or not depth:
+        return
+    lists = {key: value for key, value in node.items() if isinstance(value, list) and value}
+    columns = {key: value for key, value in lists.items() if not isinstance(value[0], list | dict)}
+    if "columns" in lists and "data" in lists:  # the "split" form of pandas
+        index = lists.get("index", range(len(node["data"])))
+        yield [
+            {"index": key} | dict(zip(map(str, node["columns"]), row, strict=False))
+            for key, row in zip(index, node["data"], strict=False)
+        ]
+    elif len({len(column) for column in columns.values()}) == 1:
+        yield [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if all(isinstance(value, dict) and value for value in node.values()):
+        inner = next(iter(node.values()))
+        if re.match(r"\d", next(iter(node))):  # records keyed by their time
+            yield [{"time": key} | record for key, record in node.items()]
+        elif re.match(r"\d", next(iter(inner))) and not isinstance(
+            next(iter(inner.values())), dict
+        ):
+            index = "index" if "0" in inner else "time"
+            yield [{index: key} | {name: node[name].get(key) for name in node} for key in inner]
+    for value in node.values():
+        yield from _tables(value, depth - 1)
+
+
+def _flat(record: dict[str, Any], prefix: str = "", depth: int = _DEEPEST) -> dict[str, Any]:
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict) and depth:
+            flat.update(_flat(value, f"{prefix}{key}.", depth - 1))
+        else:
+            flat[prefix + key] = "(nested)" if isinstance(value, list | dict) else value
+    return flat
+
+
+def _from_records(name: str, records: Iterable[Any]) -> Table:
+    chunks: dict[str, list[Cells]] = {}
+    rows, records = 0, iter(records)
+    while batch := list(islice(records, _BATCH)):
+        if not all(isinstance(record, dict) for record in batch):
+            raise InputError(f"{name} mixes JSON objects with other values. Keep only objects.")
+        batch = list(map(_flat, batch))
+        keys = dict.fromkeys(chain(chunks, *batch))
+        check_shape(name, rows + len(batch), len(keys))
+        for key in keys:
+            earlier = chunks.setdefault(key, [pa.repeat("", rows)])
+            earlier += cells_of(record.get(key) for record in batch).chunks
+        rows += len(batch)
+    columns = map(pa.chunked_array, chunks.values())
+    return Table(name, dict(zip(distinct(chunks), columns, strict=True)))

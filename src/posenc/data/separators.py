@@ -1,0 +1,111 @@
+"""How the lines of a text file split into fields."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from posenc.data.layout import TYPED, Row, is_comment, kind, used
+from posenc.errors import InputError
+
+_NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+_END = "\uffff"  # a line added after the last, which only an unclosed quote can swallow
+_CLOCK = r"(?:[ ]\d\d?:\d\d\S*(?:[ ][AP]M)?)"
+_WORDS = (
+    re.compile(r'"([^"]*)"|(\S+)'),
+    re.compile(rf'"([^"]*)"|(\S+{_CLOCK}?)'),  # a time of day stays with its date
+    re.compile(r'"([^"]*)"|(\S+(?: \S+)*)'),  # columns lie two or more spaces apart
+)
+
+
+@dataclass(frozen=True)
+class Splitter:
+    separator: str  # a space for any run of blanks; a newline for a single column
+    words: re.Pattern[str] = _WORDS[0]
+
+    def __str__(self) -> str:
+        return next(
+            (f"{k}s" for k, v in _NAMED.items() if v == self.separator), repr(self.separator)
+        )
+
+    def rows(self, name: str, lines: Iterable[str]) -> Iterator[Row]:
+        if self.separator == " ":
+            for line in lines:
+                line = re.sub(r"^\s*#\s+", "#", line) if "#" in line else line
+                yield [quoted or bare for quoted, bare in self.words.findall(line)]
+            return
+        # A comment is not CSV, so a quote in it opens nothing.
+        lines = (line.replace('"', "") if line[:1] == "#" else line for line in lines)
+        delimiter = "\x1f" if self.separator == "\n" else self.separator
+        reader = csv.reader(chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
+        line_number = 0
+        try:
+            for row in reader:
+                if row and row[-1].endswith(_END):
+                    if row == [_END]:
+                        return
+                    break
+                line_number = reader.line_num
+                yield row
+        except csv.Error:
+            pass
+        raise InputError(
+            f"{name} is truncated or damaged: line {line_number + 1} opens a quote that never "
+            "closes, or holds a field too long for a table. Mend that line."
+        )
+
+
+def find_splitter(lines: Sequence[str], given: str | None) -> Splitter:
+    """The way to split that leaves most of the text in numbers and times, under a header."""
+    stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.I) if lines else None
+    separators = [*"\t,;|\n "]
+    if given is not None:
+        separators = ["\n" if given == "none" else _NAMED.get(given.lower(), given)]
+        if len(separators[0]) != 1 or separators[0] in '"\r':
+            raise InputError(
+                f"--separator must be one character, none or one of comma, semicolon, tab, pipe "
+                f"and space, not {given!r}."
+            )
+    elif stated:
+        separators = [stated[1]]
+    splitters = [
+        Splitter(separator, words)
+        for separator in separators
+        for words in (_WORDS if separator == " " else _WORDS[:1])
+    ]
+    return max(splitters, key=lambda splitter: _score(splitter, lines))
+
+
+def _score(splitter: Splitter, lines: Sequence[str]) -> float:
+    digits = [line for line in lines if line[:1] != "#" and re.search(r"\d", line)]
+    later = digits[len(digits) // 3 :]
+    rows = [_alone(splitter, line) for line in later[:: len(later) // 40 + 1]]
+    shares = []
+    for row in rows:
+        sizes = [(len(cell.strip()), kind(cell) in (*TYPED, "missing")) for cell in row[:64]]
+        shares.append(sum(n for n, typed in sizes if typed) / max(sum(n for n, _ in sizes), 1))
+    if not any(shares):
+        return 0.0
+    width, agreeing = Counter(map(len, rows)).most_common(1)[0]
+    if width == 1 and splitter.separator != "\n":
+        return 0.0
+    headed = False
+    for line in lines[:200]:
+        row = _alone(splitter, line)
+        kinds = [kind(cell) for cell in row[:64]]
+        if kinds and sum(k in TYPED for k in kinds) >= len(kinds) / 2 and len(row) == width:
+            break
+        if "text" in kinds and not (is_comment(row) and len(row) != width):
+            headed = width in (len(row), used(row)) or (headed and width > 1)
+    # Nearly any line has spaces in it, so they must do clearly better than a real separator.
+    handicap = 0.1 * (splitter.separator == " ")
+    return sum(shares) / len(shares) + 0.2 * agreeing / len(rows) + 0.15 * headed - handicap
+
+
+def _alone(splitter: Splitter, line: str) -> Row:
+    try:
+        return next(splitter.rows("", [line]), [])
+    except InputError:  # part of a quoted field that spans lines
+        return []

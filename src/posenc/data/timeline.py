@@ -1,0 +1,234 @@
+"""Which columns tell the time, and the time that they tell together."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from posenc.data.cells import MISSING, blank_missing, encode, probe, to_array
+from posenc.data.columns import Column, Columns
+from posenc.data.epochs import guess_format, read_epochs
+from posenc.data.names import (
+    counted,
+    declined,
+    listed,
+    match,
+    mentions_time,
+    part_of,
+    says_date,
+    says_time,
+    stem,
+)
+from posenc.data.options import Options
+from posenc.data.parts import carried_down, date_from_parts, time_of_day
+from posenc.data.stamps import DAY, Stamps, at_midnight, read_stamps
+from posenc.errors import InputError
+
+_MOST_UNREAD = 0.05  # of the rows; more is a format not understood, rather than a slip
+_RANKED_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Timeline:
+    times: NDArray[Any]  # datetime64 or numbers, one for each row
+    columns: tuple[str, ...]
+    utc: bool = False
+
+
+def find_timeline(
+    columns: Columns, named: bool, options: Options, notes: list[str]
+) -> Timeline | None:
+    """The time of each row. Rows that have none are removed from `columns`."""
+    if declined(options.time, columns):
+        return None
+    if options.time:
+        candidates = {name: columns[name] for name in match(options.time, columns)}
+    else:
+        claimed = {*match([n for n in options.target if n in columns], columns)}
+        for asked in (options.id, [options.label] if options.label else []):
+            claimed.update(() if declined(asked, columns) else match(asked, columns))
+        candidates = {name: column for name, column in columns.items() if name not in claimed}
+    found: list[str] = []
+    timeline = _search(candidates, named and not options.time, options, found)
+    if options.time and (timeline is None or len(timeline.columns) < len(candidates)):
+        unused = [name for name in candidates if timeline is None or name not in timeline.columns]
+        raise _unreadable(columns[unused[0]], 0)
+    if timeline is None:
+        _refuse_unread_dates(candidates)
+        return None
+    if not options.time:
+        notes.append(f"Took the time from {listed(timeline.columns)} (--time).")
+    notes += found
+    if timeline.utc:
+        notes.append("The times are in UTC; any offsets were applied.")
+    for name in timeline.columns:
+        if pa.types.is_timestamp(getattr(columns[name].cells, "type", pa.null())):
+            columns[name].cells = columns[name].cells.is_valid()  # only its count is needed now
+    pa.default_memory_pool().release_unused()
+    return _without_untimed(timeline, columns, options, notes)
+
+
+def _search(columns: Columns, named: bool, options: Options, notes: list[str]) -> Timeline | None:
+    forced = bool(options.time)
+    form = options.time_format
+    if form and "%" in form and forced:
+        texts = [blank_missing(column.text()) for column in columns.values()]
+        stamps = read_stamps("", pc.binary_join_element_wise(*texts, " "), options, notes)
+        return Timeline(stamps.values, tuple(columns), stamps.utc)
+
+    leading = next(iter(columns), None)
+    forms = {
+        name: guessed
+        for name, column in columns.items()
+        if column.numbers is not None
+        and (guessed := guess_format(name, column.numbers, name == leading or forced))
+    }
+    numbers = sum(column.kind == "number" for column in columns.values())
+    if numbers == 1 and not forced and not options.target:
+        forms = {}  # the only numbers are the readings, whatever they are called
+    dated = [c for c in columns.values() if c.kind == "date"]
+    dated += [columns[name] for name in forms if forms[name] not in ("years", "number")]
+    varied = [column for column in dated if _distinct(column) > 1]
+    by_parts = None if varied else date_from_parts(columns, not named, notes)
+    if by_parts:
+        timeline = Timeline(*by_parts)
+    elif dated and (varied or forced or _has_clock(columns) or not forms):
+        column = _best(varied or dated)
+        stamps = _read(column, form or forms.get(column.name), options, notes)
+        timeline = Timeline(stamps.values, (column.name,), stamps.utc)
+    else:
+        return _undated(columns, forms, options, notes)
+    if timeline.times.dtype.kind != "M" or not at_midnight(timeline.times):
+        return timeline
+    rest = {name: column for name, column in columns.items() if name not in timeline.columns}
+    clock = time_of_day(timeline.times, rest, not named, options, notes)
+    if clock is None:
+        return timeline
+    days = carried_down(timeline.times, columns[timeline.columns[0]], notes)
+    return replace(timeline, times=days + clock[0], columns=timeline.columns + clock[1])
+
+
+def _has_clock(columns: Columns) -> bool:
+    return any(c.kind == "clock" or part_of(c.name) == "hour" for c in columns.values())
+
+
+def _distinct(column: Column) -> int:
+    if column.numbers is not None:
+        return len(np.unique(column.numbers[:: len(column.numbers) // _RANKED_ROWS + 1]))
+    cells = column.text()
+    ends = pa.chunked_array(cells[:_RANKED_ROWS].chunks + cells[-1:].chunks)
+    return len(pc.unique(ends.cast(pa.string()) if pa.types.is_dictionary(ends.type) else ends))
+
+
+def _best(columns: list[Column]) -> Column:
+    """Of the columns that tell times apart about equally well, the first that is named for it."""
+    counts = [_distinct(column) for column in columns]
+    fine = [c for c, count in zip(columns, counts, strict=True) if count >= 0.9 * max(counts)]
+    return max(fine, key=lambda column: says_time(column.name))
+
+
+def _read(column: Column, form: str | None, options: Options, notes: list[str]) -> Stamps:
+    if column.numbers is None or (form and "%" in form):
+        return read_stamps(column.name, column.text(), options, notes)
+    values: NDArray[Any] = column.numbers
+    if form == "unix-ns" and column.cells is not None and not np.isnan(values).any():
+        try:
+            values = to_array(column.cells.cast(pa.int64()), np.int64)
+        except pa.ArrowInvalid:
+            pass  # written with an exponent, so the float has every digit
+    if not options.time_format:
+        notes.append(
+            f"Read the numbers in {column.name!r} as {_DESCRIBED.get(form or '', form)} (--time-format)."
+        )
+    return read_epochs(values, form or "number")
+
+
+_DESCRIBED = {
+    "number": "plain numbers, not dates",
+    "excel": "Excel's days since 1900",
+    "unix-s": "Unix seconds",
+    "unix-ms": "Unix milliseconds",
+    "unix-us": "Unix microseconds",
+    "unix-ns": "Unix nanoseconds",
+}
+
+
+def _undated(
+    columns: Columns, forms: dict[str, str], options: Options, notes: list[str]
+) -> Timeline | None:
+    """Years, elapsed time or the time of day alone."""
+    clocks = [column for column in columns.values() if column.kind == "clock"]
+    if (
+        clocks
+        and not forms
+        and (
+            options.time
+            or mentions_time(clocks[0].name)
+            or clocks[0] is next(iter(columns.values()))
+        )
+    ):
+        clock = read_stamps(clocks[0].name, clocks[0].cells, options, notes).values
+        seconds, day = clock / np.timedelta64(1, "s"), DAY / np.timedelta64(1, "s")
+        seconds[1:] += day * np.cumsum(np.diff(seconds) < -day / 2)
+        notes.append(
+            f"{clocks[0].name!r} has no date, so times are seconds from the first midnight."
+        )
+        return Timeline(seconds, (clocks[0].name,))
+    if not forms and (options.time or options.time_format):
+        names = [n for n in columns if options.time or mentions_time(n)][:1]
+        forms = {n: "number" for n in names if columns[n].kind == "number" or options.time_format}
+    if not forms:
+        return None
+    column = _best([columns[name] for name in forms])
+    stamps = _read(column, options.time_format or forms[column.name], options, notes)
+    return Timeline(stamps.values, (column.name,), stamps.utc)
+
+
+def _refuse_unread_dates(columns: Columns) -> None:
+    """Falling back on the order of the rows would hide that the dates were not understood."""
+    for name, column in columns.items():
+        if column.kind == "text" and says_time(name) and part_of(name) is None:
+            if says_date(name) or stem(name) == "time":
+                if any(re.search(r"\d", cell) for cell in probe(column.text(), 20)):
+                    raise _unreadable(column, 0)
+
+
+def _unreadable(column: Column, row: int, count: int | None = None) -> InputError:
+    cell = str(column.text().slice(row).drop_null()[:1].to_pylist()[:1])[1:-1] or "nothing"
+    extent = "" if count is None else f" ({counted(count, 'row')} in all)"
+    return InputError(
+        f"Column {column.name!r} holds {cell}, which cannot be read as a time{extent}. Describe "
+        "the times with --time-format, such as '%d.%m.%Y %H:%M', or name other columns with "
+        "--time; --time none uses the order of the rows."
+    )
+
+
+def _without_untimed(
+    timeline: Timeline, columns: Columns, options: Options, notes: list[str]
+) -> Timeline:
+    untimed = np.isnan(timeline.times)
+    if not untimed.any():
+        return timeline
+    written = untimed.copy()
+    for name in timeline.columns:
+        codes, texts = encode(columns[name].text())
+        written &= np.array([t.lower() not in MISSING and t != "false" for t in texts])[codes]
+    first = columns[timeline.columns[0]]
+    allowed = len(untimed) if options.date_order else max(2, _MOST_UNREAD * len(untimed))
+    if written.sum() > allowed or untimed.all():
+        raise _unreadable(first, int(written.argmax()), int(untimed.sum()))
+    example = ""
+    if written.any():
+        cells = (str(columns[name].text()[int(written.argmax())]) for name in timeline.columns)
+        example = f", such as {' '.join(cells)!r}"
+    notes.append(
+        f"Left out {counted(int(untimed.sum()), 'row')} with no readable time{example} "
+        "(--time-format)."
+    )
+    for column in columns.values():
+        column.keep(~untimed)
+    return replace(timeline, times=timeline.times[~untimed])

@@ -1,0 +1,94 @@
+"""Tables in which time runs across the columns become long ones."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from posenc.data.cells import Table, blank_missing, is_text, probe
+from posenc.data.dates import month_number
+from posenc.data.layout import kind
+from posenc.data.names import counted, distinct, part_of, says_time
+from posenc.data.options import Options
+from posenc.data.stamps import column_kind, time_kind
+
+
+def unpivot(table: Table, options: Options, notes: list[str]) -> Table:
+    """`table` itself, or one row for each of its cells if the header is a run of times."""
+    if options.layout == "down" or not table.rows:
+        return table
+    axis, across = _axis(table)
+    if options.layout != "across" and (not across or (options.target and not _is_ours(options))):
+        return table
+    if not across:
+        numeric = [name for name, cells in table.columns.items() if _is_numeric(cells)]
+        axis, across = "step", {name: str(step) for step, name in enumerate(numeric)}
+        if not across:
+            return table
+    blocks = [table.columns[name] for name in across]
+    if any(map(is_text, blocks)):
+        blocks = [blank_missing(cells) for cells in blocks]
+    else:
+        blocks = [cells.cast(pa.float64(), safe=False) for cells in blocks]
+    values = pa.chunked_array([chunk for cells in blocks for chunk in cells.chunks])
+    rows, steps = np.divmod(np.arange(len(values)), len(across))
+    values = values.take(steps * table.rows + rows)
+    present = values.is_valid().to_numpy()
+    rows, steps = rows[present], steps[present]
+
+    keys = {
+        name: cells.take(rows)
+        for name, cells in table.columns.items()
+        if name not in across and (not _is_numeric(cells) or _is_key(name, table))
+    }
+    if not keys and table.rows > 1:
+        keys["series"] = pa.chunked_array([rows + 1])
+    cells = [*keys.values(), pa.chunked_array([pa.array(across.values()).take(steps)])]
+    names = distinct([*keys, axis, "value"])
+    notes.append(
+        f"Time runs across {counted(len(across), 'column')}; stacked them into {names[-2]!r} and "
+        f"{names[-1]!r} (--layout)."
+    )
+    columns = dict(zip(names, [*cells, values.drop_null()], strict=True))
+    return Table(table.name, columns, separator=table.separator)
+
+
+def _is_ours(options: Options) -> bool:
+    return [name.lower() for name in options.target] == ["value"]
+
+
+def _is_numeric(cells: pa.ChunkedArray) -> bool:
+    kinds = [kind(str(cell)) for cell in probe(cells, 20)]
+    return kinds.count("text") + kinds.count("date") <= kinds.count("number")
+
+
+def _is_key(name: str, table: Table) -> bool:
+    return name == next(iter(table.columns)) or part_of(name) is not None
+
+
+def _axis(table: Table) -> tuple[str, dict[str, str]]:
+    """What the header counts, and the time that each such column stands for."""
+    names = list(table.columns)
+    if not table.named or len(names) < 4:
+        return "", {}
+    months = {name: str(month) for name in names if (month := month_number(name))}
+    if len(set(months.values())) == len(months) == 12:
+        return "month", months
+    spelt = {name: name.removeprefix("X") for name in names if re.search(r"\d", name)}
+    if len(spelt) < max(3, len(names) / 2):
+        return "", {}
+    others = [name for name in names if name not in spelt]
+    dated = any(column_kind(table.columns[name]) == "date" for name in others)
+    clocks = {name: text for name, text in spelt.items() if time_kind(text) == "clock"}
+    if dated and len(clocks) >= 12:
+        return "time", clocks
+    if dated or any(map(says_time, others)) or column_kind(table.columns[names[0]]):
+        return "", {}
+    years = {
+        name: found[1]
+        for name, text in spelt.items()
+        if (found := re.fullmatch(r"Y?(1[6-9]\d\d|20\d\d)( \[YR\d+\])?", text))
+    }
+    dates = {name: text for name, text in spelt.items() if time_kind(text) == "date"}
+    axis, across = ("year", years) if len(years) > len(dates) else ("date", dates)
+    return (axis, across) if len(across) >= max(3, len(names) / 2) else ("", {})
