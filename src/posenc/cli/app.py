@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import posenc
+from posenc.cli.inspect import inspect
 from posenc.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +19,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+
+app.command()(inspect)
 
 
 def _show_version(asked: bool) -> None:

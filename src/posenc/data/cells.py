@@ -10,69 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from posenc.data.names import vocabulary
+
 Cells = Any  # a pyarrow.ChunkedArray; pyarrow ships no types
 
-MISSING = frozenset(
-    [
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "n.a",
-        "nan",
-        "-nan",
-        "null",
-        "none",
-        "nil",
-        "nat",
-        "<na>",
-        "nd",
-        "n/d",
-        "n.d.",
-        ".",
-        "..",
-        "...",
-        "-",
-        "--",
-        "---",
-        "?",
-        "??",
-        "*",
-        "**",
-        "***",
-        "****",
-        ":",
-        "/",
-        "x",
-        "m",
-        "mm",
-        "–",
-        "—",
-        "…",
-        "\\n",
-        "missing",
-        "not available",
-        "no data",
-        "unknown",
-        "(na)",
-        "(d)",
-        "k.a.",
-        "#n/a",
-        "#na",
-        "#nv",
-        "#div/0!",
-        "#value!",
-        "#ref!",
-        "#num!",
-        "#name?",
-        "#null!",
-        "n/e",
-        "inf",
-        "-inf",
-        "infinity",
-        "-infinity",
-    ]
-)
+MISSING = vocabulary(
+    "na n/a n.a. n.a nan -nan null none nil nat <na> nd n/d n.d. n/e k.a. missing unknown (na) (d) "
+    ". .. ... - -- --- ? ?? * ** *** **** : / x m mm \u2013 \u2014 \u2026 \\n "
+    "#n/a #na #nv #div/0! #value! #ref! #num! #name? #null! inf -inf infinity -infinity"
+) | {"", "not available", "no data"}
 
 
 @dataclass

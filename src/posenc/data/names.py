@@ -133,3 +133,7 @@ def listed(items: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def channel_names(count: int) -> tuple[str, ...]:
+    return tuple(f"channel {number + 1}" for number in range(count))

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.resources import as_file, files
+from importlib import resources
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from posenc.data.cases import as_cases, cases_of_array, is_ucr
 from posenc.data.cells import Table
-from posenc.data.charsets import find_charset, open_text
 from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
-from posenc.data.delimited import read_delimited
-from posenc.data.frames import ARROW_MARKS, read_arrow_file, table_of
+from posenc.data.files.charsets import find_charset, open_text
+from posenc.data.files.delimited import read_delimited
+from posenc.data.files.frames import ARROW_MARKS, read_arrow_file, table_of
+from posenc.data.files.records import is_json, read_json
+from posenc.data.files.sources import Source, damaged, opened
+from posenc.data.files.ts_files import is_ts, read_ts
+from posenc.data.files.workbooks import WORKBOOK_MARKS, read_workbook
 from posenc.data.names import match
 from posenc.data.options import (
     DateOrder,
@@ -24,12 +27,10 @@ from posenc.data.options import (
     TaskName,
     several,
 )
-from posenc.data.records import is_json, read_json
-from posenc.data.series import as_series
-from posenc.data.sources import Source, damaged, opened
 from posenc.data.steps import Step
-from posenc.data.ts_files import is_ts, read_ts
-from posenc.data.workbooks import WORKBOOK_MARKS, read_workbook
+from posenc.data.tables.cases import as_cases, is_ucr
+from posenc.data.tables.series import as_series
+from posenc.data.tables.wide_cases import cases_of_array
 from posenc.errors import InputError
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xls", ".xlsx", ".parquet")
@@ -114,7 +115,7 @@ def read(
     )
     if data is None:
         with (
-            as_file(files("posenc.data") / "nyc_temperatures.csv.gz") as path,
+            resources.as_file(resources.files("posenc.data") / "nyc_temperatures.csv.gz") as path,
             opened(path) as file,
         ):
             return replace(_read_file(file, options), source="New York airport temperatures")

@@ -91,7 +91,7 @@ def find_step(times: NDArray[Any], bounds: NDArray[np.int64]) -> Step:
         month_end = (after.astype("M8[D]") + 1).astype("M8[M]") != after.astype("M8[M]")
         if months.all() and (np.ptp(distances) or same_day.all() or month_end.all()):
             return Step("months", usual(months))
-    if seconds == _UNITS["day"] and distances.min() > seconds / 2 and distances.max() > 2 * seconds:
-        if np.is_busday(times.astype("M8[D]")).all():
-            return Step("business days", 1)
+    daily = seconds == _UNITS["day"] and distances.min() > seconds / 2
+    if daily and distances.max() > 2 * seconds and np.is_busday(times.astype("M8[D]")).all():
+        return Step("business days", 1)
     return Step("seconds", seconds)

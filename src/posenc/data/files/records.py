@@ -9,13 +9,13 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from posenc.data.cells import Cells, Table, spell_cell
-from posenc.data.frames import cells_of
-from posenc.data.grids import build_table
-from posenc.data.layout import SAMPLE_ROWS, find_layout
+from posenc.data.files.frames import cells_of
+from posenc.data.files.grids import build_table
+from posenc.data.files.layout import SAMPLE_ROWS, find_layout
+from posenc.data.files.sources import Source
 from posenc.data.limits import MOST_WORKBOOK_BYTES, check_shape, check_size
 from posenc.data.names import distinct
 from posenc.data.options import Options
-from posenc.data.sources import Source
 from posenc.errors import InputError
 
 _BATCH = 20_000
@@ -34,7 +34,8 @@ def read_json(source: Source, text: TextIO, options: Options, notes: list[str]) 
     else:
         check_size(source.name, source.size, most=MOST_WORKBOOK_BYTES)
         document = _parse(source.name, 1, "".join(line for _, line in chain(head, lines)))
-        records = iter(max(_tables(document, _DEEPEST), key=len, default=[document]))
+        tables = list(_tables(document, _DEEPEST)) or [[document]]
+        records = iter(sorted(tables, key=len)[-1])
     sample = list(islice(records, SAMPLE_ROWS))
     if sample and isinstance(sample[0], dict):
         return _from_records(source.name, chain(sample, records))
@@ -82,8 +83,8 @@ def _tables(node: Any, depth: int) -> Iterator[list[Any]]:
         elif re.match(r"\d", next(iter(inner))) and not isinstance(
             next(iter(inner.values())), dict
         ):
-            index = "index" if "0" in inner else "time"
-            yield [{index: key} | {name: node[name].get(key) for name in node} for key in inner]
+            keys = "index" if "0" in inner else "time"
+            yield [{keys: key} | {name: node[name].get(key) for name in node} for key in inner]
     for value in node.values():
         yield from _tables(value, depth - 1)
 

@@ -9,9 +9,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from posenc.data.datasets import Cases
+from posenc.data.names import channel_names
 from posenc.data.options import Options
-from posenc.data.stamps import read_stamps
 from posenc.data.steps import find_step
+from posenc.data.values.stamps import read_stamps
 from posenc.errors import InputError
 
 _PAIR = re.compile(r"\(([^()]*),([^(),]*)\)")
@@ -22,10 +23,6 @@ Channel = tuple[list[str], NDArray[np.float64]]  # its times as written, and its
 
 def is_ts(head: str) -> bool:
     return bool(re.search(r"(?im)^@(problemname|timestamps|univariate|classlabel)\s", head))
-
-
-def channel_names(count: int) -> tuple[str, ...]:
-    return tuple(f"channel {number + 1}" for number in range(count))
 
 
 def read_ts(name: str, text: Iterable[str], options: Options, notes: list[str]) -> Cases:
@@ -75,7 +72,7 @@ def read_ts(name: str, text: Iterable[str], options: Options, notes: list[str]) 
 
 
 def _tags(name: str, lines: Iterator[tuple[int, str]]) -> dict[str, list[str]]:
-    tags = {}
+    tags: dict[str, list[str]] = {}
     for _, line in lines:
         tag, *words = line.split()
         if tag.lower() == "@data":

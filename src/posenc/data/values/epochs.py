@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posenc.data.dates import from_parts
 from posenc.data.names import mentions_time, part_of, says_date, says_time, words
-from posenc.data.stamps import Stamps
+from posenc.data.values.dates import from_parts
+from posenc.data.values.stamps import Stamps
 from posenc.errors import unknown
 
 Values = NDArray[np.float64]
@@ -98,7 +98,7 @@ def read_epochs(values: NDArray[Any], form: str) -> Stamps:
 def _micro(values: NDArray[Any], per_second: int) -> NDArray[np.timedelta64]:
     micro = np.rint(values * (1e6 / per_second))
     micro[np.abs(micro) > _MOST_SECONDS * 1e6] = np.nan
-    return micro.astype("m8[us]")
+    return np.asarray(micro.astype("m8[us]"))
 
 
 def _packed(values: NDArray[Any], digits: int) -> NDArray[np.datetime64]:

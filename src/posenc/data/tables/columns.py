@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posenc.data.cells import Cells, Table, as_text, encode, is_text, probe, to_array
-from posenc.data.names import listed, mentions_time, says_date
-from posenc.data.numerals import Numerals, read_numerals
+from posenc.data.names import listed, says_date
 from posenc.data.options import Options
-from posenc.data.stamps import column_kind
+from posenc.data.values.numerals import Numerals, read_numerals
+from posenc.data.values.stamps import column_kind
 from posenc.errors import InputError
 
 _EXACT = 2**53  # the whole numbers that a float holds
@@ -29,8 +29,9 @@ class Column:
     cells: Cells | None  # as written; dropped where the numbers say it all
     numbers: NDArray[np.float64] | None = None  # NaN where missing
 
-    def __len__(self) -> int:
-        return len(self.numbers if self.numbers is not None else self.cells or ())
+    @property
+    def rows(self) -> int:
+        return len(self.text() if self.numbers is None else self.numbers)
 
     def keep(self, rows: NDArray[np.bool_]) -> None:
         if self.cells is not None:
@@ -116,10 +117,8 @@ def _numerals(name: str, cells: Cells) -> Numerals | None:
     """Numbers, unless they are dates that only look like them: `01.2024`, `2024 Jan`."""
     sample = probe(cells, 40)
     month = r"\d\d?\.\d{4}|\d{4}\.(0\d|1[012])" if says_date(name) else r"\d{4} ?[A-Za-z]{3,}"
-    if sample and all(re.fullmatch(month, cell.strip()) for cell in sample):
-        if column_kind(cells) and (says_date(name) or mentions_time(name) or len(set(sample)) > 3):
-            return None
-    return read_numerals(cells)
+    dated = sample and all(re.fullmatch(month, cell.strip()) for cell in sample)
+    return None if dated and column_kind(cells) else read_numerals(cells)
 
 
 def _settle_marks(

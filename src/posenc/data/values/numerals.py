@@ -138,7 +138,7 @@ def _decorated(text: Cells) -> Numerals:
         pc.replace_substring(pc.replace_substring_regex(body, "[.' ]", ""), ",", "."),
         pc.replace_substring_regex(body, "[,' ]", ""),
     )
-    repairs = []
+    repairs: list[str] = []
     suffixes, kinds = part["suffix"], pc.value_counts(part["suffix"].drop_null()).to_pylist()
     readable = point | comma
     powers = pc.replace_substring(part["power"], "D", "e")

@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from posenc.data.cells import blank_missing, to_array
-from posenc.data.columns import Column, Columns
-from posenc.data.dates import from_parts, month_number, readings, widen_years
-from posenc.data.epochs import rises
 from posenc.data.names import PARTS, mentions_time, says_time, stem, words
 from posenc.data.options import Options
-from posenc.data.stamps import read_stamps
+from posenc.data.tables.columns import Column, Columns
+from posenc.data.values.dates import from_parts, month_number, readings, widen_years
+from posenc.data.values.epochs import rises
+from posenc.data.values.stamps import read_stamps
 
 Values = NDArray[np.float64]
 Found = tuple[NDArray[Any], tuple[str, ...]]  # times, and the columns that they come from
@@ -77,7 +77,8 @@ def time_of_day(
         # Beside dates that never repeat, a time is as likely a sunrise or a lap time.
         if column.kind == "clock" and (repeated or says_time(name) or by_place):
             return read_stamps(name, column.cells, options, notes).values, (name,)
-    rest, seconds, names = dict(rest), np.zeros(len(days)), []
+    rest, seconds = dict(rest), np.zeros(len(days))
+    names: list[str] = []
     for part, size in _SECONDS.items():
         needed = _repeats(days.view(np.int64) // 10**6 + seconds) if names else repeated
         found = _named(part, rest, sure=not needed)

@@ -4,7 +4,7 @@ import codecs
 import re
 from typing import TextIO
 
-from posenc.data.sources import BLOCK, Source
+from posenc.data.files.sources import BLOCK, Source
 from posenc.errors import InputError
 
 _MARKS = {

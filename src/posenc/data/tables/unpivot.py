@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from posenc.data.cells import Table, blank_missing, is_text, probe
-from posenc.data.dates import month_number
-from posenc.data.layout import kind
+from posenc.data.files.layout import kind
 from posenc.data.names import counted, distinct, part_of, says_time
 from posenc.data.options import Options
-from posenc.data.stamps import column_kind, time_kind
+from posenc.data.values.dates import month_number
+from posenc.data.values.stamps import column_kind, time_kind
 
 
 def unpivot(table: Table, options: Options, notes: list[str]) -> Table:

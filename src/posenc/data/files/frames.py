@@ -9,9 +9,9 @@ import pyarrow as pa
 from pyarrow import feather, parquet
 
 from posenc.data.cells import Cells, Table, spell_cell
+from posenc.data.files.sources import Source, damaged
 from posenc.data.limits import MOST_BYTES, check_shape, check_size
 from posenc.data.names import distinct
-from posenc.data.sources import Source, damaged
 from posenc.errors import InputError
 
 ARROW_MARKS = (b"PAR1", b"ARROW1")

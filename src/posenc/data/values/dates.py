@@ -5,6 +5,7 @@ import datetime
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ _WEEKDAYS = vocabulary(
     "freitag samstag sonntag lundi mardi mercredi jeudi vendredi samedi dimanche lunes martes "
     "miercoles jueves viernes sabado domingo"
 )
-_FILLERS = vocabulary("de of del st nd rd th er at um 年 月 日 년 월 일 г")
+_FILLERS = vocabulary("de of del st nd rd th er at um 年 月 日 년 월 일 \u0433")
 _FILLERS |= {day[:length] for day in _WEEKDAYS for length in (2, 3, 4, 5, len(day))}
 _MONTHS_IN = {"m": 1, "h": 6, "s": 6} | dict.fromkeys(("q", "qtr", "quarter", "t", "k"), 3)
 _ORDERS: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -179,7 +180,7 @@ def _choose(
     valid = {order: ~np.isnat(dates) for order, dates in days.items()}
     most = max(mask.sum() for mask in valid.values())
     orders = [order for order in days if valid[order].sum() == most]
-    for one, other in (("dmy", "mdy"), ("mdy", "dmy")):
+    for one, other in permutations(list(_ORDERS)[:2]):
         if one in orders and (stray := valid[other] & ~valid[one]).any():
             sure = texts[int((valid[one] & ~valid[other]).argmax())]
             raise InputError(

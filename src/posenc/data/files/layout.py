@@ -9,9 +9,9 @@ from statistics import median_high
 
 from posenc.data.cells import MISSING
 from posenc.data.names import distinct, listed, mentions_time, part_of, says_time, vocabulary
-from posenc.data.numerals import is_number
 from posenc.data.options import Options
-from posenc.data.stamps import time_kind
+from posenc.data.values.numerals import is_number
+from posenc.data.values.stamps import time_kind
 from posenc.errors import InputError
 
 Row = Sequence[str]
@@ -167,9 +167,9 @@ def _first_row(rows: Sequence[Row], body: Layout, start: int, find_header: bool)
             # Export details can look like data. A header below them shows that they were not.
             alike = any(used(r) == body.width for r in rows[first:number] if body.fits(r))
             apart = not filled(rows[number - 1]) or says_time(row[body.anchor])
-            if (apart or not alike) and row not in rows[:first]:
-                if any(map(body.fits, rows[number + 1 : number + _MOST_HEADER_ROWS])):
-                    first, fitting = None, 0
+            followed = any(map(body.fits, rows[number + 1 : number + _MOST_HEADER_ROWS]))
+            if (apart or not alike) and followed and row not in rows[:first]:
+                first, fitting = None, 0
     return start if first is None else first
 
 
@@ -215,10 +215,10 @@ def _rows_above(rows: Sequence[Row], first: int, body: Layout, separator: str | 
             continue
         if is_comment(row) and len(row) < body.width:
             continue
-        lone = len(cells) == 1 and body.width > 1
-        if lone and not (says_time(cells[0]) or (body.width == 2 and not row[0].strip())):
-            if not (body.width == 2 and number == 0 and first == 1 and " " not in cells[0]):
-                continue
+        # One word is a title, unless it names the times or the column beside an unnamed index.
+        indexed = body.width == 2 and (not row[0].strip() or (first == 1 and " " not in cells[0]))
+        if len(cells) == 1 < body.width and not (says_time(cells[0]) or indexed):
+            continue
         if is_comment(row) and (used(row) > body.width or (body.width == 1 and " " in row[0][2:])):
             continue
         if separator == " " and above and len(row) != body.width:

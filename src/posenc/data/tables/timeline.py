@@ -1,6 +1,7 @@
 """Which columns tell the time, and the time that they tell together."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +11,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posenc.data.cells import MISSING, blank_missing, encode, probe, to_array
-from posenc.data.columns import Column, Columns
-from posenc.data.epochs import guess_format, read_epochs
 from posenc.data.names import (
     counted,
     declined,
@@ -24,12 +23,22 @@ from posenc.data.names import (
     stem,
 )
 from posenc.data.options import Options
-from posenc.data.parts import carried_down, date_from_parts, time_of_day
-from posenc.data.stamps import DAY, Stamps, at_midnight, read_stamps
+from posenc.data.tables.columns import Column, Columns
+from posenc.data.tables.parts import carried_down, date_from_parts, time_of_day
+from posenc.data.values.epochs import guess_format, read_epochs
+from posenc.data.values.stamps import DAY, Stamps, at_midnight, read_stamps
 from posenc.errors import InputError
 
 _MOST_UNREAD = 0.05  # of the rows; more is a format not understood, rather than a slip
 _RANKED_ROWS = 100_000
+_DESCRIBED = {
+    "number": "plain numbers, not dates",
+    "excel": "Excel's days since 1900",
+    "unix-s": "Unix seconds",
+    "unix-ms": "Unix milliseconds",
+    "unix-us": "Unix microseconds",
+    "unix-ns": "Unix nanoseconds",
+}
 
 
 @dataclass(frozen=True)
@@ -65,11 +74,12 @@ def find_timeline(
     notes += found
     if timeline.utc:
         notes.append("The times are in UTC; any offsets were applied.")
-    for name in timeline.columns:
-        if pa.types.is_timestamp(getattr(columns[name].cells, "type", pa.null())):
-            columns[name].cells = columns[name].cells.is_valid()  # only its count is needed now
+    timeline = _without_untimed(timeline, columns, options, notes)
+    for name in timeline.columns:  # the timeline has all that these said, so free their memory
+        columns[name].cells = pa.chunked_array([pa.nulls(len(timeline.times))])
+        columns[name].numbers = None
     pa.default_memory_pool().release_unused()
-    return _without_untimed(timeline, columns, options, notes)
+    return timeline
 
 
 def _search(columns: Columns, named: bool, options: Options, notes: list[str]) -> Timeline | None:
@@ -136,25 +146,12 @@ def _read(column: Column, form: str | None, options: Options, notes: list[str]) 
         return read_stamps(column.name, column.text(), options, notes)
     values: NDArray[Any] = column.numbers
     if form == "unix-ns" and column.cells is not None and not np.isnan(values).any():
-        try:
+        with suppress(pa.ArrowInvalid):  # if written with an exponent, the float has every digit
             values = to_array(column.cells.cast(pa.int64()), np.int64)
-        except pa.ArrowInvalid:
-            pass  # written with an exponent, so the float has every digit
     if not options.time_format:
-        notes.append(
-            f"Read the numbers in {column.name!r} as {_DESCRIBED.get(form or '', form)} (--time-format)."
-        )
+        described = _DESCRIBED.get(form or "", form)
+        notes.append(f"Read the numbers in {column.name!r} as {described} (--time-format).")
     return read_epochs(values, form or "number")
-
-
-_DESCRIBED = {
-    "number": "plain numbers, not dates",
-    "excel": "Excel's days since 1900",
-    "unix-s": "Unix seconds",
-    "unix-ms": "Unix milliseconds",
-    "unix-us": "Unix microseconds",
-    "unix-ns": "Unix nanoseconds",
-}
 
 
 def _undated(
@@ -191,10 +188,9 @@ def _undated(
 def _refuse_unread_dates(columns: Columns) -> None:
     """Falling back on the order of the rows would hide that the dates were not understood."""
     for name, column in columns.items():
-        if column.kind == "text" and says_time(name) and part_of(name) is None:
-            if says_date(name) or stem(name) == "time":
-                if any(re.search(r"\d", cell) for cell in probe(column.text(), 20)):
-                    raise _unreadable(column, 0)
+        named = says_time(name) and not part_of(name) and (says_date(name) or stem(name) == "time")
+        if named and column.kind == "text" and re.search(r"\d", "".join(probe(column.text(), 20))):
+            raise _unreadable(column, 0)
 
 
 def _unreadable(column: Column, row: int, count: int | None = None) -> InputError:
@@ -216,7 +212,7 @@ def _without_untimed(
     written = untimed.copy()
     for name in timeline.columns:
         codes, texts = encode(columns[name].text())
-        written &= np.array([t.lower() not in MISSING and t != "false" for t in texts])[codes]
+        written &= np.array([t.lower() not in MISSING for t in texts])[codes]
     first = columns[timeline.columns[0]]
     allowed = len(untimed) if options.date_order else max(2, _MOST_UNREAD * len(untimed))
     if written.sum() > allowed or untimed.all():

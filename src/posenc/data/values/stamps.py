@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posenc.data.cells import Cells, blank_missing, encode, probe, to_array
-from posenc.data.dates import read_dates, readings
 from posenc.data.options import Options
+from posenc.data.values.dates import read_dates, readings
 from posenc.errors import InputError
 
 _ZONE = r"\s*(?P<zone>[a-z]{1,5})?\s*(?P<offset>[+-]\d{1,2}(?::?\d\d)?)?"

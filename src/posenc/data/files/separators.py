@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from posenc.data.layout import TYPED, Row, is_comment, kind, used
+from posenc.data.files.layout import TYPED, Row, is_comment, kind, used
 from posenc.errors import InputError
 
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TextIO
 
@@ -9,14 +10,14 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from posenc.data.cells import MISSING, Table
-from posenc.data.charsets import open_text
-from posenc.data.grids import build_table
-from posenc.data.layout import SAMPLE_ROWS, Layout, Row, filled, find_layout, is_comment
+from posenc.data.files.charsets import open_text
+from posenc.data.files.grids import build_table
+from posenc.data.files.layout import SAMPLE_ROWS, Layout, Row, filled, find_layout, is_comment
+from posenc.data.files.separators import Splitter, find_splitter
+from posenc.data.files.sources import Source
 from posenc.data.limits import MOST_LINE_BYTES, check_shape
 from posenc.data.options import Options
-from posenc.data.separators import Splitter, find_splitter
-from posenc.data.sources import Source
-from posenc.data.stamps import iso_type
+from posenc.data.values.stamps import iso_type
 from posenc.errors import InputError
 
 LONG_FILE_BYTES = 2 << 20
@@ -41,10 +42,8 @@ def read_delimited(
         raise InputError(f"{source.name} is empty. Export or download it again.")
     splitter = find_splitter(lines, options.separator)
     rows: list[Row] = []
-    try:
+    with suppress(InputError):  # the sample may end inside quotes; the whole file will tell
         rows.extend(splitter.rows(source.name, lines))
-    except InputError:
-        pass  # the sample may end inside a quoted field; the whole file will tell
     check_shape(source.name, 0, 0 if doubtful else max(map(len, rows), default=0))
     found: list[str] = []
     layout = find_layout(source.name, rows, splitter.separator, options, found) if rows else None

@@ -8,7 +8,7 @@ from itertools import islice
 import pyarrow as pa
 
 from posenc.data.cells import Cells, Table
-from posenc.data.layout import TYPED, Layout, Row, filled, is_comment, kind, used
+from posenc.data.files.layout import TYPED, Layout, Row, filled, is_comment, kind, used
 from posenc.data.limits import check_shape
 from posenc.data.names import counted, listed, says_time
 from posenc.data.options import Options
@@ -151,8 +151,9 @@ class _Sieve:
         elif self._has_shifted(row):
             raise InputError(
                 f"Row {number} of {self.name} has {used(row)} fields and the header has "
-                f"{self.width}, so a separator may have split a value: {listed([self._line(row)])}. "
-                "Quote such values, or add --header 0 to take every field as a column."
+                f"{self.width}, so a separator may have split a value: "
+                f"{listed([self._line(row)])}. Quote such values, or add --header 0 to take "
+                "every field as a column."
             )
         else:
             self.long.append(number)

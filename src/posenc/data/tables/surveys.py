@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posenc.data.cells import is_text
-from posenc.data.columns import Column, Columns
 from posenc.data.datasets import ColumnSurvey, Survey
+from posenc.data.tables.columns import Column, Columns
 
 
 def take_survey(columns: Columns, times: NDArray[Any] | None, roles: dict[str, str]) -> Survey:
@@ -20,7 +20,7 @@ def take_survey(columns: Columns, times: NDArray[Any] | None, roles: dict[str, s
         else ColumnSurvey(roles.get(name, "unused"), _count(column, roles.get(name)))
         for name, column in columns.items()
     }
-    return Survey(len(next(iter(columns.values()))), *span_of(times), found)
+    return Survey(next(iter(columns.values())).rows, *span_of(times), found)
 
 
 def survey_numbers(values: NDArray[np.float64], role: str) -> ColumnSurvey:

@@ -8,16 +8,27 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from posenc.data.cells import probe
-from posenc.data.columns import Column, Columns
-from posenc.data.epochs import guess_format
-from posenc.data.names import declined, listed, match, mentions_time, part_of, says_counter, says_id
+from posenc.data.names import (
+    declined,
+    listed,
+    match,
+    mentions_time,
+    part_of,
+    says_counter,
+    says_id,
+    stem,
+    vocabulary,
+)
 from posenc.data.options import Options
+from posenc.data.tables.columns import Column, Columns
+from posenc.data.values.epochs import guess_format
 from posenc.errors import InputError
 
 Codes = NDArray[np.int32]
 
 _JUDGED_ROWS = 200_000
 _MOST_ID_COLUMNS = 3
+_ALSO_READINGS = vocabulary("min mm mn sec hr he mi an ar da")  # minimum, millimetres, heart rate
 
 
 @dataclass(frozen=True)
@@ -200,26 +211,16 @@ def _unfit(column: Column, times: NDArray[Any] | None, groups: Groups) -> str | 
     if _is_calendar(column, values, times):
         return "calendar"
     if says_counter(column.name) and column.is_whole():
-        steps = np.diff(values[:_JUDGED_ROWS])
+        rising = np.diff(values[:_JUDGED_ROWS])
         shuffled = high - low + 1 == len(values) and len(np.unique(values)) == len(values)
-        unnamed = column.name in ("0", "index", "Unnamed: 0") and low >= 0 and (steps > 0).all()
-        if (
-            (np.abs(steps) == 1).mean() > 0.9 > (steps == -1).mean() + (steps != 1).mean()
-            or shuffled
-            or unnamed
-        ):
+        filtered = column.name in ("0", "index", "Unnamed: 0") and low >= 0 and (rising > 0).all()
+        if (rising == 1).mean() > 0.9 or shuffled or filtered:
             return "a row number"
     return None
 
 
 def _is_calendar(column: Column, values: NDArray[np.float64], times: NDArray[Any] | None) -> bool:
-    part = part_of(column.name)
-    # `min` and `mm` are more often a minimum and millimetres.
-    if (
-        part
-        and column.is_whole()
-        and column.name.lower() not in ("min", "mm", "mn", "sec", "hr", "he", "mi")
-    ):
+    if part_of(column.name) and column.is_whole() and stem(column.name) not in _ALSO_READINGS:
         return True
     if mentions_time(column.name) and guess_format(column.name, values, False) not in (
         None,
@@ -239,7 +240,14 @@ def _is_calendar(column: Column, values: NDArray[np.float64], times: NDArray[Any
     if (values % 1).any() or len(values) < 40:
         return False
     sunday_first = (index.day_of_week + 1) % 7
-    fields = [index.month, index.day, index.hour, index.minute, index.day_of_week, sunday_first]
+    fields: list[Any] = [
+        index.month,
+        index.day,
+        index.hour,
+        index.minute,
+        index.day_of_week,
+        sunday_first,
+    ]
     fields += [index.quarter, index.day_of_year, index.day_of_week >= 5]
     # A field must come round again: a plain count from 1 also equals the day of the month.
     return len(np.unique(values)) < len(values) and any(

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from posenc.data.columns import Column
 from posenc.data.names import counted
 from posenc.data.options import Options
-from posenc.data.roles import Groups
+from posenc.data.tables.columns import Column
+from posenc.data.tables.roles import Groups
 from posenc.errors import InputError
 
 
@@ -30,7 +30,7 @@ def put_in_order(
     notes: list[str],
 ) -> Ordered:
     """Stack `targets`, whose numbers are given up on the way so that none is held twice."""
-    rows, codes = len(targets[0]), groups.codes
+    rows, codes = targets[0].rows, groups.codes
     order = None
     bounds = np.array([0, rows])
     if codes is not None:

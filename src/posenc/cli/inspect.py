@@ -1,0 +1,116 @@
+"""`posenc inspect`: how a file was read."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.table import Table
+
+from posenc.cli.read_flags import with_read_flags
+from posenc.cli.terminal import console, print_json
+
+_MOST_COLUMNS = 40
+_MOST_LISTED = 8
+
+
+@with_read_flags
+def inspect(
+    reading: dict[str, Any],
+    data: Annotated[
+        str | None,
+        typer.Argument(help="A file, or - for stdin. Without it, the bundled temperatures."),
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Show how a file is read, and the settings that compare would choose."""
+    from posenc.verbs import inspection
+
+    found = inspection.inspect(data, **reading)
+    if json:
+        print_json(found)
+        return
+    out = console()
+    out.print(_plain(found["source"]), style="bold")
+    out.print(_pairs(dict(_facts(found))))
+    if found["columns"]:
+        out.print(_columns(found["columns"]))
+    if found["notes"]:
+        out.print("How it was read (a flag in brackets overrides the guess)", style="bold")
+        for note in found["notes"]:
+            out.print(f"  {_plain(note)}", soft_wrap=True)
+        out.print()
+    if found["settings"] is None:
+        out.print(f"compare could not run on this. {_plain(found['obstacle'])}", soft_wrap=True)
+    else:
+        out.print("What compare would choose", style="bold")
+        out.print(_pairs({key.replace("_", " "): v for key, v in found["settings"].items()}))
+
+
+def _facts(found: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    yield "task", found["task"]
+    if found["task"] == "text":
+        yield "size", f"{found['bytes']:,} bytes in {found['rows']:,} lines"
+        return
+    yield "rows", found["rows"]
+    if found["start"] is not None:
+        yield "span", f"{found['start']} to {found['end']} {found.get('zone') or ''}"
+        yield "step", found["step"]
+    low, high = found["lengths"].values()
+    lengths = f"{low:,} rows" if low == high else f"{low:,} to {high:,} rows"
+    if found["task"] == "classify":
+        yield "cases", f"{found['cases']:,}, of {lengths}"
+        yield "classes", [f"{name} ({n:,})" for name, n in (found["classes"] or {}).items()]
+        return
+    if found["names"]:
+        yield (
+            "series",
+            f"{found['series']:,}, of {lengths}: {_shown(found['names'], found['series'])}",
+        )
+    gaps = found["gaps"]
+    if longest := gaps["longest"]:
+        where = f"the longest from {longest['start']} to {longest['end']}"
+        yield "gaps", f"{gaps['count']:,}, of {gaps['missing_steps']:,} steps in all; {where}"
+    else:
+        yield "gaps", None
+    yield "likely seasons", [f"{season:,} steps" for season in found["seasons"]]
+
+
+def _pairs(pairs: dict[str, Any]) -> Table:
+    table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+    table.add_column(style="dim", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in pairs.items():
+        table.add_row(name, _shown(value) or "none")
+    return table
+
+
+def _columns(columns: dict[str, dict[str, Any]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD)
+    table.add_column("column", overflow="fold")
+    table.add_column("role", no_wrap=True)
+    figures = ("count", "mean", "min", "max")
+    for heading in figures:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, column in list(columns.items())[:_MOST_COLUMNS]:
+        table.add_row(_plain(name), column["role"], *(_shown(column[key]) for key in figures))
+    if len(columns) > _MOST_COLUMNS:
+        table.add_row(f"and {len(columns) - _MOST_COLUMNS:,} more (--json)")
+    return table
+
+
+def _shown(value: Any, total: int | None = None) -> str:
+    if isinstance(value, list):
+        more = (total or len(value)) - _MOST_LISTED
+        rest = f" and {more:,} more" if more > 0 else ""
+        return ", ".join(map(_shown, value[:_MOST_LISTED])) + rest
+    if isinstance(value, float):
+        return f"{value:,.6g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "" if value is None else _plain(str(value))
+
+
+def _plain(text: str) -> str:
+    """A file's text with nothing in it that a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

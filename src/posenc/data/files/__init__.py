@@ -1,0 +1,1 @@
+"""Each format becomes a table of cells."""

@@ -1,0 +1,1 @@
+"""A table becomes a dataset: its times, series, labels and readings."""

@@ -1,0 +1,53 @@
+"""The label and the name of each case."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posenc.data.options import Options
+from posenc.data.tables.columns import Column
+from posenc.errors import InputError
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(str(number + 1) for number in range(count))
+
+
+def label_each(column: Column, cases: NDArray[np.int32]) -> list[str] | None:
+    """The value of each case, if the column has but one for each; it may be written only once."""
+    codes, texts = column.groups()
+    written = codes != texts.index("") if "" in texts else slice(None)
+    each = np.full(cases.max() + 1, -1)
+    each[cases[written]] = codes[written]
+    if (each[cases[written]] != codes[written]).any():
+        return None
+    return [texts[code] if code >= 0 else "" for code in each]
+
+
+def guess_label(columns: Sequence[Column], cases: int) -> Column | None:
+    """The first column, of text if there is one, with a few values that repeat."""
+    for column in sorted(columns, key=lambda column: column.kind != "text"):
+        discrete = column.kind == "text" or column.is_whole()
+        if discrete and 1 < len(column.groups()[1]) <= max(cases / 2, 2):
+            return column
+    return None
+
+
+def checked_labels(
+    labels: Sequence[str] | None,
+    column: Column | None,
+    names: Sequence[str],
+    options: Options,
+    notes: list[str],
+) -> tuple[str, ...] | None:
+    if labels is None or column is None or not any(labels):
+        return None
+    if "" in labels:
+        raise InputError(
+            f"Case {names[labels.index('')]!r} has no label in {column.name!r}. Label or delete "
+            "it, or add --label none to read the cases without labels."
+        )
+    if not options.label:
+        notes.append(f"Took the labels from column {column.name!r} (--label).")
+    return tuple(labels)
