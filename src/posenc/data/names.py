@@ -91,9 +91,11 @@ def says_counter(name: str) -> bool:
 
 def distinct(names: Iterable[str]) -> list[str]:
     """Tidy names. A blank one becomes its column's number from 0; a repeat gets a suffix."""
+    tidy = [" ".join(name.replace("\ufeff", "").split()) for name in names]
+    taken = set(tidy)
     seen: dict[str, None] = {}
-    for number, name in enumerate(names):
-        chosen = name = " ".join(name.replace("\ufeff", "").split()) or str(number)
+    for number, name in enumerate(tidy):
+        chosen = name = name or ("index" if str(number) in taken else str(number))
         copy = 1
         while chosen in seen:
             chosen = f"{name} ({(copy := copy + 1)})"

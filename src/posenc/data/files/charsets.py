@@ -13,12 +13,15 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_LATIN = ["cp1252", "cp1250", "cp1254", "cp1257", "mac_roman", "cp850"]
+_WESTERN = ["cp1252", "cp1254", "mac_roman", "cp850"]
+_EASTERN = ["cp1250", "iso8859_2", "cp1257"]
 _OTHER = ["cp1251", "koi8_r", "cp866", "cp1253", "cp1255", "cp1256", "cp874"]
 _OTHER += ["gb18030", "cp932", "euc_jp", "cp949", "big5"]
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1e]")
 # A whole field of two-byte characters, as in Chinese, Japanese and Korean headers.
 _PAIRED = re.compile(rb"(?:^|[,;\t])(?:[\x81-\xfe][\x40-\xfe]){2,}(?:$|[,;\t])", re.MULTILINE)
+# What Western code pages take for a sign, such as ³, is a letter in others.
+_SIGN_IN_WORD = re.compile(rb"[A-Za-z][\xa3\xa5\xb3\xb9\xbe\xbf][a-z]")
 _FEWEST_ACCENTS = 60  # fewer cannot tell one Latin code page from another
 
 
@@ -94,9 +97,11 @@ def _legacy(block: bytes) -> str:
     runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", sample)]
     accents = sum(run for run in runs if run <= 2) > 0.75 * sum(runs)
     western = "latin-1" if re.search(rb"[\x81\x8d\x8f\x90\x9d]", sample) else "cp1252"
-    if accents and sum(runs) < _FEWEST_ACCENTS and not _PAIRED.search(sample):
+    foreign = _PAIRED.search(sample) or _SIGN_IN_WORD.search(sample)
+    if accents and sum(runs) < _FEWEST_ACCENTS and not foreign:
         return western
-    matches = from_bytes(sample, cp_isolation=_LATIN + _OTHER, preemptive_behaviour=False)
+    latin = _EASTERN if _SIGN_IN_WORD.search(sample) else _WESTERN + _EASTERN
+    matches = from_bytes(sample, cp_isolation=latin + _OTHER, preemptive_behaviour=False)
     best = matches.best()
     if best is None:
         return western

@@ -91,7 +91,9 @@ def _is_prose(rows: Sequence[Row], layout: Layout) -> bool:
     # Numbered verses and log lines begin like rows of a table, and go on in words.
     wordy = layout.kinds.count("text") > layout.kinds.count("number")
     ragged = sum(len(row) != len(fitting[-1]) for row in fitting) > len(fitting) / 5
-    return "number" not in layout.kinds or (wordy and ragged)
+    letters = sum(map(str.isalpha, line := "".join(map("".join, fitting[:50]))))
+    sentences = not layout.header and letters > 0.7 * len(line)
+    return "number" not in layout.kinds or (wordy and ragged) or sentences
 
 
 def _read_regular(
@@ -114,7 +116,8 @@ def _read_regular(
     width = len(body[0])
     if width < layout.width or any(len(row) != width or not layout.fits(row) for row in body):
         return None
-    if any("\n" in cell for row in rows[: layout.first] for cell in row):
+    broken = any("\n" in cell for row in rows[: layout.first] for cell in row)
+    if broken or max(splitter.loose, default=-1) >= layout.first:
         return None
     columns = list(zip(*body, strict=True))
     types = [_arrow_type(cells, splitter.separator, options) for cells in columns[: layout.width]]

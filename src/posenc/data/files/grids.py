@@ -60,9 +60,11 @@ def build_table(
         sieve.check_end(row, number)
     footer: list[str] = []
     while options.last_row is None and len(footer) < _MOST_FOOTER_ROWS and len(batch) > 1:
-        if layout.fits(batch[-1]) and not _is_total(batch[-1], batch[-2], layout):
+        if not _is_footer(batch[-1], batch[-2], layout):
             break
         footer.insert(0, " ".join(filled(batch.pop())))
+    if separator == " " and layout.header:
+        sieve.check_holes(ends_short=bool(batch) and len(batch[-1]) < sieve.width)
     batches.append(_columns(batch, sieve.width))
     sieve.report(footer, notes)
 
@@ -82,12 +84,15 @@ def _columns(rows: list[Row], width: int) -> list[Cells]:
     return [pa.array(column, pa.string()) for column in columns]
 
 
-def _is_total(row: Row, before: Row, layout: Layout) -> bool:
-    return (
-        layout.kinds[layout.anchor] == "number"
-        and bool(_TOTAL.match(row[0]))
-        and (row[0] != before[0])
-    )
+def _is_footer(row: Row, before: Row, layout: Layout) -> bool:
+    dated = layout.kinds[layout.anchor] != "number"
+    if layout.fits(row):
+        return not dated and bool(_TOTAL.match(row[0])) and row[0] != before[0]
+    # Readings beside a time that is not understood are for the reader of times to judge.
+    timed = dated and len(row) > layout.anchor and _DIGIT.search(row[layout.anchor])
+    pairs = zip(layout.kinds, row, strict=False)
+    read = any(expected == kind(cell) == "number" for expected, cell in pairs)
+    return not (timed and read) or bool(_TOTAL.match(row[0]))
 
 
 @dataclass
@@ -185,12 +190,14 @@ class _Sieve:
                 f"{listed([self._line(row)])}. Copy it again, or add --last-row {number - 1}."
             )
 
-    def report(self, footer: list[str], notes: list[str]) -> None:
-        if self.separator == " " and self.layout.header and len(self.short) > 1:
+    def check_holes(self, *, ends_short: bool) -> None:
+        if len(self.short) > ends_short:
             raise InputError(
                 f"Row {self.short[0]} of {self.name} has too few fields, and with spaces between "
                 "them there is no telling which is missing. Write NA in the empty cells."
             )
+
+    def report(self, footer: list[str], notes: list[str]) -> None:
         if skipped := self.remarks + footer:
             notes.append(
                 f"Skipped {counted(len(skipped), 'row')} of remarks, totals or footer: "

@@ -21,9 +21,10 @@ TYPED = ("number", "date", "clock")
 _UNITS = vocabulary(
     "- % ° °c °f c f k degc degf deg m mm cm km m/s km/h mph kt kg g t l s ms h min hpa pa kpa "
     "mbar bar v mv a ma w kw mw wh kwh mwh gwh w/m2 w/m² ppm ppb usd eur gbp $ € £ unit units "
-    "count utc ts rn smp avg yyyy-mm-dd dd/mm/yyyy hh:mm hh:mm:ss"
+    "count utc ts rn smp avg yyyy-mm-dd dd/mm/yyyy hh:mm hh:mm:ss yr mo dy hr mn"
 )
-_MOST_HEADER_ROWS = 8
+_ALSO_NAMES = ("x", "m", "mm", "nd", "missing", "unknown")
+_MOST_HEADER_ROWS = 12
 _MOST_JUDGED = 64  # columns; enough to tell one kind of row from another
 
 
@@ -33,7 +34,7 @@ def kind(cell: str) -> str:
     cell = cell.strip()
     if not cell.strip(",;"):
         return "empty"
-    if cell.lower() in MISSING:
+    if cell.lower() in MISSING and cell.lower() not in _ALSO_NAMES:
         return "missing"
     if len(cell) > 80 or not re.search(r"\d", cell):
         return "text"
@@ -55,7 +56,9 @@ def filled(row: Row) -> list[str]:
 
 
 def is_comment(row: Row) -> bool:
-    return bool(row) and row[0].lstrip().startswith(("#", "//")) and kind(row[0]) != "missing"
+    first = row[0].strip() if row else ""
+    numbering = first == "#" and len(filled(row)) > 1  # the name of a column of row numbers
+    return first.startswith(("#", "//")) and not numbering and kind(first) != "missing"
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,7 @@ def find_layout(
     if options.header is not None:
         chosen = options.header - 1 if options.header else None
     else:
-        chosen = max(above, key=lambda n: (_header_score(rows[n], body), n), default=None)
+        chosen = _header_among(rows, above, body)
 
     header = () if chosen is None else rows[chosen]
     names = _uncommented(header)
@@ -198,8 +201,8 @@ def _is_axis(row: Row, below: Sequence[Row]) -> bool:
 
 def _uncommented(row: Row) -> list[str]:
     cells = list(row)
-    if is_comment(row) and (rest := cells[0].strip().lstrip("#/").strip()):
-        cells[0] = rest
+    if is_comment(row):
+        cells[0] = cells[0].strip().lstrip("#/")
     return cells
 
 
@@ -225,6 +228,15 @@ def _rows_above(rows: Sequence[Row], first: int, body: Layout, separator: str | 
             continue
         above.append(number)
     return above
+
+
+def _header_among(rows: Sequence[Row], above: list[int], body: Layout) -> int | None:
+    if len(above) > 2 and not any(says_time(cell) for n in above for cell in rows[n]):
+        # Statistics offices put the names on top, then a row for the unit, the source and so on.
+        top = rows[above[-1]]
+        if top[0].strip().lower() in ("", "title") and used(top) >= body.width:
+            return above[-1]
+    return max(above, key=lambda n: (_header_score(rows[n], body), n), default=None)
 
 
 def _header_score(row: Row, body: Layout) -> float:

@@ -35,7 +35,7 @@ def read_json(source: Source, text: TextIO, options: Options, notes: list[str]) 
         check_size(source.name, source.size, most=MOST_WORKBOOK_BYTES)
         document = _parse(source.name, 1, "".join(line for _, line in chain(head, lines)))
         tables = list(_tables(document, _DEEPEST)) or [[document]]
-        records = iter(sorted(tables, key=len)[-1])
+        records = iter(sorted(tables, key=len, reverse=True)[0])
     sample = list(islice(records, SAMPLE_ROWS))
     if sample and isinstance(sample[0], dict):
         return _from_records(source.name, chain(sample, records))

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from posenc.data.files.layout import TYPED, Row, is_comment, kind, used
@@ -12,6 +12,7 @@ from posenc.errors import InputError
 
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
 _END = "\uffff"  # a line added after the last, which only an unclosed quote can swallow
+_TOP_LINES = 200
 _CLOCK = r"(?:[ ]\d\d?:\d\d\S*(?:[ ][AP]M)?)"
 _WORDS = (
     re.compile(r'"([^"]*)"|(\S+)'),
@@ -24,6 +25,7 @@ _WORDS = (
 class Splitter:
     separator: str  # a space for any run of blanks; a newline for a single column
     words: re.Pattern[str] = _WORDS[0]
+    loose: frozenset[int] = frozenset()  # the lines with a quote that opens nothing
 
     def __str__(self) -> str:
         return next(
@@ -37,7 +39,10 @@ class Splitter:
                 yield [quoted or bare for quoted, bare in self.words.findall(line)]
             return
         # A comment is not CSV, so a quote in it opens nothing.
-        lines = (line.replace('"', "") if line[:1] == "#" else line for line in lines)
+        lines = (
+            line.replace('"', "") if line[:1] == "#" or number in self.loose else line
+            for number, line in enumerate(lines)
+        )
         delimiter = "\x1f" if self.separator == "\n" else self.separator
         reader = csv.reader(chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
         line_number = 0
@@ -75,7 +80,19 @@ def find_splitter(lines: Sequence[str], given: str | None) -> Splitter:
         for separator in separators
         for words in (_WORDS if separator == " " else _WORDS[:1])
     ]
-    return max(splitters, key=lambda splitter: _score(splitter, lines))
+    best = max(splitters, key=lambda splitter: _score(splitter, lines))
+    return replace(best, loose=frozenset(_loose_quotes(best, lines)))
+
+
+def _loose_quotes(splitter: Splitter, lines: Sequence[str]) -> Iterator[int]:
+    """The lines near the top, such as titles, whose last quote is not closed soon."""
+    closed = -1
+    for number, line in enumerate(lines[:-1][:_TOP_LINES]):
+        if number > closed and '"' in line and not _alone(splitter, line):
+            ahead = range(number + 1, min(number + 50, len(lines)))
+            closed = next((n for n in ahead if lines[n].count('"') % 2), -1)
+            if closed < 0:
+                yield number
 
 
 def _score(splitter: Splitter, lines: Sequence[str]) -> float:
@@ -92,15 +109,17 @@ def _score(splitter: Splitter, lines: Sequence[str]) -> float:
     if width == 1 and splitter.separator != "\n":
         return 0.0
     headed = False
-    for line in lines[:200]:
+    for line in lines[:_TOP_LINES]:
         row = _alone(splitter, line)
         kinds = [kind(cell) for cell in row[:64]]
         if kinds and sum(k in TYPED for k in kinds) >= len(kinds) / 2 and len(row) == width:
             break
         if "text" in kinds and not (is_comment(row) and len(row) != width):
             headed = width in (len(row), used(row)) or (headed and width > 1)
+    # A header that lines up with wide gaps has spaces inside its names.
+    wide = 0.01 if headed else -0.01
     # Nearly any line has spaces in it, so they must do clearly better than a real separator.
-    handicap = 0.1 * (splitter.separator == " ")
+    handicap = 0.1 * (splitter.separator == " ") - wide * (splitter.words is _WORDS[2])
     return sum(shares) / len(shares) + 0.2 * agreeing / len(rows) + 0.15 * headed - handicap
 
 

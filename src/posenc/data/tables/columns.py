@@ -129,6 +129,9 @@ def _settle_marks(
     notes: list[str],
 ) -> None:
     """Decide `1.234` and `1,234` by the column, then by the table, then by its locale."""
+    if separator == ",":  # no locale that groups with points parts its fields with commas
+        for numerals in spelt.values():
+            numerals.hint = None if numerals.hint == "," else numerals.hint
     shown = Counter(numerals.mark for numerals in spelt.values() if numerals.mark)
     hinted = Counter(numerals.hint for numerals in spelt.values() if numerals.hint)
     repairs = defaultdict(list)

@@ -85,18 +85,16 @@ def _telling_apart(candidates: list[Column], times: NDArray[Any]) -> list[Column
     if len(times) > _JUDGED_ROWS:  # every row of some of the times
         ticks = np.random.default_rng(0).choice(times, 20_000)
         rows = np.flatnonzero(pd.Series(times, copy=False).isin(ticks))[: 10 * _JUDGED_ROWS]
-    keys, ticks = pd.factorize(times[rows])
+    keys, ticks = pd.factorize(times[rows], sort=True)
     repeats = len(keys) - len(ticks)
     if repeats < 0.1 * len(keys):
         return []  # a change of clocks or a slip, which a column such as CET/CEST also explains
     coded = []
     for column in candidates:
         codes, names = column.groups()
-        # Series share their times. Values that merely differ, such as amounts, fill few pairs.
-        filling = len(keys) / (len(names) * len(ticks))
-        least = 0 if says_id(column.name) else 0.1 if column.kind == "text" else 0.5
-        steady = column.kind == "text" or _is_roll_call(codes[rows], keys)
-        if 1 < len(names) <= len(times) / 2 and filling >= least and (steady or not least):
+        if 1 < len(names) <= len(times) / 2 and (
+            says_id(column.name) or _runs_on(column, codes[rows], keys)
+        ):
             coded.append((column, codes[rows], len(names)))
     chosen: list[Column] = []
     left = repeats
@@ -110,10 +108,16 @@ def _telling_apart(candidates: list[Column], times: NDArray[Any]) -> list[Column
     return chosen if left < 0.2 * repeats or any(says_id(c.name) for c in chosen) else []
 
 
-def _is_roll_call(codes: Codes, keys: NDArray[Any]) -> bool:
-    """Whether each number occurs about equally often at each time, as ids do and readings don't."""
-    counts = np.unique(keys * (int(codes.max()) + 1) + codes, return_counts=True)[1]
-    return bool(np.bincount(counts).max() > 0.9 * len(counts))
+def _runs_on(column: Column, codes: Codes, ticks: NDArray[Any]) -> bool:
+    """Whether a value that occurs at one time occurs at the next, as ids do and payees do not."""
+    pairs, counts = np.unique(
+        codes.astype(np.int64) * (ticks.max() + 2) + ticks, return_counts=True
+    )
+    share = (np.diff(pairs) == 1).sum() / max(len(pairs) - len(np.unique(codes)), 1)
+    if column.kind == "text":
+        return bool(share > 0.5)
+    # A reading with few values recurs as well, but not equally often at each time.
+    return bool(share > 0.7 and np.bincount(counts).max() > 0.9 * len(counts))
 
 
 def _evident(
@@ -234,6 +238,11 @@ def _is_calendar(column: Column, values: NDArray[np.float64], times: NDArray[Any
     values, index = values[::stride][seen], pd.DatetimeIndex(times[::stride][seen])
     if len(values) < 5 or not np.ptp(values):
         return False
+    unix = (times[::stride][seen] - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    if np.abs(unix).min() > 1e8 and any(
+        np.allclose(values / 1000**n, unix, 1e-3) for n in range(4)
+    ):
+        return True
     year = index.year + (index.day_of_year - 0.5) / 365.25
     if np.abs(values - year).max() < 0.1 or np.array_equal(values, index.year):
         return True

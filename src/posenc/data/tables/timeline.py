@@ -106,28 +106,28 @@ def _search(columns: Columns, named: bool, options: Options, notes: list[str]) -
     by_parts = None if varied else date_from_parts(columns, not named, notes)
     if by_parts:
         timeline = Timeline(*by_parts)
-    elif dated and (varied or forced or _has_clock(columns) or not forms):
+    elif dated:
         column = _best(varied or dated)
         stamps = _read(column, form or forms.get(column.name), options, notes)
         timeline = Timeline(stamps.values, (column.name,), stamps.utc)
     else:
         return _undated(columns, forms, options, notes)
-    if timeline.times.dtype.kind != "M" or not at_midnight(timeline.times):
-        return timeline
     rest = {name: column for name, column in columns.items() if name not in timeline.columns}
-    clock = time_of_day(timeline.times, rest, not named, options, notes)
+    clock = None
+    if timeline.times.dtype.kind == "M" and at_midnight(timeline.times):
+        clock = time_of_day(timeline.times, rest, not named, options, notes)
     if clock is None:
-        return timeline
+        if by_parts or varied or forced or len(timeline.times) == 1:
+            return timeline
+        # One date on every row is that of the export, and would merge the rows into one.
+        notes.clear()
+        return _undated(rest, {n: f for n, f in forms.items() if n in rest}, options, notes)
     days = carried_down(timeline.times, columns[timeline.columns[0]], notes)
     return replace(timeline, times=days + clock[0], columns=timeline.columns + clock[1])
 
 
-def _has_clock(columns: Columns) -> bool:
-    return any(c.kind == "clock" or part_of(c.name) == "hour" for c in columns.values())
-
-
 def _distinct(column: Column) -> int:
-    if column.numbers is not None:
+    if column.cells is None and column.numbers is not None:
         return len(np.unique(column.numbers[:: len(column.numbers) // _RANKED_ROWS + 1]))
     cells = column.text()
     ends = pa.chunked_array(cells[:_RANKED_ROWS].chunks + cells[-1:].chunks)

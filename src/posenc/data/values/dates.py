@@ -194,6 +194,9 @@ def _choose(
             orders.remove("mdy")
     if len(orders) == 1:
         return orders[0], "the one order that fits them"
+    ordered = [order for order in orders if _is_sorted(days[order])]
+    if len(ordered) == 1 and len(texts) > 5:
+        return ordered[0], "the one order in which they are sorted"
     fullness = {order: _fullness(days[order]) for order in orders}
     orders = [order for order in orders if 1.5 * fullness[order] > max(fullness.values())]
     if len(orders) > 1 and "ymd" in orders and not re.fullmatch(r"[\d-]+", unsure[0]):
@@ -208,6 +211,11 @@ def _choose(
         + " or ".join(f"--date-order {order}" for order in orders)
         + "."
     )
+
+
+def _is_sorted(days: Days) -> bool:
+    changes = np.diff(days[~np.isnat(days)]).astype(np.int64)
+    return bool((changes >= 0).all() or (changes <= 0).all())
 
 
 def _fullness(days: Days) -> float:

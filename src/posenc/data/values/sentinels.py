@@ -90,7 +90,10 @@ def _is_apart(
     if count < (3 if abs(sentinel) < 10 else 2) or len(edge) < 4:
         return False
     # A real extreme has neighbours that thin out towards it; a sentinel has a void beside it.
-    if gap < 5 * np.diff(edge[:10] if sentinel < 0 else edge[-10:]).mean():
+    if (
+        gap
+        < (3 if (edge % 1).any() else 5) * np.diff(edge[:10] if sentinel < 0 else edge[-10:]).mean()
+    ):
         return False
     if sentinel > 0:
         return bool(gap > 2 * span)

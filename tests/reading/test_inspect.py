@@ -1,0 +1,86 @@
+import inspect
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import posenc
+from posenc.cli import read_flags
+from posenc.cli.app import main
+from posenc.study.planning import preview
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["posenc", "inspect", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def hourly(save):
+    times = pd.date_range("2024-01-01", periods=600, freq="h")
+    frame = pd.DataFrame({"Zeit": times, "Last": np.sin(times.hour * np.pi / 12).round(2) + 5})
+    frame = frame.drop(range(100, 103))
+    return save(frame.to_csv(index=False, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M"))
+
+
+def test_json_holds_what_was_found_and_would_be_chosen(run, hourly):
+    code, out, err = run(hourly, "--json")
+    found = json.loads(out)
+    assert (code, err) == (0, "")
+    span = (found["rows"], found["start"], found["end"], found["step"], found["seasons"])
+    assert span == (597, "2024-01-01T00:00:00", "2024-01-25T23:00:00", "1 hour", [24])
+    assert (found["gaps"]["count"], found["gaps"]["missing_steps"]) == (1, 3)
+    assert found["gaps"]["longest"]["end"] == "2024-01-05T07:00:00"
+    expected = pd.read_csv(hourly, sep=";", decimal=",").Last
+    assert found["columns"]["Last"]["count"] == 597
+    assert found["columns"]["Last"]["mean"] == pytest.approx(expected.mean())
+    assert found["settings"] == preview(posenc.read(hourly))
+
+
+def test_the_page_shows_the_notes_and_each_flag_in_them_exists(run, hourly):
+    _, out, _ = run(hourly)
+    assert all(note in out for note in posenc.read(hourly).notes)
+    flags = set(re.findall(r"--[a-z][a-z-]+", out))
+    assert {"--separator", "--decimal", "--time", "--date-order"} <= flags
+    assert flags <= set(re.findall(r"--[a-z-]+", run("--help")[1]))
+
+
+def test_there_is_one_flag_for_each_argument_of_read():
+    arguments = list(inspect.signature(posenc.read).parameters)[1:]
+    assert list(inspect.signature(read_flags._flags).parameters) == arguments
+
+
+def test_flags_reach_the_reader(run, save):
+    path = save("a,b,x\n2024,1,-999\n2024,2,-999\n2024,3,7\n2024,4,8\n2024,5,0\n")
+    flags = ["--time", "a", "--time", "b", "--keep-sentinels", "--missing", "0", "--json"]
+    found = json.loads(run(path, *flags)[1])
+    assert (found["end"], found["columns"]["x"]["count"]) == ("2024-05-01T00:00:00", 4)
+
+
+def test_data_too_short_to_compare_is_still_shown(run, save):
+    code, out, _ = run(save("date,[b]x\x1b[2J\n2024-01-01,1\n2024-01-02,2\n"))
+    assert code == 0
+    assert "compare could not run" in out
+    assert "[b]x\\x1b[2J" in out
+
+
+def test_cases_and_text(run, save):
+    cases = save("@classLabel true a b\n@data\n1,2:a\n3,?,5:b\n", "a.ts")
+    found = json.loads(run(cases, "--json")[1])
+    assert (found["cases"], found["classes"]) == (2, {"a": 1, "b": 1})
+    assert found["columns"]["channel 1"]["mean"] == 2.75
+    assert "2 to 3 rows" in run(cases)[1]
+    assert "13 bytes in 2 lines" in run(save("Grüß\ndich!\n", "a.txt"))[1]
+
+
+def test_bad_input_exits_with_two_and_one_message(run, save):
+    code, out, err = run(save(""), "--json")
+    assert (code, out, err.count("\n")) == (2, "", 1)
