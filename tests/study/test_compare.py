@@ -96,7 +96,7 @@ def test_names_stay_text_in_the_report(compare):
         (["data.csv", "--split", "300,100,100"], "needs 500 rows"),
         (["data.csv", "--seeds", 0], "--seeds must be"),
         (["data.csv", "--dim", 30], "multiple of --heads"),
-        (["data.csv", "--dim", 12, "-e", "rotary"], "rotary cannot be built"),
+        (["data.csv", "--dim", 12, "-e", "rotary"], "--dim 12 over --heads 4"),
         (["data.csv", "--device", "cuda:99"], "--device cpu"),
         (["data.csv", "--test", "data.csv"], "--split"),
         (["data.csv", "--out", "."], "would overwrite"),

@@ -32,6 +32,7 @@ class Decision:
     baseline: Difference  # the strongest baseline's test loss less that of the recommended
     beats_baselines: bool
     real_time: tuple[Difference, ...]  # each twin's test loss less that with real time
+    real_time_clear: tuple[Difference, ...]
     real_time_helps: bool | None
     enough_data: bool
     differences: tuple[Difference, ...]
@@ -83,7 +84,11 @@ def decide(
 
     twins = [(name + INDEX_MARK, name) for name in ranked if name + INDEX_MARK in sound]
     real_time = compared(twins, "test")
-    shown = [gap.mean for gap in real_time if gap.p < LEVEL]
+    clear = [
+        gap
+        for gap in real_time
+        if gap.p < LEVEL and abs(gap.mean) > NEGLIGIBLE * loss(arms[gap.against], "test")
+    ]
     return Decision(
         recommended=recommended,
         best=best,
@@ -95,7 +100,8 @@ def decide(
         # Every baseline must be beaten, so these need no correction for their number.
         beats_baselines=all(lead.mean > 0 and lead.p < LEVEL for lead in leads),
         real_time=tuple(real_time),
-        real_time_helps=sum(shown) > 0 if twins else None,
+        real_time_clear=tuple(clear),
+        real_time_helps=sum(gap.mean for gap in clear) > 0 if twins else None,
         enough_data=enough_data,
         differences=(*behind, *([order] if order else []), *leads, *real_time),
     )

@@ -72,12 +72,10 @@ def _built(arm: Arm, dim: int, heads: int) -> Encoding:
     torch.manual_seed(0)
     try:
         return arm.build(dim=dim, heads=heads, length=64)
-    except InputError:
-        raise
     except (ValueError, TypeError) as error:
-        raise InputError(
-            f"{arm.name} cannot be built with --dim {dim} and --heads {heads}: {error}"
-        ) from error
+        sizes = f" Here head_dim is --dim {dim} over --heads {heads}." * ("head_dim" in str(error))
+        owner = "" if isinstance(error, InputError) else f"{arm.name} cannot be built: "
+        raise InputError(f"{owner}{error}{sizes}") from error
 
 
 def _key(arm: Arm, built: Encoding) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from safetensors import SafetensorError
@@ -25,7 +26,7 @@ class Recipe:
     seed: int
     sizes: Sizes
     training: Training
-    columns: dict[str, str]  # those of the times, ids and labels, by the reader's argument
+    reading: dict[str, Any]  # arguments of `read` that hold for new data too
     predictors: Predictors
 
 

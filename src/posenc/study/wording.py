@@ -7,7 +7,6 @@ from posenc.study.arms import CONTROL, INDEX_MARK
 from posenc.study.decision import Decision
 from posenc.study.options import Training
 from posenc.study.results import METRIC_NAMES, Baseline, Metric, Score, shown
-from posenc.study.statistics import LEVEL
 
 BASELINE_NAMES = {
     "last": "repeating the last value",
@@ -96,8 +95,8 @@ def _real_time(facts: Facts) -> Iterator[str]:
         return [
             f"{gap.against} ({shown(facts.scores[gap.against].test)} by time, "
             f"{shown(facts.scores[gap.name].test)} by row)"
-            for gap in gaps
-            if gap.p < LEVEL and gap.mean * sign > 0
+            for gap in facts.decision.real_time_clear
+            if gap.mean * sign > 0
         ]
 
     if better := figures(1):

@@ -24,7 +24,7 @@ from posenc.study.tasks import exhibit
 from posenc.study.trial import Trial, reproducible
 from posenc.study.workers import run_locally
 from posenc.verbs.run import Run
-from posenc.verbs.sources import gather
+from posenc.verbs.sources import gather, lasting
 from posenc.verbs.watching import Outline, Watcher
 
 
@@ -155,7 +155,6 @@ def _conclude(
         command=command,
         exhibits=exhibits,
     )
-    columns = {"id": getattr(plan.data, "id_column", None)} | reading
     recipe = Recipe(
         name=arm.name,
         spec=arm.spec,
@@ -164,7 +163,7 @@ def _conclude(
         seed=seed,
         sizes=task.sizes,
         training=task.training,
-        columns={k: v for k in ("id", "time", "label") if isinstance(v := columns.get(k), str)},
+        reading=lasting(plan.data, reading),
         predictors=predictors,
     )
     # Without results a folder is unfinished, so a crash between these files mixes no two models.

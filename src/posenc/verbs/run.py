@@ -9,8 +9,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
-from posenc.data.reading import read
+from posenc.data.datasets import Cases, SeriesSet, Text
 from posenc.errors import InputError
 from posenc.pages.comparison import report_page
 from posenc.study.arms import Source, as_arm
@@ -19,6 +18,7 @@ from posenc.study.forecast.intervals import LEVEL
 from posenc.study.models import ModelFactory, as_forward
 from posenc.study.recipe import Recipe, restore
 from posenc.study.results import Results, Verdict
+from posenc.verbs.sources import read_alike
 
 
 class Run:
@@ -80,7 +80,9 @@ class Run:
         Further arguments go to `posenc.read`. `.attrs["notes"]` has the notes on the data.
         """
         recipe, forward = self._folder.read(PREDICTOR, Recipe), as_forward(self.model())
-        dataset, known = self._read(data, recipe, reading), recipe.predictors
+        known = recipe.predictors
+        target = {"target": known.forecast.columns} if known.forecast else {}
+        dataset = read_alike(data, recipe.reading, {"task": self.results.task} | target | reading)
         try:
             with torch.no_grad():
                 if known.forecast and isinstance(dataset, SeriesSet):
@@ -100,23 +102,6 @@ class Run:
             raise InputError(f"{recipe.name} cannot take this data. {error}") from error
         table.attrs["notes"] = [*dataset.notes, *table.attrs.get("notes", ())]
         return table
-
-    def _read(self, data: Any, recipe: Recipe, given: dict[str, Any]) -> Dataset:
-        """With the run's columns where the new data has them; it may lack labels or an id."""
-        forecast = recipe.predictors.forecast
-        fixed: dict[str, Any] = {"task": self.results.task}
-        if forecast:
-            fixed["target"] = list(forecast.columns)
-        roles: dict[str, Any] = dict(recipe.columns)
-        once_only = isinstance(data, str) and data == "-"
-        while True:
-            try:
-                return read(data, **fixed | roles | given)
-            except InputError as error:
-                absent = [role for role, name in roles.items() if f"named {name!r}" in str(error)]
-                if once_only or not absent:
-                    raise
-                del roles[absent[0]]
 
 
 def load(

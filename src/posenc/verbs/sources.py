@@ -6,10 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from posenc.data.datasets import Cases, Dataset
+from posenc.data.options import several
 from posenc.data.reading import read
 from posenc.data.sentences import sentence_cases
+from posenc.errors import InputError
 
 SENTENCES = "sentences"
+
+_ROLES = {"id", "time", "label"}
+_LASTING = (*sorted(_ROLES), "missing", "keep_sentinels", "date_order", "timezone", "repeats")
 
 
 def gather(
@@ -28,6 +33,27 @@ def gather(
     held = read(test, **reading)
     notes += [f"{held.source}: {note}" for note in held.notes if note not in dataset.notes]
     return dataset, held, notes
+
+
+def lasting(data: Dataset, reading: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that say what the data means, as against how one file of it is laid out."""
+    known = {"id": getattr(data, "id_column", None)} | reading
+    return {name: known[name] for name in _LASTING if known.get(name) is not None}
+
+
+def read_alike(data: Any, earlier: dict[str, Any], given: dict[str, Any]) -> Dataset:
+    """Read new data as a comparison's was read, though it may lack the labels or the ids."""
+    try:
+        return read(data, **earlier | given)
+    except InputError as error:
+        absent = [
+            role
+            for role in earlier.keys() & _ROLES - given.keys()
+            if any(f"named {name!r}" in str(error) for name in several(earlier[role]))
+        ]
+        if not absent or (isinstance(data, str) and data == "-"):
+            raise
+    return read_alike(data, {k: v for k, v in earlier.items() if k not in absent}, given)
 
 
 def _beside(data: Any) -> Path | None:

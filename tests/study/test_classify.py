@@ -1,0 +1,121 @@
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import posenc
+from posenc.data.sentences import mirrored_sentences
+from posenc.study.options import Options
+from posenc.study.planning import make_plan
+from posenc.study.task import View
+from posenc.study.tasks import make_task
+
+
+def ramps(count, seed=0):
+    """Rising and falling cases of unequal length: only order tells them apart."""
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        values = np.sort(rng.normal(size=rng.integers(6, 11)))
+        yield (values, "up") if number % 2 else (values[::-1], "down")
+
+
+def write_ts(path, cases):
+    head = "@problemName ramps\n@univariate true\n@classLabel true up down\n@data\n"
+    path.write_text(head + "".join(f"{','.join(map(str, v))}:{label}\n" for v, label in cases))
+    return path
+
+
+def long_table(cases):
+    return pd.concat(
+        pd.DataFrame({"who": f"={number}+1", "t": range(len(v)), "x": v, "kind": label})
+        for number, (v, label) in enumerate(cases)
+    )
+
+
+def task_of(table):
+    data = posenc.read(table, id="who", time="t", label="kind")
+    return make_task(make_plan(data, Options()), False)
+
+
+def test_the_test_file_is_found_and_order_is_seen_to_matter(compare, cli, tmp_path):
+    train = write_ts(tmp_path / "Ramps_TRAIN.ts", ramps(60))
+    test = write_ts(tmp_path / "Ramps_TEST.ts", ramps(100, seed=1))
+    run = compare(train, steps=60, seeds=3, learning_rate=0.02)
+    assert (run["task"], run["metric"], run["test_cases"]) == ("classify", "accuracy", 100)
+    assert run["baselines"]["majority"]["test"] == 0.5
+    assert run["baselines"]["nearest"]["test"] > 0.95
+    assert run["encodings"]["sinusoidal"]["test"] > 0.95
+    assert run["encodings"]["sinusoidal"]["shuffled"] < 0.7
+    assert run["encodings"]["none"]["shuffled"] == run["encodings"]["none"]["test"] < 0.7
+    assert (run.verdict.recommended, run.verdict.order_matters) == ("sinusoidal", True)
+
+    table = posenc.load(run.path).predict(test)
+    right = table.label == [label for _, label in ramps(100, seed=1)]
+    assert right.sum() == np.trace(run["exhibits"]["confusion"])
+    np.testing.assert_allclose(table["p(up)"] + table["p(down)"], 1)
+
+
+def test_a_long_table_is_classified_and_new_cases_need_no_labels(compare, cli):
+    run = compare(long_table(ramps(50)), id="who", time="t", label="kind")
+    assert run["test_cases"] == 10
+    long_table(ramps(3)).drop(columns="kind").to_csv("new.csv", index=False)
+    lines = cli("predict", run.path, "new.csv").out.splitlines()
+    assert lines[0] == "who,label,probability,p(down),p(up)"
+    assert [line.split(",")[0] for line in lines[1:]] == ["'=0+1", "'=1+1", "'=2+1"]
+
+
+def test_a_cases_answer_does_not_depend_on_its_neighbours(compare):
+    run = compare(long_table(ramps(30)), {"f": "fraction"}, id="who", time="t", label="kind")
+    cases = [*ramps(2), (np.arange(40.0), "up")]
+    alone, together = run.predict(long_table(cases[:1])), run.predict(long_table(cases))
+    assert alone["p(up)"][0] == pytest.approx(together["p(up)"][0], abs=1e-6)
+
+
+def test_the_three_parts_never_share_a_case_and_seeds_validate_on_other_folds():
+    task = task_of(long_table(ramps(100)))
+    folds = [set(task.cases("validation", seed)[0]) for seed in range(5)]
+    assert sum(map(len, folds)) == len(set().union(*folds, task.test)) - len(task.test) == 80
+    assert Counter(task.frames.labels[task.test].tolist()) == {0: 10, 1: 10}
+    held = next(task.batches(View("validation", seed=1)))[0].tokens
+    batches = task.training_batches(1, True)
+    trained = torch.cat([next(batches).tokens for _ in range(4)])
+    assert not (trained[:, None] == held).flatten(2).all(dim=2).any()
+
+
+def test_test_cases_do_not_touch_validation(compare, tmp_path):
+    train = write_ts(tmp_path / "train.ts", ramps(30))
+    tests = [ramps(10, seed=1), ((100 * np.append(v, v[:3]), label) for v, label in ramps(14))]
+    runs = [compare(train, ["learned"], test=write_ts(tmp_path / "t.ts", t)) for t in tests]
+    first, second = (run["encodings"]["learned"] for run in runs)
+    assert (first["validation"], first["curves"]) == (second["validation"], second["curves"])
+
+
+@pytest.mark.parametrize(
+    ("cases", "options", "said"),
+    [
+        (list(ramps(3)), {}, "Too few cases"),
+        (list(ramps(40))[::2], {}, "nothing to tell apart"),
+        (list(ramps(20)), {"horizon": 3}, "--horizon has no meaning"),
+    ],
+)
+def test_what_cannot_be_classified_is_refused(compare, tmp_path, cases, options, said):
+    with pytest.raises(posenc.InputError, match=said):
+        compare(write_ts(tmp_path / "cases.ts", cases), **options)
+
+
+def test_every_sentence_has_its_mirror_and_none_is_in_both_parts():
+    parts = mirrored_sentences()
+    for labelled in parts.values():
+        for (first, label), (second, other) in zip(labelled[::2], labelled[1::2], strict=True):
+            assert sorted(first.split()) == sorted(second.split())
+            assert label != other
+    assert not set(parts["train"]) & set(parts["test"])
+    labels = dict(parts["train"] + parts["test"])
+    assert {v for s, v in labels.items() if s.startswith("Alice chased")} == {"person"}
+    assert {v for s, v in labels.items() if s.startswith("Alice was")} == {"animal"}
+
+
+def test_a_bag_of_words_scores_exactly_half(compare):
+    assert compare("sentences", ["none"], steps=20)["encodings"]["none"]["seeds"] == [0.5, 0.5]

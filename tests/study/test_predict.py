@@ -1,0 +1,107 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from series import WINDOW, hourly, wave
+
+import posenc
+from posenc.pages.spreadsheet import as_csv
+
+
+def plants(rows=1500):
+    small, large = wave(rows), 1e4 * wave(rows, seed=1)
+    return pd.concat([hourly(small, plant="=small"), hourly(large, plant="large")])
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    options = {"steps": 150, "seeds": 1, "jobs": 1, "learning_rate": 0.02, "batch": 32, **WINDOW}
+    out = tmp_path_factory.mktemp("run")
+    return posenc.load(posenc.compare(plants(), "sinusoidal", id="plant", out=out, **options).path)
+
+
+def test_forecasts_continue_each_series_in_its_own_units(run):
+    table = run.predict(plants(500))
+    assert list(table) == ["plant", "time", "column", "forecast", "lower", "upper"]
+    assert table.time.tolist() == 2 * hourly(np.zeros(504)).time[500:].tolist()
+    truth = wave(504, noise=0)[500:]
+    np.testing.assert_allclose(table.forecast, np.append(truth, 1e4 * truth), rtol=0.04)
+    assert ((table.lower < table.forecast) & (table.forecast < table.upper)).all()
+
+
+def test_predict_gives_what_the_report_drew(run):
+    example = run.results.exhibits.examples[0]
+    name, moment = example.title.split(", after ")
+    data = plants()
+    table = run.predict(data[(data.plant == name) & (data.time <= pd.Timestamp(moment))])
+    np.testing.assert_allclose(table.forecast, example.forecast.y, rtol=1e-5)
+    np.testing.assert_allclose(table.upper, example.high.y, rtol=1e-5)
+
+
+@pytest.mark.parametrize("level", [0.5, 0.9])
+def test_intervals_hold_their_share_of_new_data(run, level):
+    fresh = wave(16 * 300, seed=7).reshape(300, 16)
+    frame = pd.concat(hourly(row[:12], plant=f"{n:03}") for n, row in enumerate(fresh))
+    table, truth = run.predict(frame, level=level), fresh[:, 12:].ravel()
+    assert ((table.lower <= truth) & (truth <= table.upper)).mean() == pytest.approx(
+        level, abs=0.06
+    )
+    assert run.results.exhibits.coverage[str(level)] == pytest.approx(level, abs=0.06)
+
+
+def test_one_series_needs_no_id_and_a_short_one_is_named(run):
+    assert list(run.predict(hourly(wave(12))))[:2] == ["time", "column"]
+    table = run.predict(pd.concat([plants(20), hourly(wave(3), plant="stub")]))
+    assert "stub" in table.attrs["notes"][-1]
+    assert set(table.plant) == {"=small", "large"}
+
+
+def test_a_flat_series_is_forecast_flat(run):
+    assert run.predict(hourly(np.full(20, 7.0))).forecast.tolist() == [7] * 4
+
+
+def test_the_command_writes_a_csv_whose_text_stays_text(run, cli):
+    plants(40).to_csv("new.csv", index=False)
+    done = cli("predict", run.path, "new.csv")
+    table = pd.read_csv(io.StringIO(done.out))
+    assert set(table.plant) == {"'=small", "large"}
+    assert "this 90% interval held" in done.err
+    assert cli("predict", run.path, "new.csv", "--out", "out.csv").out == ""
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), table)
+    assert cli("predict", run.path, "new.csv", "--out", "new.csv").code == 2
+
+
+def test_formulas_are_made_inert_and_numbers_left_alone():
+    table = pd.DataFrame({"@a": ["=1+1", " +x", "-1", "-1+2", "\t=", "a=b"], "n": -1.5})
+    cells = [line.rsplit(",", 1) for line in as_csv(table).splitlines()]
+    assert [cell for cell, _ in cells] == ["'@a", "'=1+1", "' +x", "-1", "'-1+2", "'\t=", "a=b"]
+    assert cells[1][1] == "-1.5"
+
+
+@pytest.mark.parametrize(
+    ("frame", "said"),
+    [
+        (hourly(wave(11)), "at least 12 rows"),
+        (hourly(wave(900))[::24], "steps of 1 hour"),
+        (hourly(wave(40)).rename(columns={"value": "other"}), "value"),
+        (hourly(wave(40)).drop(columns="time"), "trained with dates"),
+    ],
+)
+def test_data_of_another_form_is_refused(run, frame, said):
+    with pytest.raises(posenc.InputError, match=said):
+        run.predict(frame)
+
+
+def test_months_go_on_as_months(compare):
+    frame = pd.DataFrame({"month": pd.date_range("2000-01-31", periods=240, freq="ME")})
+    frame["sales"] = wave(240)
+    future = compare(frame, **WINDOW).predict(frame).month
+    assert future.tolist() == pd.date_range("2020-01-31", periods=4, freq="ME").tolist()
+
+
+def test_the_model_is_a_plain_transformer(run):
+    model = run.model()
+    assert isinstance(model.encoding, posenc.Sinusoidal)
+    assert model(torch.zeros(1, 16, 2)).shape == (1, 4, 1)

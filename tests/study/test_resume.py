@@ -1,0 +1,127 @@
+"""Nothing is lost, and nothing is mixed."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from series import WINDOW, hourly, wave
+
+import posenc
+
+
+class Counting(posenc.Watcher):
+    def __init__(self, then=lambda count: None):
+        self.ran, self.notes, self.then = [], [], then
+
+    def trained(self, encoding, seed, problem):
+        self.ran.append((encoding, seed))
+        self.then(len(self.ran))
+
+    def noted(self, note):
+        self.notes.append(note)
+
+
+@pytest.fixture
+def again(compare, tmp_path):
+    """The same comparison in the same folder; gives the run and the trials that it trained."""
+
+    def call(encodings=("rotary",), then=lambda count: None, data=None, **options):
+        watcher, data = Counting(then), hourly(wave()) if data is None else data
+        run = compare(data, encodings, out=tmp_path / "same", watcher=watcher, **WINDOW | options)
+        return run, watcher.ran
+
+    return call
+
+
+def test_more_encodings_or_seeds_run_only_what_is_new(again, compare):
+    again()
+    assert again()[1] == []
+    assert again(["rotary", "alibi"])[1] == [("alibi", 0), ("alibi", 1)]
+    grown, ran = again(["rotary", "alibi"], seeds=3)
+    assert ran == [("none", 2), ("rotary", 2), ("alibi", 2)]
+    fresh = compare(hourly(wave()), ["rotary", "alibi"], seeds=3, **WINDOW)
+    assert grown.to_dict() == fresh.to_dict()
+
+
+def test_after_ctrl_c_it_goes_on_where_it_stopped(again):
+    def interrupt(count):
+        if count == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        again(then=interrupt)
+    assert again()[1] == [("rotary", 1)]
+
+
+def test_a_full_disk_keeps_the_finished_trials(again, compare, monkeypatch, tmp_path):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with pytest.raises(posenc.InputError, match=r"No space left.*Finished trials are kept"):
+        again(then=lambda count: count == 2 and monkeypatch.setattr(os, "fsync", full))
+    monkeypatch.undo()
+    assert not list(tmp_path.rglob("*.part"))
+    run, ran = again()
+    assert ran == [("none", 1), ("rotary", 1)]
+    assert run.to_dict() == compare(hourly(wave()), ["rotary"], **WINDOW).to_dict()
+
+
+def test_a_damaged_record_is_trained_again(again, tmp_path):
+    first, _ = again()
+    next(tmp_path.rglob("rotary*seed1.json")).write_text('{"arm": "rot')
+    next(tmp_path.rglob("none*seed0.safetensors")).unlink()
+    second, ran = again()
+    assert (ran, second.to_dict()) == ([("none", 0), ("rotary", 1)], first.to_dict())
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [({"steps": 9}, "steps 8, not 9"), ({"data": hourly(wave(seed=1))}, "other data")],
+)
+def test_other_settings_or_data_are_refused(again, tmp_path, change, said):
+    again()
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    with pytest.raises(posenc.InputError, match=said):
+        again(**change)
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+
+def test_a_second_run_at_the_same_time_is_refused(again):
+    with pytest.raises(posenc.InputError, match="Another comparison is running"):
+        again(then=lambda count: again())
+
+
+def test_after_kill_9_no_worker_is_left_and_the_numbers_are_the_same(cli, tmp_path):
+    hourly(wave()).to_csv("data.csv", index=False)
+    words = ["compare", "data.csv", "-e", "rotary", "--lookback", "12", "--steps", "20", "--json"]
+    command = [sys.executable, "-m", "posenc", *words, "--jobs", "2", "--out", "killed"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("[1/6]"))
+        workers = psutil.Process(process.pid).children()
+        process.send_signal(signal.SIGKILL)
+    assert workers
+    deadline = time.monotonic() + 60
+    while any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    resumed = cli(*words, "--jobs", 1, "--out", "killed")
+    assert "of 6 trials in killed" in resumed.err
+    assert resumed.out == cli(*words, "--jobs", 1, "--out", "whole").out
+
+
+def test_a_worker_that_dies_does_not_end_the_run(compare):
+    parent = os.getpid()
+
+    def deadly():
+        return posenc.Encoding() if os.getpid() == parent else os._exit(1)
+
+    watcher = Counting()
+    run = compare(hourly(wave()), [deadly], seeds=1, jobs=2, watcher=watcher, **WINDOW)
+    assert list(run["encodings"]) == ["none"]
+    assert "worker died" in run["failed"]["deadly"]
+    assert "A worker died. Running deadly with seed 0 again." in watcher.notes

@@ -1,0 +1,67 @@
+"""Seeded simulations with a known truth, and textbook cases."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from posenc.study.results import Tally
+from posenc.study.statistics import difference, estimate, holm
+
+
+def tallies(table):
+    return [Tally(tuple(row), (1.0,) * len(row)) for row in table]
+
+
+def simulated(rng, seed_luck, block_luck, mean=0.0, seeds=3, blocks=12):
+    luck = rng.normal(0, seed_luck, (seeds, 1)) + rng.normal(0, block_luck, (1, blocks))
+    return tallies(5 + mean + luck + rng.normal(0, 1, (seeds, blocks)))
+
+
+@pytest.mark.parametrize(("seed_luck", "block_luck"), [(0, 0), (0.3, 0), (3, 0), (0, 3), (1, 2)])
+def test_equal_encodings_are_seldom_called_different(seed_luck, block_luck):
+    rng = np.random.default_rng(0)
+    draws = [[simulated(rng, seed_luck, block_luck) for _ in "ab"] for _ in range(600)]
+    assert np.mean([difference(*pair).p < 0.05 for pair in draws]) <= 0.1
+
+
+def test_a_real_difference_is_found_though_the_blocks_vary_far_more():
+    rng = np.random.default_rng(0)
+    found = []
+    for _ in range(200):
+        hardness = rng.exponential(50, 12)
+        worse, better = (
+            tallies(np.array([t.totals for t in simulated(rng, 0.2, 0.2, mean)]) + hardness)
+            for mean in (2, 0)
+        )
+        gap = difference(worse, better)
+        found.append(gap.p < 0.05 and gap.mean > 0)
+    assert np.mean(found) > 0.9
+
+
+def test_intervals_cover_the_truth():
+    rng = np.random.default_rng(1)
+    intervals = [estimate(simulated(rng, 0.5, 1)).interval for _ in range(600)]
+    assert 0.91 < np.mean([low < 5 < high for low, high in intervals]) < 0.99
+
+
+@pytest.mark.parametrize("shape", [(1, 9), (9, 1)])
+def test_with_one_seed_or_one_block_it_is_the_paired_t_test(shape):
+    first, second = np.random.default_rng(2).normal(size=(2, *shape))
+    expected = stats.ttest_rel(first.ravel(), second.ravel())
+    found = difference(tallies(first), tallies(second))
+    assert found.p == pytest.approx(expected.pvalue)
+    assert found.interval == pytest.approx(expected.confidence_interval())
+
+
+def test_blocks_count_by_their_size():
+    assert estimate([Tally((90.0, 3.0), (90.0, 1.0))]).mean == pytest.approx(93 / 91)
+
+
+def test_one_number_shows_nothing():
+    lone = estimate(tallies([[3.0]]))
+    assert (lone.p, lone.interval) == (1, None)
+
+
+def test_holm_by_hand():
+    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    assert holm([]) == []

@@ -1,0 +1,80 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import posenc
+from posenc.data.datasets import Text
+from posenc.study.arms import as_arm
+from posenc.study.models import build_model
+from posenc.study.options import Options
+from posenc.study.planning import make_plan
+from posenc.study.task import View
+from posenc.study.tasks import make_task
+
+
+def task_of(content, **options):
+    return make_task(make_plan(Text("text", content), Options(lookback=8, **options)), False)
+
+
+def random_letters(count, letters=b"abcd"):
+    return bytes(np.random.default_rng(0).choice(list(letters), count).tolist())
+
+
+def scored(task, view):
+    targets = torch.cat([batch.targets.flatten() for batch, _ in task.batches(view)])
+    return bytes(targets[targets >= 0].tolist())
+
+
+@pytest.mark.parametrize("stretch", [1, 2, 4, 8])
+def test_every_context_scores_every_test_byte_once(stretch):
+    content = random_letters(3001)
+    assert scored(task_of(content), View("test", stretch=stretch)) == content[-300:]
+
+
+def test_past_the_cap_every_context_still_scores_the_same_bytes():
+    task = task_of(random_letters(30000), max_windows=64)
+    assert task.sample("test").stride == 6
+    assert scored(task, View("test")) == scored(task, View("test", stretch=8))
+
+
+def test_training_sees_only_its_own_part():
+    batches = task_of(b"a" * 80 + b"b" * 20).training_batches(0, False)
+    assert {int(x) for _ in range(20) for x in next(batches).targets.unique()} == {ord("a")}
+
+
+def test_the_bigram_reaches_the_entropy():
+    assert task_of(random_letters(40000)).baselines()["bigram"]["test"].mean == pytest.approx(
+        2, 0.01
+    )
+    assert task_of(b"abcd" * 10000).baselines()["bigram"]["test"].mean < 0.01
+
+
+def test_a_model_that_knows_nothing_needs_eight_bits():
+    task = task_of(random_letters(1003))
+    batch, _ = next(task.batches(View("test")))
+    losses = task.losses(torch.zeros(*batch.tokens.shape, 256), batch)
+    assert losses.total.sum() / losses.targets.sum() == pytest.approx(math.log2(256))
+
+
+def test_the_model_cannot_see_ahead():
+    task = task_of(random_letters(1000))
+    model = build_model(as_arm("alibi"), task.sizes, task.training, None, 0)
+    first, second = model(torch.tensor([[1, 2, 3, 4], [1, 2, 9, 9]]))
+    torch.testing.assert_close(first[:2], second[:2])
+
+
+def test_a_text_is_compared_and_continued(compare):
+    data = Text("text", b"the cat sat on the mat. " * 200)
+    run = compare(data, ["rotary", "learned"], lookback=16, steps=40, batch=8, max_windows=16)
+    assert run["metric"] == "bits_per_byte"
+    assert list(run["encodings"]["rotary"]["longer"]) == ["2", "4", "8"]
+    assert run["encodings"]["learned"]["longer"]["2"] is None
+    assert "causal mask itself leaks order" in run.verdict.text
+    assert run.predict(Text("new", b"on th")).text[0] == "e"
+
+
+def test_too_little_text_says_how_much_is_needed(compare):
+    with pytest.raises(posenc.InputError, match="takes 660 bytes"):
+        compare(Text("text", b"Too short. " * 9))

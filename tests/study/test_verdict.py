@@ -1,0 +1,125 @@
+"""The rules on made-up losses, and the verdict on data whose answer is known."""
+
+import numpy as np
+import pytest
+from series import WINDOW, hourly, wave
+
+from posenc.study.decision import decide, still_improving
+from posenc.study.results import Series, Tally
+from posenc.study.trial import Measured
+
+
+def arm(loss, test=None, longer=1.0, noise=0.001, seeds=3, blocks=10, curve=(1,) * 8):
+    rng = np.random.default_rng(int(loss * 1e6))
+
+    def tally(mean):
+        wobble = rng.normal(0, noise, blocks)
+        return Tally(tuple(mean + wobble - wobble.mean()), (1.0,) * blocks)
+
+    learning = Series(tuple(range(8)), curve)
+    return {
+        seed: Measured(tally(loss), tally(test or loss), 0, {}, longer, learning, None)
+        for seed in range(seeds)
+    }
+
+
+def decided(arms, baseline=9.0, blocks=10, **options):
+    flat = Tally((baseline,) * blocks, (1.0,) * blocks)
+    return decide(arms, {"last": {"test": flat}}, "mse", **options)
+
+
+def test_a_clear_winner_on_validation_wins_whatever_the_test_says():
+    found = decided({"none": arm(2), "a": arm(1, test=1.5), "b": arm(1.02, test=0.5, longer=0.1)})
+    assert (found.recommended, found.tied) == ("a", ())
+    assert found.order_matters
+    assert found.beats_baselines
+
+
+def test_a_close_tie_goes_to_the_one_that_holds_up_at_longer_context():
+    arms = {
+        "none": arm(9),
+        "table": arm(1, longer=None, noise=0.5),
+        "close": arm(1.02, longer=1.1, noise=0.5),
+        "far": arm(1.1, longer=0.5, noise=0.5),
+    }
+    found = decided(arms)
+    assert (found.recommended, found.tied) == ("close", ("table", "far"))
+
+
+def test_where_no_tie_holds_up_the_best_is_taken():
+    arms = {"none": arm(9), "a": arm(1, longer=3, noise=0.5), "b": arm(1.02, longer=2, noise=0.5)}
+    assert decided(arms).recommended == "a"
+
+
+def test_none_is_recommended_when_nothing_helps():
+    found = decided({"none": arm(1.005, noise=0.05), "a": arm(1, longer=0.1, noise=0.05)})
+    assert (found.recommended, found.order_matters, found.order_open) == ("none", False, False)
+
+
+def test_a_sure_but_tiny_gain_is_not_order_mattering():
+    assert not decided({"none": arm(1.005, noise=1e-6), "a": arm(1, noise=1e-6)}).order_matters
+
+
+def test_a_large_but_unsure_gain_leaves_the_question_open():
+    found = decided({"none": arm(1.3, noise=2), "a": arm(1, noise=2)})
+    assert (found.order_matters, found.order_open) == (False, True)
+
+
+@pytest.mark.parametrize("little", [{"seeds": 1}, {"blocks": 3}])
+def test_too_little_data_claims_nothing(little):
+    found = decided({"none": arm(2, **little), "a": arm(1, **little)}, 9, little.get("blocks", 10))
+    assert (found.recommended, found.tied) == ("a", ("none",))
+    assert not any((found.enough_data, found.order_matters, found.beats_baselines))
+
+
+def test_knowing_the_hour_is_not_taken_for_a_sense_of_order():
+    arms = {"none": arm(2), "a": arm(2.001), "a+calendar": arm(1)}
+    found = decided(arms, informed=["a+calendar"])
+    assert (found.recommended, found.order_matters) == ("a+calendar", False)
+
+
+def test_an_encoding_that_lost_a_seed_is_not_recommended():
+    assert decided({"none": arm(3), "a": arm(2), "lucky": arm(1, seeds=2)}).recommended == "a"
+
+
+@pytest.mark.parametrize(("by_row", "helps"), [(1.5, True), (0.5, False), (1.000001, False)])
+def test_real_time_is_judged_against_the_twin(by_row, helps):
+    assert decided({"none": arm(3), "a": arm(1), "a@index": arm(by_row)}).real_time_helps is helps
+
+
+def test_a_curve_that_still_falls_is_flagged():
+    assert still_improving(arm(1, curve=(9, 8, 7, 6, 5, 4, 3, 2)))
+    assert not still_improving(arm(1, curve=(9, 5, 3, 2.2, 2.1, 2.02, 2, 2)))
+
+
+def test_in_white_noise_order_does_not_matter(compare):
+    run = compare(hourly(np.random.default_rng(0).normal(size=2000)), steps=60, **WINDOW)
+    assert not run.verdict.order_matters
+    assert "Order does not matter here" in run.verdict.text
+
+
+def test_on_a_random_walk_the_baseline_is_not_beaten(compare):
+    run = compare(hourly(np.random.default_rng(0).normal(size=2000).cumsum()), steps=60, **WINDOW)
+    assert not run.verdict.beats_baselines
+    assert "A simple baseline does as well" in run.verdict.text
+
+
+def test_a_short_series_is_too_little_to_tell(compare):
+    assert "Too little data to tell" in compare(hourly(wave(60)), **WINDOW).verdict.text
+
+
+def test_on_uneven_times_both_kinds_of_position_run_and_a_table_is_reported(compare):
+    frame = hourly(wave(900, noise=0.02)).sample(frac=0.6, random_state=0).sort_index()
+    run = compare(frame, ["sinusoidal", "learned"], steps=120, learning_rate=0.03, **WINDOW)
+    scores = run["encodings"]
+    assert list(scores) == ["none", "sinusoidal", "sinusoidal@index", "learned@index"]
+    assert run["failed"]["learned"].startswith("cannot take these positions")
+    assert scores["sinusoidal"]["test"] < scores["sinusoidal@index"]["test"]
+    assert "eal time" in run.verdict.text
+
+
+def test_the_calendar_is_an_add_on_and_counts_as_added_information(compare):
+    run = compare(hourly(wave()), ["rotary", "+calendar"], **WINDOW)
+    assert list(run["encodings"]) == ["none", "rotary", "rotary+calendar"]
+    assert run["encodings"]["rotary"]["test"] != run["encodings"]["rotary+calendar"]["test"]
+    assert "Only rotary+calendar knew the date and hour" in run.verdict.text
