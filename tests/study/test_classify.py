@@ -3,7 +3,6 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import posenc
 from posenc.data.sentences import mirrored_sentences
@@ -78,10 +77,11 @@ def test_the_three_parts_never_share_a_case_and_seeds_validate_on_other_folds():
     folds = [set(task.cases("validation", seed)[0]) for seed in range(5)]
     assert sum(map(len, folds)) == len(set().union(*folds, task.test)) - len(task.test) == 80
     assert Counter(task.frames.labels[task.test].tolist()) == {0: 10, 1: 10}
-    held = next(task.batches(View("validation", seed=1)))[0].tokens
+    task.frames.labels = np.arange(100)  # so that a target names its case
     batches = task.training_batches(1, True)
-    trained = torch.cat([next(batches).tokens for _ in range(4)])
-    assert not (trained[:, None] == held).flatten(2).all(dim=2).any()
+    trained = {int(case) for _ in range(4) for case in next(batches).targets}
+    assert trained == set().union(*folds) - folds[1]
+    assert set(next(task.batches(View("validation", seed=1)))[0].targets.tolist()) == folds[1]
 
 
 def test_test_cases_do_not_touch_validation(compare, tmp_path):

@@ -71,6 +71,16 @@ class Frames:
         )
 
 
+def jitter(batch: Batch, channels: int, size: float, rng: np.random.Generator) -> None:
+    """Add noise to the readings, in place: `size` times the spread of that channel of that case."""
+    readings, flags = np.split(batch.tokens.numpy(), 2, axis=-1)
+    values, seen = (x.reshape(len(x), -1, channels) for x in (readings, flags == 0))
+    count = np.maximum(seen.sum(axis=1, keepdims=True), 1)
+    deviations = (values - values.sum(axis=1, keepdims=True) / count) * seen
+    spread = np.sqrt(np.square(deviations).sum(axis=1, keepdims=True) / count)
+    readings += (rng.normal(0, size, values.shape) * spread * seen).reshape(readings.shape)
+
+
 def logits(outputs: Tensor, batch: Batch) -> Tensor:
     """`(B, classes)`: the mean over the real tokens, which is blind to their order."""
     if batch.mask is None:

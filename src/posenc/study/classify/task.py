@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from posenc.study.classify.frames import Frames, Framing, logits
+from posenc.study.classify.frames import Frames, Framing, jitter, logits
 from posenc.study.classify.neighbours import nearest_labels
 from posenc.study.classify.plan import ClassifyPlan
 from posenc.study.results import Sample, Tally
@@ -17,6 +17,8 @@ from posenc.study.task import Batch, Losses, Part, Sizes, Task, View, epochs, ev
 
 _MOST_BLOCKS = 50
 _SMOOTHING = 0.1
+_NOISE = 0.5  # of a case's own spread; without it, a few cases are learned by heart
+_FEW_CASES = 300
 
 Index = NDArray[np.int64]
 
@@ -44,8 +46,12 @@ class ClassifyTask(Task[Batch]):
 
     def training_batches(self, seed: int, by_time: bool) -> Iterator[Batch]:
         cases = self.pool[~self._fold(seed)]
-        for chosen in epochs(len(cases), self.training.batch, np.random.default_rng(seed)):
-            yield self.frames.batch(cases[chosen], by_time)
+        rng = np.random.default_rng(seed)
+        noise = _NOISE * min(1, _FEW_CASES / len(cases)) ** 0.5
+        for chosen in epochs(len(cases), self.training.batch, rng):
+            batch = self.frames.batch(cases[chosen], by_time)
+            jitter(batch, self.frames.values.shape[1], noise, rng)
+            yield batch
 
     def batches(self, view: View) -> Iterator[tuple[Batch, Index]]:
         cases, blocks = self.cases(view.part, view.seed)
