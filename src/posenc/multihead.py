@@ -41,8 +41,14 @@ def attention_mask(
     elif heads not in (None, bias.shape[1]):
         raise ValueError(f"The encoding has {bias.shape[1]} heads; build it with heads={heads}.")
     else:
-        torch.backends.mha.set_fastpath_enabled(False)
+        _turn_fast_path_off()
     offsets = hide(bias, length, causal, mask, segments)
     # These modules give NaN for padding that sees no key, and it spreads in the next layer.
     offsets = offsets.masked_fill(offsets.isneginf().all(dim=-1, keepdim=True), 0)
     return offsets.expand(batch, -1, length, length).flatten(0, 1).contiguous()
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _turn_fast_path_off() -> None:
+    """Under `torch.compile` this runs once, while tracing, and before the layers read the flag."""
+    torch.backends.mha.set_fastpath_enabled(False)

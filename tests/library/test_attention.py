@@ -116,6 +116,17 @@ def test_a_transformer_encoder_gives_at_inference_what_it_trained_on(spec):
         assert_close(model.eval()(x, mask), trained)
 
 
+@torch.no_grad()
+def test_the_mask_compiles_with_its_layer():
+    block, alibi = nn.TransformerEncoderLayer(DIM, HEADS, 16, batch_first=True).eval(), build("alibi")
+
+    def run(x):
+        return block(x, posenc.attention_mask(x, alibi))
+
+    x = tokens()
+    assert_close(torch.compile(run, fullgraph=True, backend="eager")(x), run(x))
+
+
 def test_a_mask_cannot_carry_a_rotation():
     with pytest.raises(ValueError, match=r"posenc\.attention\("):
         posenc.attention_mask(tokens(), build("rotary+alibi"))
