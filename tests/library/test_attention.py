@@ -118,7 +118,10 @@ def test_a_transformer_encoder_gives_at_inference_what_it_trained_on(spec):
 
 @torch.no_grad()
 def test_the_mask_compiles_with_its_layer():
-    block, alibi = nn.TransformerEncoderLayer(DIM, HEADS, 16, batch_first=True).eval(), build("alibi")
+    block, alibi = (
+        nn.TransformerEncoderLayer(DIM, HEADS, 16, batch_first=True).eval(),
+        build("alibi"),
+    )
 
     def run(x):
         return block(x, posenc.attention_mask(x, alibi))
