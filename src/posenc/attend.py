@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from posenc import biases, fused
 from posenc.cache import Keys, KVCache
 from posenc.encodings.base import Encoding, uses
 from posenc.guards import check_tensor
+from posenc.kernels.tiles import Sight
 from posenc.masks import check_visibility, hide
 from posenc.positions import for_attention
 
@@ -49,7 +50,9 @@ def attention(
     q, of_queries, keys = _encode(
         q, k, v, encoding, positions, key_positions, mask, segments, cache
     )
-    output = _fused(q, of_queries, keys, encoding, causal, scale, dropout)
+    counted = positions is None and key_positions is None and (cache is None or not cache.length)
+    call = fused.Call(Sight(causal, keys.mask, keys.segments), scale, dropout, counted)
+    output = fused.attend(q, of_queries, keys, encoding, call)
     if cache is not None:  # only now, so that a refused call leaves the cache as it was
         cache._keys = keys
     if torch.compiler.is_exporting():
@@ -75,7 +78,8 @@ def attention_steps(
     q, of_queries, keys = _encode(q, k, v, encoding, positions, key_positions, mask, segments, None)
     k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for x in (keys.k, keys.v))
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
-    scores = scores + _offsets(q, of_queries, keys, encoding, causal)
+    bias = biases.whole(encoding, q, of_queries, keys.positions)
+    scores = hide(scores if bias is None else scores + bias, q.shape[2], causal, mask, segments)
     blind = scores.isneginf().all(dim=-1, keepdim=True)
     weights = scores.masked_fill(blind, 0).softmax(dim=-1).masked_fill(blind, 0)
     return AttentionSteps(weights @ v, scores, weights)
@@ -123,51 +127,3 @@ def _check(q: Tensor, k: Tensor, v: Tensor, encoding: Encoding, cache: KVCache |
         )
     if not q.dtype == k.dtype == v.dtype and not torch.is_autocast_enabled(q.device.type):
         raise ValueError(f"q, k and v must share a dtype, got {q.dtype}, {k.dtype} and {v.dtype}.")
-
-
-def _fused(
-    q: Tensor,
-    of_queries: Tensor,
-    keys: Keys,
-    encoding: Encoding,
-    causal: bool,
-    scale: float | None,
-    dropout: float,
-) -> Tensor:
-    """The output, by the quickest of PyTorch's kernels that can give it."""
-    offsets = None
-    if keys.mask is not None or keys.segments is not None or uses(encoding, "attention_bias"):
-        offsets = _offsets(q, of_queries, keys, encoding, causal)
-    elif causal and q.shape[2] != keys.k.shape[2]:
-        # is_causal would align the queries with the first keys. One last query sees them all.
-        if q.shape[2] != 1:
-            offsets = _offsets(q, of_queries, keys, encoding, causal)
-        causal = False
-    grouped = True if q.shape[1] != keys.k.shape[1] else False  # noqa: SIM210 (no SymBool)
-    return scaled_dot_product_attention(
-        q,
-        keys.k,
-        keys.v,
-        attn_mask=offsets,
-        dropout_p=dropout,
-        is_causal=causal and offsets is None,
-        scale=scale,
-        enable_gqa=grouped,
-    )
-
-
-def _offsets(q: Tensor, of_queries: Tensor, keys: Keys, encoding: Encoding, causal: bool) -> Tensor:
-    """All that is added to the scores: the bias, and -inf where a key is hidden."""
-    bias = None
-    if uses(encoding, "attention_bias"):
-        bias = encoding.attention_bias(of_queries, keys.positions, dtype=q.dtype)
-    if bias is None:
-        bias = q.new_zeros(1, 1, 1, keys.k.shape[2])
-    elif bias.ndim != 4:
-        raise ValueError(f"attention_bias must give (B or 1, H, Tq, Tk), got {tuple(bias.shape)}.")
-    elif bias.shape[1] != q.shape[1]:
-        raise ValueError(
-            f"The encoding has {bias.shape[1]} heads and q has {q.shape[1]}; "
-            f"build it with heads={q.shape[1]}."
-        )
-    return hide(bias, q.shape[2], causal, keys.mask, keys.segments)

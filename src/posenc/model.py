@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from posenc.attend import attention
 from posenc.encodings.base import Encoding
+from posenc.kernels.norms import RMSNorm
 
 
 class Transformer(nn.Module):
@@ -47,7 +48,7 @@ class Transformer(nn.Module):
             self.embedding = nn.Embedding(vocabulary, dim)
         self.blocks = nn.ModuleList(Block(dim, heads, causal) for _ in range(layers))
         # RMSNorm throughout: LayerNorm subtracts the mean, which is all that Integer adds.
-        self.norm = nn.RMSNorm(dim)
+        self.norm = RMSNorm(dim)
         self.head = nn.Linear(dim, outputs)
 
     def forward(
@@ -75,13 +76,13 @@ class Block(nn.Module):
         super().__init__()
         self.heads = heads
         self.causal = causal
-        self.attention_norm = nn.RMSNorm(dim)
+        self.attention_norm = RMSNorm(dim)
         self.query = nn.Linear(dim, dim, bias=False)
         self.key = nn.Linear(dim, dim, bias=False)
         self.value = nn.Linear(dim, dim, bias=False)
         self.mix = nn.Linear(dim, dim, bias=False)
         self.mlp = nn.Sequential(
-            nn.RMSNorm(dim), nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim)
+            RMSNorm(dim), nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim)
         )
 
     def forward(

@@ -31,7 +31,9 @@ app.command()(inspect)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"posenc {posenc.__version__}")
+        from posenc.kernels import native
+
+        typer.echo(f"posenc {posenc.__version__}\nCPU kernels: {native.describe()}")
         raise typer.Exit
 
 
@@ -39,7 +41,9 @@ def _show_version(asked: bool) -> None:
 def _options(
     version: Annotated[
         bool,
-        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+        typer.Option(
+            "--version", help="Show the version and kernels.", callback=_show_version, is_eager=True
+        ),
     ] = False,
 ) -> None:
     pass

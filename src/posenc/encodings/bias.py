@@ -13,6 +13,8 @@ from posenc.positions import check_axes, for_bias
 
 # (head's index, query's position, key's position) -> bias, elementwise
 Rule = Callable[[Tensor, Tensor, Tensor], Tensor]
+# (queries' positions, keys' positions), each (B or 1, T) -> bias (B or 1, H, Tq, Tk)
+Matrix = Callable[[Tensor, Tensor], Tensor]
 
 
 class Bias(Encoding, ABC):
@@ -39,15 +41,24 @@ class Bias(Encoding, ABC):
         check_axes(rows, 1, type(self).__name__)
         return rows
 
-    def _both_checked(
-        self, positions: Tensor, key_positions: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        query, key = for_bias(positions, key_positions)
-        return self._checked(query), self._checked(key)
+    def _dense(self, dtype: torch.dtype, device: torch.device) -> Matrix:
+        rule, head = (
+            self._rule(dtype, device),
+            torch.arange(self.heads, device=device)[:, None, None],
+        )
+        return lambda query, key: rule(head, query[:, None, :, None], key[:, None, None, :])
 
-    def _dense(self, query: Tensor, key: Tensor, dtype: torch.dtype) -> Tensor:
-        head = torch.arange(self.heads, device=query.device)[:, None, None]
-        return self._rule(dtype, query.device)(head, query[:, None, :, None], key[:, None, None, :])
+    def _prepared(self, dtype: torch.dtype, device: torch.device) -> Matrix:
+        """`attention_bias` with its tables made once, for use on many blocks of positions."""
+        dense = self._dense(working_dtype(dtype), device)
+
+        def matrix(query: Tensor, key: Tensor) -> Tensor:
+            bias = dense(self._checked(query), self._checked(key))
+            if dtype == torch.float16:  # an overflow to -inf would hide a key that is only far away
+                bias = bias.clamp(min=torch.finfo(dtype).min)
+            return bias.to(dtype)
+
+        return matrix
 
     def attention_bias(
         self,
@@ -56,14 +67,11 @@ class Bias(Encoding, ABC):
         *,
         dtype: torch.dtype | None = None,
     ) -> Tensor:
-        dtype = floating(dtype)
-        bias = self._dense(*self._both_checked(positions, key_positions), working_dtype(dtype))
-        if dtype == torch.float16:  # an overflow to -inf would hide a key that is only far away
-            bias = bias.clamp(min=torch.finfo(dtype).min)
-        return bias.to(dtype)
+        query, key = for_bias(positions, key_positions)
+        return self._prepared(floating(dtype), query.device)(query, key)
 
     def score_mod(self, positions: Tensor, key_positions: Tensor | None = None) -> ScoreMod:
-        query, key = self._both_checked(positions, key_positions)
+        query, key = map(self._checked, for_bias(positions, key_positions))
         rule, query_at, key_at = self._rule(torch.float32, query.device), _at(query), _at(key)
         return lambda score, row, head, i, j: score + rule(head, query_at(row, i), key_at(row, j))
 

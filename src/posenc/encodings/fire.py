@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from posenc.backend import without_autocast
-from posenc.encodings.bias import Bias, Rule
+from posenc.encodings.bias import Bias, Matrix, Rule
 from posenc.guards import above_zero, positive
 
 _FIRST_C = 0.1
@@ -76,13 +76,17 @@ class FIRE(Bias):
 
         return network
 
-    def _dense(self, query: Tensor, key: Tensor, dtype: torch.dtype) -> Tensor:
+    def _dense(self, dtype: torch.dtype, device: torch.device) -> Matrix:
         """The rule, with its sum over the hidden units as one matrix product."""
-        slope, offset, outer = self._weights(dtype)
-        x = self._share(dtype)(query[:, :, None], key[:, None, :])
-        with without_autocast(x.device):
-            bias = linear(linear(x[..., None], slope[:, None], offset).relu(), outer)
-        return bias.permute(0, 3, 1, 2).contiguous()
+        share, (slope, offset, outer) = self._share(dtype), self._weights(dtype)
+
+        def network(query: Tensor, key: Tensor) -> Tensor:
+            x = share(query[:, :, None], key[:, None, :])
+            with without_autocast(x.device):
+                bias = linear(linear(x[..., None], slope[:, None], offset).relu(), outer)
+            return bias.permute(0, 3, 1, 2).contiguous()
+
+        return network
 
     def extra_repr(self) -> str:
         return f"heads={self.heads}, hidden={self.hidden}, threshold={self.threshold:g}"

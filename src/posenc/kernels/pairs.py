@@ -1,13 +1,17 @@
 """Channels taken two at a time, and turned."""
 
+from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
 
 from posenc.backend import is_eager
+from posenc.kernels import native
 
 Layout = Literal["interleaved", "halves"]
+
+_NATIVE_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
 def checked_layout(layout: Layout) -> Layout:
@@ -35,18 +39,23 @@ def split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def turn(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
-    """Turn the first `n` pairs of `x` by the angles `(..., n)`, in their precision.
+def turn(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool = False) -> Tensor:
+    """Turn the first `n` pairs of `x` by the angles `(..., n)`, or `back`, in their precision.
 
     Every rotation goes through here, and this is where a faster kernel is chosen.
     """
-    fast = layout == "interleaved" and is_eager() and x.is_cpu and not cos.requires_grad
-    if not fast or x.shape[-1] != 2 * cos.shape[-1]:
-        return turn_plainly(x, cos, sin, layout)
-    if x.requires_grad:
-        turned: Tensor = _FastTurn.apply(x, cos, sin)  # type: ignore[no-untyped-call]
+    if x.dtype in _NATIVE_DTYPES and native.takes(x, cos):
+        kernel = _turn_natively
+    elif layout == "interleaved" and is_eager() and x.is_cpu and x.shape[-1] == 2 * cos.shape[-1]:
+        kernel = _turn_as_complex
+    else:
+        kernel = None
+    if kernel is None or cos.requires_grad:
+        return turn_plainly(x, cos, -sin if back else sin, layout)
+    if x.requires_grad and torch.is_grad_enabled():
+        turned: Tensor = _FastTurn.apply(x, cos, sin, layout, back, kernel)  # type: ignore[no-untyped-call]
         return turned
-    return _turn_as_complex(x, cos, sin)
+    return kernel(x, cos, sin, layout, back)
 
 
 def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
@@ -55,30 +64,49 @@ def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
     if width < x.shape[-1]:
         return torch.cat((turn_plainly(x[..., :width], cos, sin, layout), x[..., width:]), dim=-1)
     first, second = split(x.to(cos.dtype), layout)
-    return join(first * cos - second * sin, first * sin + second * cos, layout).to(x.dtype)
+    turned = (first * cos).addcmul(second, -sin), (first * sin).addcmul(second, cos)
+    return join(turned[0].to(x.dtype), turned[1].to(x.dtype), layout)
 
 
 class _FastTurn(torch.autograd.Function):
-    """The gradient of a turn is the turn back. Autograd's own fails on oddly aligned memory."""
+    """The gradient of a turn is the turn back."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        ctx.save_for_backward(cos, sin)
-        return _turn_as_complex(x, cos, sin).detach()  # no view, so the caller may edit it
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        cos: Tensor,
+        sin: Tensor,
+        layout: Layout,
+        back: bool,
+        kernel: Callable[..., Tensor],
+    ) -> Tensor:
+        ctx.turn_back = cos, sin, layout, not back  # tables are never written to
+        return kernel(x, cos, sin, layout, back).detach()  # no view, so the caller may edit it
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        cos, sin = ctx.saved_tensors
-        return turn(gradient, cos, -sin, "interleaved"), None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        cos, sin, layout, back = ctx.turn_back
+        if native.has_memory(gradient):
+            gradient = turn(gradient, cos, sin, layout, back)
+        else:
+            gradient = turn_plainly(gradient, cos, -sin if back else sin, layout)
+        return gradient, None, None, None, None, None
 
 
-def _turn_as_complex(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def _turn_natively(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
+    x = native.in_rows(x)
+    out = torch.empty_like(x)
+    native.library.turn(x, cos, sin, out, layout == "halves", back)
+    return out
+
+
+def _turn_as_complex(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
     """Neighbouring channels are already laid out as complex numbers, so one product turns them."""
     wide = x.to(cos.dtype)
     *outer, inner = wide.stride()
     if inner != 1 or any(step % 2 for step in (*outer, wide.storage_offset())):
         wide = wide.clone(memory_format=torch.contiguous_format)
-    turned = torch.view_as_complex(wide.view(*x.shape[:-1], cos.shape[-1], 2)) * torch.complex(
-        cos, sin
-    )
+    pairs = torch.view_as_complex(wide.view(*x.shape[:-1], cos.shape[-1], 2))
+    turned = pairs * torch.complex(cos, -sin if back else sin)
     return torch.view_as_real(turned).reshape(x.shape).to(x.dtype)

@@ -18,6 +18,7 @@ from posenc.model import Transformer
 from posenc.study.arms import Arm
 from posenc.study.attention_lags import attention_by_lag
 from posenc.study.models import ModelFactory, as_forward, build_model
+from posenc.study.optimiser import ClippedAdamW
 from posenc.study.results import Series, Tally
 from posenc.study.task import Task, View, tally
 
@@ -139,21 +140,17 @@ class _Trainer:
         )
 
     def _train(self) -> Series:
-        settings, parameters = self.task.training, list(self.model.parameters())
-        optimiser = torch.optim.AdamW(parameters, settings.learning_rate, (0.9, 0.95), fused=True)
+        settings, optimiser = self.task.training, ClippedAdamW(self.model.parameters())
         checkpoints = np.unique(np.ceil(np.linspace(0, settings.steps, _CHECKPOINTS + 1)[1:]))
         sample = self._sampled(self.validation, _CURVE_TOKENS)
         batches = self.task.training_batches(self.validation.seed, self.validation.by_time)
         curve, best = [], None
         self.model.train()
         for step in range(1, settings.steps + 1):
-            optimiser.param_groups[0]["lr"] = settings.learning_rate * _cycle(step, settings.steps)
             batch = next(batches).to(self.device)
             loss = self.task.objective(self.forward(batch), batch)
-            optimiser.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
-            nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-            optimiser.step()
+            optimiser.step(settings.learning_rate * _cycle(step, settings.steps))
             if step in checkpoints:
                 curve.append(self._score(sample)[1])
                 self.model.train()

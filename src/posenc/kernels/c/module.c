@@ -1,0 +1,217 @@
+/* The extension's entry points. Each checks every dtype, shape and stride, picks an instruction
+   set, and runs a kernel on PyTorch's own threads without the interpreter's lock. */
+#include <Python.h>
+
+#include "jobs.h"
+#include "tensors.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+/* Less work than this is not worth waking another thread for. */
+#define CHANNELS_A_THREAD 32768
+#define PRODUCTS_A_THREAD 262144
+
+static int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, Work work, void *job);
+static const Kernels *supported[3] = {&baseline_kernels}; /* the narrowest first */
+static int supported_count = 1, widest;
+
+static void find_instruction_sets(void) {
+#ifdef __x86_64__
+    unsigned a, b, c, d;
+    bool float16 = __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+    if (float16 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        supported[1] = &avx2_kernels, supported[2] = &avx512_kernels;
+        supported_count = __builtin_cpu_supports("avx512f") ? 3 : 2;
+    }
+#endif
+    widest = supported_count - 1;
+}
+
+/* The widest vectors that `channels` fill with none to spare, or else the narrowest. */
+static const Kernels *fitting(int64_t channels) {
+    int i = widest;
+    while (i > 0 && channels % supported[i]->lanes) i--;
+    return supported[i];
+}
+
+static PyObject *run(Work work, void *job, int64_t count, int64_t grain) {
+    int32_t failed;
+    Py_BEGIN_ALLOW_THREADS
+    failed = parallel_for(0, count, grain, work, job);
+    Py_END_ALLOW_THREADS
+    if (failed) return PyErr_Format(PyExc_RuntimeError, "PyTorch's threads could not be used.");
+    Py_RETURN_NONE;
+}
+
+static PyObject *bind(PyObject *module, PyObject *args) {
+    PyObject *type, *capsule;
+    unsigned long long address;
+    if (!PyArg_ParseTuple(args, "O!OK", &PyType_Type, &type, &capsule, &address)) return NULL;
+    const Exchange *offered = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+    if (!offered) return NULL;
+    if (offered->major != 1 || !offered->describe || !address)
+        return refuse("PyTorch", "to offer DLPack 1 and torch_parallel_for"), NULL;
+    tensor_type = Py_NewRef(type);
+    exchange = offered;
+    parallel_for = (__typeof__(parallel_for))(uintptr_t)address;
+    Py_RETURN_NONE;
+}
+
+static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
+    PyObject *names = PyTuple_New(supported_count);
+    for (int i = 0; names && i < supported_count; i++)
+        PyTuple_SetItem(names, i, PyUnicode_FromString(supported[i]->name));
+    return names;
+}
+
+static PyObject *use(PyObject *module, PyObject *args) {
+    const char *name;
+    if (!PyArg_ParseTuple(args, "s", &name)) return NULL;
+    for (int i = 0; i < supported_count; i++)
+        if (!strcmp(name, supported[i]->name)) {
+            widest = i;
+            Py_RETURN_NONE;
+        }
+    return refuse("an instruction set", "that this processor has"), NULL;
+}
+
+/* Puts the leading axes in the order of the output's memory, those of size 1 first. */
+static void sort_axes(Turn *job) {
+    View *views[] = {&job->x, &job->out, &job->cos, &job->sin};
+    for (int pass = 0; pass < 3; pass++) {
+        int i = pass % 2;
+        if ((uint64_t)job->out.step[i] - 1 >= (uint64_t)job->out.step[i + 1] - 1) continue;
+        for (int n = 0; n < 4; n++) {
+            View before = *views[n];
+            views[n]->size[i] = before.size[i + 1], views[n]->size[i + 1] = before.size[i];
+            views[n]->step[i] = before.step[i + 1], views[n]->step[i + 1] = before.step[i];
+        }
+    }
+}
+
+static PyObject *turn(PyObject *module, PyObject *args) {
+    PyObject *x, *cos, *sin, *out;
+    int halves, back;
+    if (!PyArg_ParseTuple(args, "OOOOpp", &x, &cos, &sin, &out, &halves, &back)) return NULL;
+    Turn job = {.halves = halves, .back = back};
+    const int64_t *size = job.x.size;
+    bool fit = view(x, "x", FLOAT32 | BFLOAT16 | FLOAT16, &job.x) &&
+               view(out, "out", job.x.kind | WRITTEN, &job.out) &&
+               view(cos, "cos", FLOAT32, &job.cos) && view(sin, "sin", FLOAT32, &job.sin) &&
+               shaped_like(&job.out, "out", &job.x) && shaped_like(&job.sin, "sin", &job.cos) &&
+               shaped(&job.cos, "cos", one_or(&job.cos, 0, size[0]), one_or(&job.cos, 1, size[1]),
+                      one_or(&job.cos, 2, size[2]), least(job.cos.size[3], size[3] / 2));
+    if (!fit) return NULL;
+    sort_axes(&job);
+    int64_t rows = size[0] * size[1] * size[2];
+    return run(fitting(job.cos.size[3])->turn, &job, rows, pieces(CHANNELS_A_THREAD, size[3]));
+}
+
+static PyObject *norm(PyObject *module, PyObject *args) {
+    PyObject *x, *weight, *out, *d_out = NULL, *d_weight = Py_None;
+    Norm job = {0};
+    if (!PyArg_ParseTuple(args, "OOfO|OO", &x, &weight, &job.epsilon, &out, &d_out, &d_weight))
+        return NULL;
+    if (!view(x, "x", FLOAT32, &job.x)) return NULL;
+    int64_t rows = job.x.size[2], width = job.x.size[3], chunks = pieces(rows, ROWS_A_CHUNK);
+    const Kernels *kernels = fitting(width);
+    bool fit = shaped(&job.x, "x", 1, 1, rows, width - width % kernels->lanes) &&
+               view(weight, "weight", FLOAT32, &job.weight) &&
+               shaped(&job.weight, "weight", 1, 1, 1, width) &&
+               view(out, "out", FLOAT32 | WRITTEN, &job.out) && shaped_like(&job.out, "out", &job.x);
+    if (fit && d_out)
+        fit = view(d_out, "d_out", FLOAT32, &job.d_out) && shaped_like(&job.d_out, "d_out", &job.x) &&
+              view(d_weight, "d_weight", FLOAT32 | WRITTEN, &job.d_weight) &&
+              shaped(&job.d_weight, "d_weight", 1, 1, chunks, width);
+    if (!fit) return NULL;
+    Work work = d_out ? kernels->norm_backward : kernels->norm;
+    return run(work, &job, chunks, pieces(CHANNELS_A_THREAD, ROWS_A_CHUNK * width));
+}
+
+static bool view_attention(PyObject *tensors, Attention *job) {
+    PyObject *q, *k, *v, *bias, *bounds, *mask, *segments, *out, *softmax;
+    if (!(PyArg_ParseTuple(tensors, "OOOOOOOOO", &q, &k, &v, &bias, &bounds, &mask, &segments, &out,
+                           &softmax) &&
+          view(q, "q", FLOAT32, &job->q) && view(k, "k", FLOAT32, &job->k) &&
+          view(v, "v", FLOAT32, &job->v) && view(bias, "bias", FLOAT32 | OPTIONAL, &job->bias) &&
+          view(bounds, "bounds", FLOAT32 | OPTIONAL, &job->bounds) &&
+          view(mask, "mask", BOOL | OPTIONAL, &job->mask) &&
+          view(segments, "segments", INT64 | OPTIONAL, &job->segments) &&
+          view(out, "out", FLOAT32 | WRITTEN, &job->out) &&
+          view(softmax, "softmax", FLOAT32 | WRITTEN, &job->softmax)))
+        return false;
+    int64_t rows = job->q.size[0], heads = job->q.size[1], queries = job->q.size[2];
+    int64_t k_heads = job->k.size[1], keys = job->k.size[2];
+    if (heads % k_heads) return refuse("q's heads", "to be a multiple of k's");
+    if (job->segments.data && queries > keys) return refuse("segments", "for every query");
+    if (job->bounds.data && !(job->strip && job->bias.data)) return refuse("a strip", "for bounds");
+    return shaped(&job->k, "k", rows, k_heads, keys, job->q.size[3]) &&
+           shaped(&job->v, "v", rows, k_heads, keys, job->v.size[3]) &&
+           shaped(&job->bias, "bias", one_or(&job->bias, 0, rows), heads, job->strip ? 1 : keys,
+                  queries + (job->strip ? keys - 1 : 0) + BIAS_PADDING) &&
+           shaped(&job->bounds, "bounds", rows, heads, queries, 1) &&
+           shaped(&job->mask, "mask", 1, 1, rows, keys) &&
+           shaped(&job->segments, "segments", 1, 1, rows, keys) &&
+           shaped(&job->out, "out", rows, heads, queries, job->v.size[3]) &&
+           shaped(&job->softmax, "softmax", rows, heads, queries, 2);
+}
+
+/* Every head of every row has gradients of its own, even for keys or a bias that it shares. */
+static bool view_gradients(PyObject *tensors, Attention *job) {
+    PyObject *d_out, *d_q, *d_k, *d_v, *d_bias;
+    int64_t rows = job->q.size[0], heads = job->q.size[1], keys = job->k.size[2];
+    return PyArg_ParseTuple(tensors, "OOOOO", &d_out, &d_q, &d_k, &d_v, &d_bias) &&
+           view(d_out, "d_out", FLOAT32, &job->d_out) &&
+           view(d_q, "d_q", FLOAT32 | WRITTEN, &job->d_q) &&
+           view(d_k, "d_k", FLOAT32 | WRITTEN, &job->d_k) &&
+           view(d_v, "d_v", FLOAT32 | WRITTEN, &job->d_v) &&
+           view(d_bias, "d_bias", FLOAT32 | WRITTEN | OPTIONAL, &job->d_bias) &&
+           shaped_like(&job->d_out, "d_out", &job->out) && shaped_like(&job->d_q, "d_q", &job->q) &&
+           shaped(&job->d_k, "d_k", rows, heads, keys, job->k.size[3]) &&
+           shaped(&job->d_v, "d_v", rows, heads, keys, job->v.size[3]) &&
+           shaped(&job->d_bias, "d_bias", rows, heads, job->bias.size[2], job->bias.size[3]);
+}
+
+static PyObject *attend(PyObject *module, PyObject *args) {
+    PyObject *tensors, *gradients = NULL;
+    int causal, strip;
+    Attention job = {0};
+    if (!PyArg_ParseTuple(args, "O!fpp|O!", &PyTuple_Type, &tensors, &job.scale, &causal, &strip,
+                          &PyTuple_Type, &gradients))
+        return NULL;
+    job.causal = causal, job.strip = strip;
+    if (!view_attention(tensors, &job) || (gradients && !view_gradients(gradients, &job)))
+        return NULL;
+    int64_t queries = job.q.size[2], width = job.q.size[3];
+    int64_t groups = gradients ? 1 : pieces(queries, QUERIES_A_GROUP);
+    int64_t grain = pieces(PRODUCTS_A_THREAD, queries / groups * job.k.size[2] * width);
+    const Kernels *kernels = fitting(pieces(width, 8) * 8);
+    Work work = gradients ? kernels->attend_backward : kernels->attend;
+    PyObject *result = run(work, &job, job.q.size[0] * job.q.size[1] * groups, grain);
+    if (!job.out_of_memory) return result;
+    Py_XDECREF(result);
+    return PyErr_NoMemory();
+}
+
+static PyMethodDef methods[] = {
+    {"bind", bind, METH_VARARGS, NULL},
+    {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
+    {"use", use, METH_VARARGS, NULL},
+    {"turn", turn, METH_VARARGS, NULL},
+    {"norm", norm, METH_VARARGS, NULL},
+    {"attend", attend, METH_VARARGS, NULL},
+    {NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    find_instruction_sets();
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddIntMacro(module, BIAS_PADDING) ||
+                   PyModule_AddIntMacro(module, ROWS_A_CHUNK)))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,115 @@
+"""Attention by the native kernel, which meets the keys a tile at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+from torch.nn.functional import pad
+
+from posenc.kernels import native
+
+_FEWEST_KEYS_TO_SKIP = 512
+
+
+class Sight(NamedTuple):
+    """Which keys a query may see."""
+
+    causal: bool
+    mask: Tensor | None  # (B, Tk)
+    segments: Tensor | None  # (B, Tk)
+
+
+# (q, k, v, dense bias or None) -> output, by operations that can be differentiated twice
+Twin = Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
+
+
+def unrolled(strip: Tensor, keys: int) -> Tensor:
+    """The Toeplitz matrix of a strip as a view, `(B, H, Tq, Tk)` with the last query first.
+
+    A strip `(B or 1, H, Tq + Tk - 1)` holds the bias of query `i` and key `j` at `Tq - 1 - i + j`.
+    """
+    return strip.unfold(2, keys, 1)
+
+
+def attend_in_tiles(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, sight: Sight, scale: float, twin: Twin
+) -> Tensor:
+    """The output for float32 `q`, `k` and `v`. `bias` is a strip or `(B or 1, H, Tq, Tk)`."""
+    mask = None if sight.mask is None else native.in_rows(sight.mask)
+    segments = None if sight.segments is None else native.in_rows(sight.segments.long())
+    q, k, v = native.in_rows(q), native.in_rows(k), native.in_rows(v)
+    sight = Sight(sight.causal, mask, segments)
+    output: Tensor = _Tiles.apply(q, k, v, bias, sight, scale, twin)  # type: ignore[no-untyped-call]
+    return output
+
+
+def _by_key(bias: Tensor) -> Tensor:
+    """A bias as the kernel reads it: queries run fastest, and padding follows them."""
+    turned = bias.flip(2)[:, :, None] if bias.ndim == 3 else bias.mT
+    return native.in_rows(pad(turned, (0, native.library.BIAS_PADDING)))
+
+
+def _bounds(q: Tensor, k: Tensor, scale: float) -> Tensor:
+    """What no score of a query can exceed before its bias, by Cauchy and Schwarz."""
+    longest = vector_norm(k, dim=3, keepdim=True).amax(dim=2, keepdim=True) * abs(scale)
+    longest = longest.repeat_interleave(q.shape[1] // k.shape[1], dim=1)
+    bounds: Tensor = vector_norm(q, dim=3, keepdim=True) * longest
+    return bounds
+
+
+def _by_head(like: Tensor, heads: int, width: int) -> Tensor:
+    """An empty `(B, heads, T, width)` laid out as `like` is, so that merging heads is a view."""
+    batch, _, length, _ = like.shape
+    if like.stride(1) < like.stride(2):
+        steps = length * heads * width, width, heads * width, 1
+        return like.new_empty_strided((batch, heads, length, width), steps)
+    return like.new_empty(batch, heads, length, width)
+
+
+class _Tiles(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        bias: Tensor | None,
+        sight: Sight,
+        scale: float,
+        twin: Twin,
+    ) -> Tensor:
+        strip = bias is not None and bias.ndim == 3
+        bounds = _bounds(q, k, scale) if strip and k.shape[2] >= _FEWEST_KEYS_TO_SKIP else None
+        by_key = None if bias is None else _by_key(bias)
+        out, softmax = _by_head(q, q.shape[1], v.shape[3]), q.new_empty(*q.shape[:3], 2)
+        tensors = q, k, v, by_key, bounds, sight.mask, sight.segments, out, softmax
+        ctx.settings, ctx.twin = (scale, sight.causal, strip), twin
+        native.library.attend(tensors, *ctx.settings)
+        ctx.save_for_backward(bias, *tensors)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        bias, *tensors = ctx.saved_tensors
+        q, k, v, by_key = tensors[:4]
+        strip, needed = ctx.settings[2], ctx.needs_input_grad[:4]
+        if not native.takes_gradient(d_out):
+
+            def twin(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Any:
+                return ctx.twin(q, k, v, unrolled(bias, k.shape[2]).flip(2) if strip else bias)
+
+            return *native.plain_gradients(twin, (q, k, v, bias), needed, d_out), None, None, None
+
+        batch, heads = q.shape[:2]
+        d_q, d_k, d_v = (_by_head(x, heads, x.shape[3]) for x in (q, k, v))
+        d_bias = by_key.new_zeros(batch, *by_key.shape[1:]) if needed[3] else None
+        gradients = native.in_rows(d_out), d_q, d_k.zero_(), d_v.zero_(), d_bias
+        native.library.attend(tuple(tensors), *ctx.settings, gradients)
+        if k.shape[1] != heads:
+            d_k, d_v = (torch.unflatten(x, 1, (k.shape[1], -1)).sum(dim=2) for x in (d_k, d_v))
+        if d_bias is not None:
+            d_bias = d_bias.sum_to_size(by_key.shape)[..., : -native.library.BIAS_PADDING]
+            d_bias = d_bias[:, :, 0].flip(2) if strip else d_bias.mT
+        return d_q, d_k, d_v, d_bias, None, None, None
