@@ -30,7 +30,7 @@ def german(value):
 
 @dataclass
 class Export:
-    """`row` is formatted with the time `t`, the value `v`, its German form `g` and its number `n`."""
+    """`row` is formatted with its time `t`, value `v`, German value `g` and number `n`."""
 
     top: str
     row: object
@@ -118,7 +118,8 @@ TABLES = {
 }
 PUBLISHERS = {
     "bank, German": Export(
-        "Konto:;DE02 1203\nVon:;20.12.2023\nKontostand:;1.234,56 EUR\n\nBuchungstag;Text;Saldo (EUR)",
+        "Konto:;DE02 1203\nVon:;20.12.2023\nKontostand:;1.234,56 EUR\n\n"
+        "Buchungstag;Text;Saldo (EUR)",
         '{t:%d.%m.%y};"Miete; Nr. {n}";{g} €',
         "Saldo (EUR)",
         newest_first=True,
@@ -170,7 +171,8 @@ PUBLISHERS = {
         bottom="______\n© Amt, 2024\n",
     ),
     "Bundesbank": Export(
-        ",BBK01,BBK01_FLAGS\n,Yield,\nunit,PROZENT,\nunit multiplier,one,\nDecimals,2,\nlast update,2024-01-02 10:00:00,",
+        ",BBK01,BBK01_FLAGS\n,Yield,\nunit,PROZENT,\nunit multiplier,one,\n"
+        "Decimals,2,\nlast update,2024-01-02 10:00:00,",
         "{t:%Y-%m},{v},",
         "BBK01",
         "MS",
@@ -263,6 +265,29 @@ PUBLISHERS = {
         "Lux",
         "h",
     ),
+    "factor library": Export(
+        "Made from the 2024 database.\n\n,Mkt-RF",
+        "{t:%Y%m},  {v}",
+        "Mkt-RF",
+        "MS",
+        bottom="\n Annual Factors \n,Mkt-RF\n2024,  9.5\n2025,  8.5\n2026, 1.5\n",
+    ),
+    "EIA, with annual totals": Export(
+        "MSN,YYYYMM,Value",
+        lambda t, v, **_: f"CL,{t:%Y%m},{v}" + f"\nCL,{t.year}13,9000" * (t.month == 12),
+        "Value",
+        "MS",
+    ),
+    "GHCN": Export("", "US1,{t:%Y%m%d},PRCP,{v},,,N,", "3"),
+    "SILSO yearly": Export("", "{t.year}.5;{v};-1.0;1", "1", "YS", "1700-01-01"),
+    "FRED, all vintages": Export(
+        "realtime_start,realtime_end,date,value", "{later:%F},9999-12-31,{t:%F},{v}"
+    ),
+    "Treasury": Export(
+        "Date,1 Mo,2 Mo,1 Yr", "{t:%m/%d/%Y},{v},N/A,", "1 Mo", "B", newest_first=True
+    ),
+    "tables side by side": Export("Date,Gold,,Date,Oil", "{t:%F},{v},,{later:%F},{n}.5", "Gold"),
+    "year, month and week": Export("year,month,week,value", "{t:%G,%m,%V},{v}", freq="W-MON"),
     "Beijing": Export(
         "No,year,month,day,hour,pm2.5", "{n},{t.year},{t.month},{t.day},{t.hour},{v}", "pm2.5", "h"
     ),
@@ -300,6 +325,16 @@ TIMES = {
         "ISO hours": ("period", "{t:%FT%H}", "h", "2023-12-20"),
         "ISO basic": ("at", "{t:%Y%m%dT%H%M%SZ}", "h", "2023-12-20"),
         "milliseconds": ("at", "{t:%d.%m.%Y %T,%f}", "250ms", "2023-12-20"),
+        "DDMMYYYY": ("date", "{t:%d%m%Y}", "D", "2023-12-20"),
+        "YYMMDD": ("date", "{t:%y%m%d}", "D", "2023-12-20"),
+        "spans": ("Week", "{t:%F} - {later:%F}", "W", "2023-12-20"),
+        "named zone": ("at", "{t:%F %T} Europe/Berlin", "h", "2023-12-20"),
+        "Japanese": (
+            "日時",
+            "{t.year}年{t.month}月{t.day}日 {t.hour}時{t:%M}分",
+            "h",
+            "2023-12-20",
+        ),
         "ISO weeks": ("week", "{t:%G-W%V}", "W-MON", "2020-10-01"),
         "year and month": ("Month", "{t:%Y-%m}", "MS", "1749-01-01"),
         "month and year": ("Monat", "{t:%m.%Y}", "MS", "2020-01-01"),
@@ -341,6 +376,8 @@ TIMES |= {
     "date written once a day": Export(
         "date,time,value", lambda t, v, **_: f"{'' if t.hour else t.date()},{t:%H:%M},{v}", freq="h"
     ),
+    "hours as 06 - 07": Export("Date,Hour,value", "{t:%F},{t:%H} - {later:%H},{v}", freq="h"),
+    "formulas that keep text": Export("date,value", '="{t:%F}",="{v}"'),
     "clock as 1830": Export("date,time,value", "{t:%F},{t:%H%M},{v}", freq="30min"),
     "clock as 18.30": Export("date;time;value", "{t:%F};{t:%H.%M};{v}", freq="15min"),
     "year and quarter": Export("Year,Quarter,value", "{t.year},Q{t.quarter},{v}", freq="QS"),

@@ -173,7 +173,7 @@ PROSE = {
     "utf-32": GERMAN,
     "latin-1": GERMAN,
     "cp1252": "L\u2019été, à côté de la forêt, le garçon rêvait d\u2019un gâteau très léger.\n",
-    "cp1250": "Wczoraj wieczorem poszliśmy nad rzekę, gdzie żółte łodzie kołysały się wśród trzcin.\n",
+    "cp1250": "Wczoraj poszliśmy nad rzekę, gdzie żółte łodzie kołysały się wśród fal.\n",
     "cp1251": "Вечером мы пошли к реке, где жёлтые лодки качались среди камышей.\n",
     "shift_jis": "昨日の夕方、私たちは川へ行きました。黄色い舟が葦の間で揺れていました。\n",
 }

@@ -90,6 +90,7 @@ def test_other_columns_settle_the_mark(read):
     "text",
     [
         "date\tx\n2024-01-01\t1,234\n2024-01-02\t2,345\n",
+        "t;x;y\n1;1,234;2,5\n2;950;3,5\n3;1,020;1,5\n",
         "Datum;x\n30.01.2024;1.234\n31.01.2024;2.345\n",
     ],
 )

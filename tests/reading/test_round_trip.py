@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from posenc.data.files import delimited
+from posenc.data.files import delimited, regular
 
 DATES = [
     "%Y-%m-%d",
@@ -81,7 +81,7 @@ def test_round_trip(read, monkeypatch, seed):
     rng = random.Random(seed)
     frame = make_frame(rng)
     if seed % 2:
-        monkeypatch.setattr(delimited, "LONG_FILE_BYTES", 0)
+        monkeypatch.setattr(regular, "LONG_FILE_BYTES", 0)
     data = read(write(frame, rng), rng.choice(["a.csv", "a.txt"]))
     assert data.columns == tuple(frame)
     np.testing.assert_array_equal(data.times, frame.index)
@@ -102,7 +102,7 @@ def test_round_trip(read, monkeypatch, seed):
 def test_a_long_file_may_change_after_its_first_rows(
     read, monkeypatch, early, late, separator, expected
 ):
-    monkeypatch.setattr(delimited, "LONG_FILE_BYTES", 0)
+    monkeypatch.setattr(regular, "LONG_FILE_BYTES", 0)
     monkeypatch.setattr(delimited, "SAMPLE_ROWS", 10)
     cells = [late if n == 50 else early.format(n=n) for n in range(60)]
     rows = [separator.join((str(n), cell)) for n, cell in enumerate(cells)]
@@ -111,7 +111,7 @@ def test_a_long_file_may_change_after_its_first_rows(
 
 
 def test_a_long_regular_file_skips_the_slow_way(read, monkeypatch):
-    monkeypatch.setattr(delimited, "LONG_FILE_BYTES", 0)
+    monkeypatch.setattr(regular, "LONG_FILE_BYTES", 0)
     monkeypatch.setattr(delimited, "build_table", None)
     text = "Title\r\n\r\nid,time,x\r\n" + "".join(
         f"{name},2024-01-01T{hour:02}:00+01:00,{hour}.5\r\n"

@@ -50,6 +50,28 @@ def test_a_zone_or_a_category_is_no_id():
     assert posenc.read(frame.assign(sky=RNG.choice(["sun", "rain"], 50))).id_column is None
 
 
+def test_what_goes_with_the_time_of_one_series_is_no_id():
+    shifts = pd.DataFrame({"date": DAYS, "crew": ["early", "late"] * 25, "x": X + [0, 50] * 25})
+    assert posenc.read(shifts.assign(meter=np.arange(50) // 4)).id_column is None
+    reports = pd.DataFrame({"date": DAYS, "sky": "rain", "x": X})
+    assert (
+        posenc.read(
+            pd.concat([reports, reports[:9].assign(sky="mist")]).sort_values("date")
+        ).id_column
+        is None
+    )
+
+
+def test_a_slip_in_an_id_makes_no_new_series():
+    frame = long(("North end", "north end"))
+    assert len(posenc.read(frame).names) == 2
+    frame = long(("North end", "South"))
+    frame.loc[[0, 60], "shop"] = ["North\u00a0end", "SOUTH."]
+    data = posenc.read(frame)
+    assert data.names == ("North end", "South")
+    assert "'SOUTH.'" in " ".join(data.notes)
+
+
 def test_payments_of_one_day_are_merged_not_split():
     frame = pd.DataFrame(
         {"date": np.repeat(DAYS[:10], 5), "payee": [f"p{n % 23}" for n in range(50)]}
@@ -76,6 +98,13 @@ def test_default_targets_leave_out_what_is_no_reading():
     data = posenc.read(frame.assign(min=RNG.integers(0, 9, 100)))
     assert data.columns == ("x", "min")
     assert posenc.read(frame, target=["one", "month"]).columns == ("one", "month")
+
+
+def test_a_table_alongside_keeps_its_own_dates(read):
+    text = "Date,Gold,Date,Oil\n2024-01-01,1,2024-02-01,5\n2024-01-02,2,2024-02-02,7\n"
+    with pytest.raises(posenc.InputError, match="'Oil' has its own column of times"):
+        read(text, target="Oil")
+    assert read(text, time="Date (2)").columns == ("Oil",)
 
 
 def test_a_ramp_is_a_reading():
@@ -113,6 +142,7 @@ def test_a_wrong_option_is_named(options, message):
     ("header", "first"),
     [
         ("Country,Code,2019,2020,2021,2022", "2019-01-01"),
+        ("Country,Code,1990,2000,2005,2010", "1990-01-01"),
         ("Country,Code,1/22/20,1/23/20,1/24/20,1/25/20", "2020-01-22"),
         ("Country,Code,2020-Q1,2020-Q2,2020-Q3,2020-Q4", "2020-01-01"),
     ],
@@ -131,6 +161,17 @@ def test_a_row_for_each_year_and_a_column_for_each_month(read):
     assert data.values[:, 0].tolist() == [*X[:36], 0.5]
     np.testing.assert_array_equal(data.times, pd.date_range("1880", periods=37, freq="MS"))
     assert "Feb" in read(text, layout="down").columns
+
+
+def test_years_of_twelve_months_with_no_header(read):
+    rows = [f" {1948 + n} {' '.join(map(str, X[12 * n :][:12]))}" for n in range(4)]
+    data = read("\n".join([" 1948 1951", *rows, "  -99.99", " An index"]), "index.data")
+    assert (data.values[:, 0].tolist(), str(data.step)) == (X[:48].tolist(), "1 month")
+
+
+def test_ids_written_once_are_filled_down():
+    frame = long().assign(shop=lambda f: f.shop.where(f.date == DAYS[0]))
+    assert series(posenc.read(frame)) == {"a": X.tolist(), "b": Y.tolist()}
 
 
 def test_a_row_for_each_day_and_a_column_for_each_hour(read):

@@ -94,10 +94,13 @@ def test_a_slip_costs_one_row_and_is_reported(read):
     assert "'2024-02-31'" in " ".join(data.notes)
 
 
+@pytest.mark.parametrize("direction", [1, -1])
 @pytest.mark.parametrize("readable", [0, 25])
-def test_times_that_are_not_understood_are_refused(read, readable):
+def test_times_that_are_not_understood_are_refused(read, readable, direction):
     days = pd.date_range("2024-01-01", periods=30)
-    text = table([*days[:readable].strftime("%F"), *days[readable:].strftime("d%j of %Y")])
+    text = table(
+        [*days[:readable].strftime("%F"), *days[readable:].strftime("d%j of %Y")][::direction]
+    )
     with pytest.raises(posenc.InputError, match=r"'d0\d\d of 2024'.*--time-format"):
         read(text)
     assert read(text, time="none").times.tolist() == list(range(30))
@@ -127,6 +130,20 @@ def test_time_names_several_columns_whatever_they_are_called(read):
 def test_hours_from_one_end_at_midnight(read):
     rows = [f"2024-01-01,{hour},{hour * hour}" for hour in range(1, 25)]
     assert iso(read("\n".join(["Date,Hour,x", *rows])))[-1] == "2024-01-02T00:00"
+
+
+def test_hours_with_no_date_are_not_folded_into_one_day():
+    data = posenc.read(
+        {"day": np.arange(72) // 24, "hour": np.arange(72) % 24, "x": np.arange(72.0)}
+    )
+    assert (data.columns, data.values[:, 0].tolist()) == (("x",), list(range(72)))
+
+
+def test_seasons_are_not_merged_into_years():
+    frame = {"Year": np.arange(2000, 2005).repeat(2), "Season": ["wet", "dry"] * 5, "x": range(10)}
+    with pytest.raises(posenc.InputError, match=r"'Season' holds 'wet'.*--time none"):
+        posenc.read(frame)
+    assert posenc.read(frame, id="Season").names == ("wet", "dry")
 
 
 def test_days_with_no_year_are_not_read_as_years(read):

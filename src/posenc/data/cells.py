@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -27,6 +28,7 @@ class Table:
     columns: dict[str, Cells]
     named: bool = True  # False without a header: the names are then numbers from 0
     separator: str | None = None
+    decimal: str | None = None  # the mark in the columns that were converted while reading
 
     @property
     def rows(self) -> int:
@@ -69,6 +71,14 @@ def to_array(cells: Cells, dtype: Any) -> NDArray[Any]:
 
 def encode(cells: Cells) -> tuple[NDArray[np.int32], list[str]]:
     """The distinct texts in order of appearance, and each cell's place among them."""
+    if pa.types.is_dictionary(cells.type) and not cells.null_count and cells.num_chunks:
+        chunks = cells.unify_dictionaries().chunks
+        places, texts = encode(pa.chunked_array([chunks[0].dictionary]))
+        indices = to_array(pa.chunked_array([chunk.indices for chunk in chunks]), np.int32)
+        met = pd.unique(places[pd.unique(indices)])  # a category may be out of order, or unused
+        ranks = np.zeros(len(texts), np.int32)
+        ranks[met] = np.arange(len(met))
+        return ranks[places][indices], [texts[place] for place in met]
     text = as_text(cells).fill_null("")
     distinct = pc.unique(text)
     return to_array(pc.index_in(text, distinct), np.int32), distinct.to_pylist()

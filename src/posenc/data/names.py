@@ -28,13 +28,14 @@ _DATE = vocabulary("date datum fecha dato datetime timestamp zeitstempel yyyymmd
 _DATE |= vocabulary("дата 日期 日付 날짜")
 _CLOCK = vocabulary("time zeit uhrzeit tijd tid temps tiempo tempo epoch unix unixtime hhmm")
 _CLOCK |= vocabulary("время 时间 時間 時刻")
-_ALONE = vocabulary("t ts ds dt step timestep period periode elapsed seconds days frame")
+_ALONE = vocabulary("t ts ds dt cycle step timestep period periode elapsed seconds days frame")
 _ALONE |= vocabulary("timeidx tick utc sample decimal decimalyear yearmonth")
 _QUALIFIERS = vocabulary("s sec ms us ns min h d utc gmt local lst est cet elapsed stamp index")
 _ID = vocabulary("id symbol ticker series station sensor device site store item sku meter case")
 _ID |= vocabulary("instance sequence subject variable country entity")
 _LABEL = vocabulary("label labels class classlabel target category activity klasse classe clase")
 _COUNTER = vocabulary("index idx id no n nr num row rownames record instant unnamed x sample")
+_COUNTER |= vocabulary("seq sequence")
 _MOST_LISTED = 4
 
 
@@ -74,6 +75,10 @@ def says_time(name: str) -> bool:
     core = stem(name)
     calendar = part_of(name) not in (None, "weekday") and len(core) > 3
     return core in _DATE | _CLOCK | _ALONE or calendar or part_of(name) == "day"
+
+
+def says_season(name: str) -> bool:
+    return stem(name) in vocabulary("season seas semester half term saison")
 
 
 def says_id(name: str) -> bool:

@@ -17,7 +17,7 @@ _WESTERN = ["cp1252", "cp1254", "mac_roman", "cp850"]
 _EASTERN = ["cp1250", "iso8859_2", "cp1257"]
 _OTHER = ["cp1251", "koi8_r", "cp866", "cp1253", "cp1255", "cp1256", "cp874"]
 _OTHER += ["gb18030", "cp932", "euc_jp", "cp949", "big5"]
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1e]")
+_CONTROL = re.compile(r"\x00+|[\x01-\x08\x0e-\x19\x1c-\x1e]")
 # A whole field of two-byte characters, as in Chinese, Japanese and Korean headers.
 _PAIRED = re.compile(rb"(?:^|[,;\t])(?:[\x81-\xfe][\x40-\xfe]){2,}(?:$|[,;\t])", re.MULTILINE)
 # What Western code pages take for a sign, such as ³, is a letter in others.
@@ -36,7 +36,7 @@ def find_charset(source: Source, given: str | None, notes: list[str]) -> str:
             f"There is no text encoding named {given!r}. Give --charset a name such as utf-8, "
             "cp1252 or shift_jis."
         ) from None
-    if len(_CONTROL.findall(text)) > len(text) // 100 + 1:
+    if len(_CONTROL.findall(text)) > len(text.replace("\0", "")) // 100 + bool(text.strip("\0")):
         raise InputError(
             f"{source.name} is a binary file, not a table or text. Save it as CSV, xlsx, "
             "Parquet or JSON Lines."

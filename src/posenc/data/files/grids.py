@@ -41,10 +41,10 @@ def build_table(
     row: Row = ()
     number = total = 0
     for number, row in enumerate(islice(rows, layout.first, options.last_row), layout.first + 1):
-        plain = len(row) >= sieve.width > anchor and not any(row[sieve.width :])
+        plain = len(row) >= sieve.width > anchor and not any(row[sieve.width :]) and not sieve.wary
         if plain and _DIGIT.search(row[anchor]) and row[0][:1] != "#" and row != layout.header:
             batch.append(row)
-        elif sieve.starts_table(row, number):
+        elif sieve.starts_table(row, number, batch[-1] if batch else row):
             notes.append(
                 f"Stopped at row {number}, where another table begins (--header, --last-row)."
             )
@@ -66,7 +66,7 @@ def build_table(
     if separator == " " and layout.header:
         sieve.check_holes(ends_short=bool(batch) and len(batch[-1]) < sieve.width)
     batches.append(_columns(batch, sieve.width))
-    sieve.report(footer, notes)
+    sieve.report(footer, number, notes)
 
     names = [*layout.names, *map(str, range(layout.width, sieve.width))]
     columns = {
@@ -88,11 +88,7 @@ def _is_footer(row: Row, before: Row, layout: Layout) -> bool:
     dated = layout.kinds[layout.anchor] != "number"
     if layout.fits(row):
         return not dated and bool(_TOTAL.match(row[0])) and row[0] != before[0]
-    # Readings beside a time that is not understood are for the reader of times to judge.
-    timed = dated and len(row) > layout.anchor and _DIGIT.search(row[layout.anchor])
-    pairs = zip(layout.kinds, row, strict=False)
-    read = any(expected == kind(cell) == "number" for expected, cell in pairs)
-    return not (timed and read) or bool(_TOTAL.match(row[0]))
+    return not layout.is_misdated(row) or bool(_TOTAL.match(row[0]))
 
 
 @dataclass
@@ -105,12 +101,20 @@ class _Sieve:
     width: int
     blank: int = 0  # the number of the latest row that held no data
     headers: int = 0
+    wary: bool = False  # the header has just been repeated
+    blanks: list[int] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     short: list[int] = field(default_factory=list)
     long: list[int] = field(default_factory=list)
 
-    def starts_table(self, row: Row, number: int) -> bool:
+    def starts_table(self, row: Row, number: int, before: Row) -> bool:
         layout = self.layout
+        if self.wary and layout.fits(row) and layout.fits(before):
+            # The same header may lead a table of years after one of months.
+            self.wary = False
+            times = (row[layout.anchor], before[layout.anchor])
+            shapes = {tuple(map(len, re.findall(r"\d{4,}|(?<=\d)-", time))) for time in times}
+            return len(shapes) > 1 and () not in shapes
         if len(row) <= layout.anchor or kind(row[layout.anchor]) != "text" or is_comment(row):
             return False
         cells = filled(row)
@@ -125,10 +129,13 @@ class _Sieve:
             return row  # a quoted empty cell, which is how a missing reading is saved
         if cells and self._is_header(row):
             self.headers += 1
+            self.wary = True
         elif cells and self._is_remark(row, cells):
             self.remarks.append(" ".join(cells))
         elif cells:
             return self._to_width(row, number)
+        else:
+            self.blanks.append(number)
         self.blank = number
         return None
 
@@ -197,12 +204,17 @@ class _Sieve:
                 "them there is no telling which is missing. Write NA in the empty cells."
             )
 
-    def report(self, footer: list[str], notes: list[str]) -> None:
-        if skipped := self.remarks + footer:
+    def report(self, footer: list[str], last: int, notes: list[str]) -> None:
+        skipped = self.remarks + footer
+        if skipped:
             notes.append(
                 f"Skipped {counted(len(skipped), 'row')} of remarks, totals or footer: "
                 f"{listed(skipped)} (--last-row)."
             )
+        dropped = len(skipped) + self.headers + len(self.blanks)
+        inner = [n for n in self.blanks if n <= last - dropped]
+        if inner:
+            notes.append(f"Skipped {counted(len(inner), 'blank row')}, first row {inner[0]}.")
         if self.headers:
             notes.append(f"Skipped {counted(self.headers, 'repeat')} of the header.")
         for rows, repair in (

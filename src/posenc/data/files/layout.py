@@ -87,6 +87,14 @@ class Layout:
         others = {found for _, found in pairs}
         return bool(others - {"empty"}) and "text" not in others
 
+    def is_misdated(self, row: Row) -> bool:
+        """Whether `row` has readings beside a time that is not understood."""
+        if self.kinds[self.anchor] == "number" or len(row) <= self.anchor or is_comment(row):
+            return False
+        pairs = zip(self.kinds, row, strict=False)
+        read = any(expected == kind(cell) == "number" for expected, cell in pairs)
+        return read and bool(re.search(r"\d", row[self.anchor]))
+
 
 def find_body(rows: Sequence[Row]) -> Layout | None:
     """What the rows of data look like, or None if no row holds a number or a time."""
@@ -161,7 +169,7 @@ def _first_row(rows: Sequence[Row], body: Layout, start: int, find_header: bool)
     for number in range(start, len(rows)):
         row = rows[number]
         if body.fits(row):
-            if first is None and find_header and _is_axis(row, rows[number + 1 : number + 3]):
+            if first is None and find_header and _is_numbered_header(rows, number, body):
                 continue
             first, fitting = number if first is None else first, fitting + 1
             if fitting > min(20, len(rows) - number):
@@ -173,13 +181,28 @@ def _first_row(rows: Sequence[Row], body: Layout, start: int, find_header: bool)
             followed = any(map(body.fits, rows[number + 1 : number + _MOST_HEADER_ROWS]))
             if (apart or not alike) and followed and row not in rows[:first]:
                 first, fitting = None, 0
-    return start if first is None else first
+    if first is None:
+        return start
+    while first > max(start, 1) and body.is_misdated(rows[first - 1]):
+        first -= 1
+    return first
 
 
 def _is_worded(row: Row, body: Layout) -> bool:
     kinds = [kind(cell) for cell in row[:_MOST_JUDGED]]
     enough = kinds.count("text") > min(body.width, _MOST_JUDGED) / 2 and len(row) > body.anchor
     return enough and not is_comment(row) and (body.width > 1 or len(row) == 1)
+
+
+def _is_numbered_header(rows: Sequence[Row], number: int, body: Layout) -> bool:
+    row = rows[number]
+    if number == 0 and body.kinds[body.anchor] == "number":
+        pairs = zip(body.kinds, row, strict=False)
+        found = [kind(cell) for expected, cell in pairs if expected == "number"]
+        # Climate indices open with their first and last year.
+        if found.count("text") >= len(found) / 2 or (len(row) == 2 and body.width == 13):
+            return True
+    return _is_axis(row, rows[number + 1 : number + 4])
 
 
 def _is_axis(row: Row, below: Sequence[Row]) -> bool:
@@ -190,10 +213,12 @@ def _is_axis(row: Row, below: Sequence[Row]) -> bool:
         if not numbers or not all(map(str.isdecimal, numbers)):
             return False
         values = list(map(int, numbers))
+        if len(values) > 2 and 1700 < values[0] < values[-1] < 2200:
+            return values == sorted(set(values))
         if values != list(range(values[0], values[0] + len(values))):
             return False
         blank_corner = values[0] == 0 and not cells[0].strip()
-        return blank_corner or (len(values) > 2 and (values[0] <= 1 or values[0] > 1700))
+        return blank_corner or (len(values) > 2 and values[0] <= 1)
 
     dated = any(kind(cell) in ("date", "clock") for cell in row[:_MOST_JUDGED])
     return not dated and counts(row) and not any(map(counts, below))
@@ -243,6 +268,7 @@ def _header_score(row: Row, body: Layout) -> float:
     cells = {cell for cell in filled(_uncommented(row)[: body.width]) if cell.strip("-=_")}
     units = sum(cell.lower() in _UNITS or cell[0] + cell[-1] in ("()", "[]") for cell in cells)
     typed = sum(kind(cell) in TYPED for cell in list(cells)[:_MOST_JUDGED])
+    typed += sum(bool(re.search(r" -?\d+[.,]\d+$", cell)) for cell in cells)
     timed = any(mentions_time(cell) or part_of(cell) == "year" for cell in cells)
     return len(cells) - 0.6 * units - 0.2 * typed + 0.9 * timed - 0.5 * (used(row) > body.width + 1)
 

@@ -20,6 +20,7 @@ from posenc.errors import InputError
 
 _BATCH = 20_000
 _DEEPEST = 4
+_NO_JSON = re.compile(r"\s*($|```|//|#)")
 
 
 def is_json(head: str) -> bool:
@@ -27,7 +28,7 @@ def is_json(head: str) -> bool:
 
 
 def read_json(source: Source, text: TextIO, options: Options, notes: list[str]) -> Table:
-    lines = ((n, line) for n, line in enumerate(text, 1) if line.strip() and line[:3] != "```")
+    lines = ((n, line) for n, line in enumerate(text, 1) if not _NO_JSON.match(line))
     head = list(islice(lines, 2))
     if len(head) == 2 and re.fullmatch(r"\s*(\{.*\}|\[.*\])\s*", head[0][1]):
         records: Iterator[Any] = (_parse(source.name, *line) for line in chain(head, lines))

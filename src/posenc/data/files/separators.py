@@ -12,6 +12,7 @@ from posenc.errors import InputError
 
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
 _END = "\uffff"  # a line added after the last, which only an unclosed quote can swallow
+_FORMULA = re.compile(r'(^|[,;\t])=(?=")')
 _TOP_LINES = 200
 _CLOCK = r"(?:[ ]\d\d?:\d\d\S*(?:[ ][AP]M)?)"
 _WORDS = (
@@ -43,6 +44,10 @@ class Splitter:
             line.replace('"', "") if line[:1] == "#" or number in self.loose else line
             for number, line in enumerate(lines)
         )
+        # Some exports write ="007", to keep a spreadsheet from converting it.
+        lines = (_FORMULA.sub(r"\1", line) if '="' in line else line for line in lines)
+        if self.separator == "\n":
+            lines = (line if line.strip() else "" for line in lines)
         delimiter = "\x1f" if self.separator == "\n" else self.separator
         reader = csv.reader(chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
         line_number = 0
@@ -116,6 +121,8 @@ def _score(splitter: Splitter, lines: Sequence[str]) -> float:
             break
         if "text" in kinds and not (is_comment(row) and len(row) != width):
             headed = width in (len(row), used(row)) or (headed and width > 1)
+    if headed and agreeing == len(rows) and splitter.separator not in " \n":
+        shares = [share + 0.4 for share in shares]  # even if its times are not understood
     # A header that lines up with wide gaps has spaces inside its names.
     wide = 0.01 if headed else -0.01
     # Nearly any line has spaces in it, so they must do clearly better than a real separator.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from posenc.data.datasets import Survey
+from posenc.data.names import listed
 from posenc.data.options import Options
 from posenc.data.tables.columns import Columns
 from posenc.data.tables.ordering import Ordered, put_in_order, to_utc
@@ -10,6 +11,7 @@ from posenc.data.tables.roles import Groups, default_targets, named_targets
 from posenc.data.tables.surveys import take_survey
 from posenc.data.tables.timeline import Timeline
 from posenc.data.values.sentinels import blank_sentinels
+from posenc.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ def assemble(
 ) -> Assembly:
     """`columns` is emptied on the way, so that no column is held twice."""
     roles = dict.fromkeys(groups.columns, "id") | ({label: "label"} if label else {})
+    for name in roles:
+        if slips := columns[name].respelt:
+            notes.append(
+                f"Took {listed(slips)} in {name!r} for {listed(dict.fromkeys(slips.values()))}."
+            )
     times, utc = None, False
     if timeline is not None:
         times, utc = timeline.times, timeline.utc
@@ -41,7 +48,10 @@ def assemble(
     numbers = {name: c.numbers for name, c in others.items() if c.numbers is not None}
     blank_sentinels(numbers, options, notes)
     targets = named_targets(columns, others, options)
-    targets = targets or default_targets(source, others, times, groups, notes)
+    foreign = timeline.foreign if timeline else ()
+    if strays := [name for name in targets if name in foreign]:
+        raise InputError(f"{listed(strays)} has its own column of times. Name that with --time.")
+    targets = targets or default_targets(source, others, times, groups, foreign, notes)
     survey = take_survey(columns, times, roles | dict.fromkeys(targets, "target"))
     chosen = [columns[name] for name in targets]
     for holder in (columns, others, numbers):

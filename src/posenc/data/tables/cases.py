@@ -41,7 +41,12 @@ def is_ucr(table: Table, file_name: str) -> bool:
     if re.search(r"_(TRAIN|TEST)\b", file_name, re.I):
         return True
     wide = len(table.columns) > _FEWEST_STEPS_ACROSS and file_name.lower().endswith(".tsv")
-    return wide and 1 < len(set(labels)) <= min(len(labels) / 2, 60)
+    second = [
+        str(cell).strip().removesuffix(".0")
+        for cell in list(table.columns.values())[1][:3].to_pylist()
+    ]
+    counts = second in (["0", "1", "2"], ["1", "2", "3"])  # an id and its steps, in a long table
+    return wide and not counts and 1 < len(set(labels)) <= min(len(labels) / 2, 60)
 
 
 def as_cases(table: Table, options: Options, notes: list[str], *, ucr: bool = False) -> Cases:

@@ -1,8 +1,9 @@
 """Each column of a table becomes numbers, or stays times or text."""
 
 import re
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Column:
     kind: str  # number, date, clock or text
     cells: Cells | None  # as written; dropped where the numbers say it all
     numbers: NDArray[np.float64] | None = None  # NaN where missing
+    respelt: dict[str, str] = field(default_factory=dict)  # the slips that `groups` corrected
 
     @property
     def rows(self) -> int:
@@ -54,7 +56,13 @@ class Column:
         if self.numbers is not None and not self._is_code():
             codes, values = pd.factorize(self.numbers, use_na_sentinel=False)
             return codes.astype(np.int32), ["" if v != v else f"{v:.15g}" for v in values]
-        return encode(self.text())
+        codes, names = encode(self.text())
+        meant = _meant(names, np.bincount(codes))
+        self.respelt = {name: to for name, to in zip(names, meant, strict=True) if name != to}
+        if not self.respelt:
+            return codes, names
+        places, merged = pd.factorize(np.array(meant, dtype=object))
+        return places.astype(np.int32)[codes], list(merged)
 
     def _is_code(self) -> bool:
         """Whether the spelling matters, as in 007 or 3M."""
@@ -65,6 +73,18 @@ class Column:
 
 
 Columns = dict[str, Column]
+
+
+def _meant(names: list[str], counts: NDArray[Any]) -> list[str]:
+    """For a rare spelling that differs from a usual one only in case or spacing, the usual one."""
+    keys = [
+        " ".join(unicodedata.normalize("NFKC", n).casefold().split()).rstrip(".") for n in names
+    ]
+    usual = {keys[place]: place for place in np.argsort(counts)}
+    return [
+        names[usual[key]] if 10 * count < counts[usual[key]] else name
+        for name, key, count in zip(names, keys, counts, strict=True)
+    ]
 
 
 def type_columns(table: Table, options: Options, notes: list[str]) -> Columns:
@@ -89,7 +109,7 @@ def type_columns(table: Table, options: Options, notes: list[str]) -> Columns:
         if len(cells) > _MOST_SPELT_ROWS:
             del cells
             pa.default_memory_pool().release_unused()
-    _settle_marks(spelt, columns, table.separator, options, notes)
+    _settle_marks(spelt, columns, table, options, notes)
     given = [number for text in options.missing if (number := _as_number(text)) is not None]
     for column in columns.values():
         if column.numbers is not None:
@@ -124,22 +144,26 @@ def _numerals(name: str, cells: Cells) -> Numerals | None:
 def _settle_marks(
     spelt: dict[str, Numerals],
     columns: Columns,
-    separator: str | None,
+    table: Table,
     options: Options,
     notes: list[str],
 ) -> None:
     """Decide `1.234` and `1,234` by the column, then by the table, then by its locale."""
+    separator = table.separator
     if separator == ",":  # no locale that groups with points parts its fields with commas
         for numerals in spelt.values():
             numerals.hint = None if numerals.hint == "," else numerals.hint
-    shown = Counter(numerals.mark for numerals in spelt.values() if numerals.mark)
-    hinted = Counter(numerals.hint for numerals in spelt.values() if numerals.hint)
+    shown = {numerals.mark for numerals in spelt.values()} | {table.decimal}
+    shown.discard(None)
+    hinted = {numerals.hint for numerals in spelt.values() if numerals.hint}
     repairs = defaultdict(list)
     for name, numerals in spelt.items():
         if len(numerals.open_points) or len(numerals.open_commas):
             mark = options.decimal or numerals.mark
             if mark is None and len(shown) == 1:
                 mark = next(iter(shown))
+                if numerals.hint not in (None, mark):
+                    raise _undecided(name, numerals)
             mark = mark or numerals.hint or (next(iter(hinted)) if len(hinted) == 1 else None)
             numerals.settle(mark or _by_locale(name, numerals, columns, separator))
         for repair in dict.fromkeys(numerals.repairs):
@@ -160,8 +184,12 @@ def _by_locale(name: str, numerals: Numerals, columns: Columns, separator: str |
             return "."
         if separator == ";" or (dotted and separator != ","):
             return ","
+    raise _undecided(name, numerals)
+
+
+def _undecided(name: str, numerals: Numerals) -> InputError:
     digits = numerals.example.replace(",", ".")
-    raise InputError(
+    return InputError(
         f"{numerals.example!r} in column {name!r} is {digits} or {digits.replace('.', '')}, and "
-        "nothing in the file says which. Name the decimal mark: --decimal . or --decimal ,"
+        "the file does not settle which. Name the decimal mark: --decimal . or --decimal ,"
     )

@@ -53,7 +53,8 @@ def date_from_parts(columns: Columns, by_place: bool, notes: list[str]) -> Found
             names.append(found[0])
         return None if found is None else found[1]
 
-    if (months := take("month", years)) is not None:
+    weekly = _named("week", dict(rest)) and not _named("day", dict(rest))
+    if not weekly and (months := take("month", years)) is not None:
         days = take("day", years * 12 + months)
         dates = from_parts(years, months, 1 if days is None else days)
     elif (days := take("yearday", years)) is not None:
@@ -87,8 +88,10 @@ def time_of_day(
         if found is None:
             break
         names.append(found[0])
-        seconds += size * found[1]
-        if part == "hour" and np.nanmax(found[1]) == 24:
+        # The day on which the clocks go back has an hour 25, which must not reach the next day.
+        amounts = np.where(found[1] == 25, 24, found[1]) if part == "hour" else found[1]
+        seconds += size * np.where((amounts >= 0) & (amounts <= _RANGES[part][1]), amounts, np.nan)
+        if part == "hour" and np.nanmax(amounts) == 24:
             notes.append(f"Read hour 24 in {found[0]!r} as midnight at the end of the day.")
     if names:
         return (seconds * 1e6).astype("m8[us]"), tuple(names)
@@ -166,12 +169,15 @@ def _named(part: str, rest: Columns, sure: bool = False) -> tuple[str, Values] |
 
 
 def _spelt(part: str, column: Column) -> Values | None:
-    """Months by name, and `M01`, `Q1` or `W05`."""
-    if part not in ("month", "quarter", "week") or column.kind != "text":
+    """Months by name, and `M01`, `Q1`, `W05`, `H7` or `06-07`."""
+    if part not in ("month", "quarter", "week", "hour") or column.kind != "text":
         return None
     codes, texts = column.groups()
 
     def number(text: str) -> float:
+        if part == "hour":
+            found = re.fullmatch(r"(?:he? ?)?(\d\d?)(?:\W+\d\d?)?", text, re.I)
+            return int(found[1]) if found else np.nan
         if found := re.fullmatch(rf"{part[0]}[a-z]* ?0*(\d\d?)", text, re.I):
             return int(found[1]) if any(readings(f"2020 {part[0]}{found[1]}")) else np.nan
         return (month_number(text) if part == "month" else None) or np.nan
@@ -188,7 +194,7 @@ def _placed(part: str, rest: Columns, names: list[str]) -> tuple[str, Values] | 
     """Take the column out of `rest` if its values behave as `part` does."""
     for name in names:
         values = rest[name].numbers if name in rest else None
-        if values is None or not _holds(values, *_RANGES[part]):
+        if values is None or len(values) < 2 or not _holds(values, *_RANGES[part]):
             continue
         changes = np.diff(values[:100_000])
         steady = (

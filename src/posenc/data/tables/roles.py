@@ -16,10 +16,14 @@ from posenc.data.names import (
     part_of,
     says_counter,
     says_id,
+    says_season,
+    says_time,
     stem,
     vocabulary,
+    words,
 )
 from posenc.data.options import Options
+from posenc.data.steps import find_step
 from posenc.data.tables.columns import Column, Columns
 from posenc.data.values.epochs import guess_format
 from posenc.errors import InputError
@@ -63,18 +67,35 @@ def find_groups(
         for name, column in columns.items()
         if name not in wanted
         and (column.kind == "text" or (numeric > 1 and column.is_whole()))
-        and part_of(name) is None
+        and not (part_of(name) or says_season(name) or says_time(name))
     ]
+    filled = [column for column in candidates if _fill_down(column)]
     candidates.sort(key=lambda column: (not says_id(column.name), column.kind != "text"))
     chosen = _telling_apart(candidates, times) if candidates and times is not None else []
     chosen = chosen or _evident(candidates, columns, times)
     if not chosen:
         return Groups()
     groups = group_by(chosen)
+    if blank := [column.name for column in filled if column.name in groups.columns]:
+        notes.append(f"Filled the blank cells of {listed(blank)} from the cell above.")
     notes.append(
         f"Split the rows into {len(groups.names):,} series by {listed(groups.columns)} (--id)."
     )
     return groups
+
+
+def _fill_down(column: Column) -> bool:
+    """Repeat names that are written only on the first row of their series, as in a pivot table."""
+    if column.kind != "text" or not column.text()[0].as_py() or column.rows > _JUDGED_ROWS:
+        return False
+    codes, names = column.groups()
+    if "" not in names or len(names) < 3:
+        return False
+    written = np.flatnonzero(codes != names.index(""))
+    if len(written) != len(names) - 1 or len(written) > len(codes) / 3:
+        return False
+    column.cells = column.text().take(np.repeat(written, np.diff(written, append=len(codes))))
+    return True
 
 
 def _telling_apart(candidates: list[Column], times: NDArray[Any]) -> list[Column]:
@@ -87,8 +108,8 @@ def _telling_apart(candidates: list[Column], times: NDArray[Any]) -> list[Column
         rows = np.flatnonzero(pd.Series(times, copy=False).isin(ticks))[: 10 * _JUDGED_ROWS]
     keys, ticks = pd.factorize(times[rows], sort=True)
     repeats = len(keys) - len(ticks)
-    if repeats < 0.1 * len(keys):
-        return []  # a change of clocks or a slip, which a column such as CET/CEST also explains
+    if repeats < 0.3 * len(keys):
+        return []  # a change of clocks or a few extra reports, which some column may also explain
     coded = []
     for column in candidates:
         codes, names = column.groups()
@@ -138,9 +159,21 @@ def _evident(
             back = times[1:] < times[:-1]
             if (back[changes] != (back.mean() > 0.5)).mean() >= 0.5:
                 return [column]  # time starts again with each name
-        if named or _interleaves(codes[:_JUDGED_ROWS], column, columns):
+        # Evenly spaced rows are one series, whatever the shift, the tariff or the meter reading.
+        sure = named and (column.kind == "text" or "id" in words(column.name))
+        if sure or (
+            not _is_even(times) and (named or _interleaves(codes[:_JUDGED_ROWS], column, columns))
+        ):
             return [column]
     return []
+
+
+def _is_even(times: NDArray[Any] | None) -> bool:
+    if times is None:
+        return False
+    head = np.unique(times[:_JUDGED_ROWS])
+    steps = find_step(head, np.array([0, len(head)])).count(head[1:], head[:-1])
+    return len(head) > 0.7 * len(times[:_JUDGED_ROWS]) and bool(np.isclose(steps, 1).mean() > 0.8)
 
 
 def _interleaves(codes: Codes, key: Column, columns: Columns) -> bool:
@@ -174,9 +207,17 @@ def named_targets(columns: Columns, others: Columns, options: Options) -> list[s
 
 
 def default_targets(
-    source: str, columns: Columns, times: NDArray[Any] | None, groups: Groups, notes: list[str]
+    source: str,
+    columns: Columns,
+    times: NDArray[Any] | None,
+    groups: Groups,
+    foreign: tuple[str, ...],
+    notes: list[str],
 ) -> list[str]:
-    reasons = {name: _unfit(column, times, groups) for name, column in columns.items()}
+    reasons = {
+        name: "with times of its own" if name in foreign else _unfit(column, times, groups)
+        for name, column in columns.items()
+    }
     targets = [name for name, reason in reasons.items() if reason is None]
     targets = targets or [name for name, reason in reasons.items() if reason == "a row number"][-1:]
     left_out = {

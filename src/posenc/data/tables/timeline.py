@@ -25,12 +25,14 @@ from posenc.data.names import (
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
 from posenc.data.tables.parts import carried_down, date_from_parts, time_of_day
-from posenc.data.values.epochs import guess_format, read_epochs
+from posenc.data.values.epochs import DIGITS, guess_format, read_epochs
 from posenc.data.values.stamps import DAY, Stamps, at_midnight, read_stamps
 from posenc.errors import InputError
 
 _MOST_UNREAD = 0.05  # of the rows; more is a format not understood, rather than a slip
 _RANKED_ROWS = 100_000
+_ANNUAL = re.compile(r"(\d{4}|M)13")  # a year's total, filed as its month 13
+_BOOKKEEPING = re.compile(r"creat|updat|modif|load|insert|export|realtime|releas|issu|publi", re.I)
 _DESCRIBED = {
     "number": "plain numbers, not dates",
     "excel": "Excel's days since 1900",
@@ -46,6 +48,7 @@ class Timeline:
     times: NDArray[Any]  # datetime64 or numbers, one for each row
     columns: tuple[str, ...]
     utc: bool = False
+    foreign: tuple[str, ...] = ()  # columns that go with other times, in a table alongside
 
 
 def find_timeline(
@@ -65,7 +68,7 @@ def find_timeline(
     timeline = _search(candidates, named and not options.time, options, found)
     if options.time and (timeline is None or len(timeline.columns) < len(candidates)):
         unused = [name for name in candidates if timeline is None or name not in timeline.columns]
-        raise _unreadable(columns[unused[0]], 0)
+        raise unreadable(columns[unused[0]], 0)
     if timeline is None:
         _refuse_unread_dates(candidates)
         return None
@@ -74,8 +77,10 @@ def find_timeline(
     notes += found
     if timeline.utc:
         notes.append("The times are in UTC; any offsets were applied.")
+    timeline = replace(timeline, foreign=_foreign(timeline.columns[0], columns))
     timeline = _without_untimed(timeline, columns, options, notes)
-    for name in timeline.columns:  # the timeline has all that these said, so free their memory
+    # The timeline has all that these columns said, so their memory is given back.
+    for name in timeline.columns if timeline.times.dtype.kind == "M" else ():
         columns[name].cells = pa.chunked_array([pa.nulls(len(timeline.times))])
         columns[name].numbers = None
     pa.default_memory_pool().release_unused()
@@ -90,12 +95,12 @@ def _search(columns: Columns, named: bool, options: Options, notes: list[str]) -
         stamps = read_stamps("", pc.binary_join_element_wise(*texts, " "), options, notes)
         return Timeline(stamps.values, tuple(columns), stamps.utc)
 
-    leading = next(iter(columns), None)
+    leading = list(columns)[: None if forced else 1 if named else 2]
     forms = {
         name: guessed
         for name, column in columns.items()
         if column.numbers is not None
-        and (guessed := guess_format(name, column.numbers, name == leading or forced))
+        and (guessed := guess_format(name, column.numbers, name in leading))
     }
     numbers = sum(column.kind == "number" for column in columns.values())
     if numbers == 1 and not forced and not options.target:
@@ -126,6 +131,18 @@ def _search(columns: Columns, named: bool, options: Options, notes: list[str]) -
     return replace(timeline, times=days + clock[0], columns=timeline.columns + clock[1])
 
 
+def _foreign(time: str, columns: Columns) -> tuple[str, ...]:
+    """In `Date, Gold, Date, Oil`, each price goes with the dates on its left."""
+    foreign, apart = [], False
+    for name, column in columns.items():
+        if column.kind == columns[time].kind == "date" and stem(name) == stem(time):
+            twin = re.search(r" \(\d+\)$", max(name, time, key=len))
+            apart = bool(twin) and not column.text().equals(columns[time].text())
+        elif apart:
+            foreign.append(name)
+    return tuple(foreign)
+
+
 def _distinct(column: Column) -> int:
     if column.cells is None and column.numbers is not None:
         return len(np.unique(column.numbers[:: len(column.numbers) // _RANKED_ROWS + 1]))
@@ -136,12 +153,21 @@ def _distinct(column: Column) -> int:
 
 def _best(columns: list[Column]) -> Column:
     """Of the columns that tell times apart about equally well, the first that is named for it."""
+    columns = [column for column in columns if not _BOOKKEEPING.search(column.name)] or columns
     counts = [_distinct(column) for column in columns]
     fine = [c for c, count in zip(columns, counts, strict=True) if count >= 0.9 * max(counts)]
     return max(fine, key=lambda column: says_time(column.name))
 
 
 def _read(column: Column, form: str | None, options: Options, notes: list[str]) -> Stamps:
+    if form == DIGITS:
+        padded = pc.utf8_lpad(
+            blank_missing(column.text()),
+            8 if np.nanmax(np.asarray(column.numbers)) >= 1e6 else 6,
+            "0",
+        )
+        dashed = pc.replace_substring_regex(padded, r"^(\d\d)(\d\d)", r"\1-\2-")
+        return read_stamps(column.name, dashed, options, notes)
     if column.numbers is None or (form and "%" in form):
         return read_stamps(column.name, column.text(), options, notes)
     values: NDArray[Any] = column.numbers
@@ -188,12 +214,13 @@ def _undated(
 def _refuse_unread_dates(columns: Columns) -> None:
     """Falling back on the order of the rows would hide that the dates were not understood."""
     for name, column in columns.items():
-        named = says_time(name) and not part_of(name) and (says_date(name) or stem(name) == "time")
+        named = says_time(name) and not part_of(name) and says_date(name)
+        named |= stem(name) in ("time", "data")  # "data" is the date in several languages
         if named and column.kind == "text" and re.search(r"\d", "".join(probe(column.text(), 20))):
-            raise _unreadable(column, 0)
+            raise unreadable(column, 0)
 
 
-def _unreadable(column: Column, row: int, count: int | None = None) -> InputError:
+def unreadable(column: Column, row: int, count: int | None = None) -> InputError:
     cell = str(column.text().slice(row).drop_null()[:1].to_pylist()[:1])[1:-1] or "nothing"
     extent = "" if count is None else f" ({counted(count, 'row')} in all)"
     return InputError(
@@ -212,11 +239,13 @@ def _without_untimed(
     written = untimed.copy()
     for name in timeline.columns:
         codes, texts = encode(columns[name].text())
-        written &= np.array([t.lower() not in MISSING for t in texts])[codes]
+        written &= np.array([t.lower() not in MISSING and not _ANNUAL.fullmatch(t) for t in texts])[
+            codes
+        ]
     first = columns[timeline.columns[0]]
     allowed = len(untimed) if options.date_order else max(2, _MOST_UNREAD * len(untimed))
     if written.sum() > allowed or untimed.all():
-        raise _unreadable(first, int(written.argmax()), int(untimed.sum()))
+        raise unreadable(first, int(written.argmax()), int(untimed.sum()))
     example = ""
     if written.any():
         cells = (str(columns[name].text()[int(written.argmax())]) for name in timeline.columns)

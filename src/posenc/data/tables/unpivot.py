@@ -41,6 +41,8 @@ def unpivot(table: Table, options: Options, notes: list[str]) -> Table:
         for name, cells in table.columns.items()
         if name not in across and (not _is_numeric(cells) or _is_key(name, table))
     }
+    if axis == "month" and not any(part_of(name) == "year" for name in keys):
+        keys = {"year" if _counts_years(table.columns[n]) else n: keys[n] for n in keys}
     if not keys and table.rows > 1:
         keys["series"] = pa.chunked_array([rows + 1])
     cells = [*keys.values(), pa.chunked_array([pa.array(across.values()).take(steps)])]
@@ -62,6 +64,13 @@ def _is_numeric(cells: pa.ChunkedArray) -> bool:
     return kinds.count("text") + kinds.count("date") <= kinds.count("number")
 
 
+def _counts_years(cells: pa.ChunkedArray) -> bool:
+    years = [str(cell).strip() for cell in cells[:3].to_pylist()]
+    if len(years) < 3 or not all(re.fullmatch(r"1[6-9]\d\d|20\d\d", year) for year in years):
+        return False
+    return int(years[0]) + 2 == int(years[1]) + 1 == int(years[2])
+
+
 def _is_key(name: str, table: Table) -> bool:
     return name == next(iter(table.columns)) or part_of(name) is not None
 
@@ -69,6 +78,8 @@ def _is_key(name: str, table: Table) -> bool:
 def _axis(table: Table) -> tuple[str, dict[str, str]]:
     """What the header counts, and the time that each such column stands for."""
     names = list(table.columns)
+    if not table.named and len(names) == 13 and _counts_years(table.columns[names[0]]):
+        return "month", {name: name for name in names[1:]}
     if not table.named or len(names) < 4:
         return "", {}
     months = {name: str(month) for name in names if (month := month_number(name))}

@@ -19,25 +19,26 @@ from posenc.errors import InputError
 Ymd = tuple[int, int, int]  # the year may have two digits
 Days = NDArray[np.datetime64]
 
-# English, German, French, Spanish, Italian, Portuguese, Dutch and the Nordic languages.
+# English, German, French, Spanish, Italian, Portuguese, Dutch, Nordic, Polish and Russian.
 _MONTHS = (
-    "january januar janner janvier enero gennaio janeiro januari",
-    "february februar fevrier febrero febbraio fevereiro februari",
-    "march marz maerz mrz mars marzo marco maart mrt marts",
-    "april avril abril aprile",
-    "may mai mayo maggio maio mei maj",
-    "june juni juin junio giugno junho",
-    "july juli juillet julio luglio julho",
-    "august aout agosto augustus augusti",
-    "september septembre septiembre settembre setembro",
-    "october oktober octobre octubre ottobre outubro",
-    "november novembre noviembre novembro",
-    "december dezember decembre diciembre dicembre dezembro desember",
+    "january januar janner janvier enero gennaio janeiro januari styczen stycznia январь января",
+    "february februar fevrier febrero febbraio fevereiro februari luty lutego февраль февраля",
+    "march marz maerz mrz mars marzo marco maart mrt marts marzec marca марта",
+    "april avril abril aprile kwiecien kwietnia апрель апреля",
+    "may mai mayo maggio maio mei maja май мая",
+    "june juni juin junio giugno junho czerwiec czerwca июнь июня",
+    "july juli juillet julio luglio julho lipiec lipca июль июля",
+    "august aout agosto augustus augusti sierpien sierpnia августа",
+    "september septembre septiembre settembre setembro wrzesien wrzesnia сентябрь сентября",
+    "october oktober octobre octubre ottobre outubro pazdziernika октябрь октября",
+    "november novembre noviembre novembro listopada ноябрь ноября",
+    "december dezember decembre diciembre dicembre dezembro desember grudzien grudnia "
+    "декабрь декабря",
 )
 _MONTH_OF = {
     name[:length]: number
     for number, names in enumerate(_MONTHS, 1)
-    for name in names.split()
+    for name in fold(names).split()
     for length in range(3, len(name) + 1)
     if name[:length] != "jui"
 }
@@ -61,6 +62,7 @@ def month_number(word: str) -> int | None:
 @lru_cache(maxsize=4096)
 def readings(text: str) -> tuple[Ymd | None, ...]:
     """What `text` means day first, month first and year first."""
+    text = re.split(r"(?<=\d{4}) (?:-|to) |(?<=-\d\d)(?: - | to |/)(?=\d{4})", text)[0]  # a span
     if len(text) > 48 or re.search(r"[^\w\s.,/'-]|\d,\d{1,3}(?!\d)|^-", text):
         return (None,) * 3
     tokens = re.findall(r"[0-9]+|[^\W0-9_]+", fold(text))
@@ -126,7 +128,9 @@ def _period(mark: str, numbers: list[str]) -> Ymd | None:
 
 def from_parts(years: NDArray[Any], months: Any = 1, days: Any = 1) -> Days:
     """Dates from arrays of numbers; NaT where there is no such date."""
-    valid = (years > 0) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
+    valid = (
+        (years > 0) & (years < 10_000) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
+    )
     month = np.where(valid, (years - 1970) * 12 + months - 1, 0).astype(np.int64).astype("M8[M]")
     day = month.astype("M8[D]") + np.where(valid, days - 1, 0).astype(np.int64)
     return np.where(valid & (day.astype("M8[M]") == month), day, np.datetime64("NaT", "D"))

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posenc.data.names import mentions_time, part_of, says_date, says_time, words
-from posenc.data.values.dates import from_parts
+from posenc.data.values.dates import from_parts, readings
 from posenc.data.values.stamps import Stamps
 from posenc.errors import unknown
 
 Values = NDArray[np.float64]
 
+DIGITS = "digits"  # 31012024 or 240131, whose order is still to be found
 _PER_SECOND = {"unix-s": 1, "unix-ms": 10**3, "unix-us": 10**6, "unix-ns": 10**9}
 _PACKED = {6: "YYYYMM", 8: "YYYYMMDD", 10: "YYYYMMDDHH", 12: "YYYYMMDDHHMM", 14: "YYYYMMDDHHMMSS"}
 _EXCEL = {"excel": "1899-12-30", "excel-1904": "1904-01-01"}
@@ -34,12 +35,15 @@ def guess_format(name: str, values: Values, leading: bool) -> str | None:
     steps = np.diff(head[~np.isnan(head)])
     even = len(steps) > 1 and np.isclose(steps, np.median(steps), rtol=0.04).mean() > 0.6
     if (distinct % 1 == 0).all() and (digits := len(f"{low:.0f}")) in _PACKED:
-        days = _packed(distinct, digits)
+        # Statistics offices give a year's total as its month 13.
+        days = _packed(distinct - (distinct % 100 == 13) * (digits == 6), digits)
         plausible = low >= 1.6 * 10 ** (digits - 1) and high < 2.2 * 10 ** (digits - 1)
         # Ten digits from 1.6e9 on are also the Unix times of our own years.
         plausible &= digits != 10 or low >= 1.9e9
         if plausible and np.isnat(days).mean() <= 0.02 and (hinted or len(distinct) > 3):
             return _PACKED[digits]
+    if says_date(name) and 1e5 <= high < 1e8 and _are_digits_of_dates(distinct):
+        return DIGITS
     for unit, per_second in _PER_SECOND.items():
         whole_days = len(distinct) > 1 and not (distinct % (86_400 * per_second)).any()
         recent = low >= 1e8 * per_second or low <= -1e7 * per_second or whole_days
@@ -63,6 +67,14 @@ def guess_format(name: str, values: Values, leading: bool) -> str | None:
     if says_time(name) and len(distinct) > 1 and (rises(values) or even):
         return "number"
     return None
+
+
+def _are_digits_of_dates(distinct: Values) -> bool:
+    width = 8 if distinct[-1] >= 1e6 else 6
+    digits = [f"{number:0{width}.0f}" for number in distinct[:: len(distinct) // 200 + 1]]
+    return not (distinct % 1).any() and all(
+        any(readings(f"{d[:2]}-{d[2:4]}-{d[4:]}")) for d in digits
+    )
 
 
 def rises(values: Values) -> bool:
@@ -108,7 +120,7 @@ def _packed(values: NDArray[Any], digits: int) -> NDArray[np.datetime64]:
     rest, hour = np.divmod(rest, 100)
     rest, day = np.divmod(rest, 100)
     year, month = np.divmod(rest, 100)
-    year[(hour > 24) | (minute > 59) | (second > 59) | (year > 9999)] = 0
+    year[(hour > 24) | (minute > 59) | (second > 59)] = 0
     clock = ((hour * 60 + minute) * 60 + second).astype("m8[s]")
     return np.asarray(from_parts(year, month, day + (digits == 6)) + clock, "M8[us]")
 
@@ -116,6 +128,8 @@ def _packed(values: NDArray[Any], digits: int) -> NDArray[np.datetime64]:
 def _years(values: Values) -> NDArray[Any]:
     """Whole years, or fractions that mark months, become dates; other fractions stay numbers."""
     months = values % 1 * 12
+    if np.nanmin(months) == np.nanmax(months) == 6:  # an annual mean, placed mid-year
+        return from_parts(np.floor(values)).astype("M8[us]")
     for shift in (0, 0.5):  # the start or the middle of the month
         if np.nanmax(np.abs((months - shift + 0.5) % 1 - 0.5)) < 0.1:
             years, month = np.divmod(np.rint(values * 12 - shift), 12)

@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from posenc.data.cells import MISSING, Cells, as_text, blank_missing, probe, to_array
 from posenc.data.names import counted, listed
 
+BARE_COMMA = r"^-?[0-9]+(,[0-9]+)?$"
+COMMA_REPAIR = "Read the comma as the decimal mark in {} (--decimal)."
+_GROUP_REPAIR = "Removed thousands separators in {} (--decimal)."
 _CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽₺₪฿₫₱]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|Rs\\.?|kr\\.?"
 _PARTS = (
     rf"^(?P<lead>[(+-]?) ?(?P<currency>{_CURRENCY})? ?(?P<sign>[(+-]?)"
@@ -43,9 +46,9 @@ class Numerals:
         # Rounding to 15 digits gives the number that the digits spell, not one a bit off.
         self.values[grouped] = [float(f"{value * 1000:.15g}") for value in self.values[grouped]]
         if len(grouped):
-            self.repairs.append("Removed thousands separators in {} (--decimal).")
+            self.repairs.append(_GROUP_REPAIR)
         if mark == "," and len(self.open_commas):
-            self.repairs.append("Read the comma as the decimal mark in {} (--decimal).")
+            self.repairs.append(COMMA_REPAIR)
 
 
 def is_number(cell: str) -> bool:
@@ -66,7 +69,7 @@ def read_numerals(cells: Cells) -> Numerals | None:
     try:
         numerals = _plain(text)
     except pa.ArrowInvalid:
-        numerals = _decorated(text)
+        numerals = _bare_commas(text) or _decorated(text)
     unread = text.filter(pa.array(np.isnan(numerals.values))).drop_null()
     if len(unread):
         kinds = pc.unique(unread)
@@ -103,6 +106,21 @@ def _plain(text: Cells) -> Numerals:
             numerals.mark = "."
         _weigh(numerals, text, ~pointed)
     return numerals
+
+
+def _bare_commas(text: Cells) -> Numerals | None:
+    """A short cut for the commonest decoration of all."""
+    if not pc.all(pc.match_substring_regex(text, BARE_COMMA)).as_py():
+        return None
+    plain = _plain(pc.replace_substring(text, ",", "."))
+    return Numerals(
+        plain.values,
+        open_commas=plain.open_points,
+        example=plain.example.replace(".", ","),
+        mark="," if plain.mark else None,
+        hint="." if plain.hint else None,
+        repairs=[COMMA_REPAIR] if plain.mark else [],
+    )
 
 
 def _weigh(numerals: Numerals, digits: Cells, whole: NDArray[np.bool_]) -> None:
@@ -163,9 +181,9 @@ def _decorated(text: Cells) -> Numerals:
         repairs=repairs,
     )
     if (marked & by_comma & has_comma).any():
-        repairs.append("Read the comma as the decimal mark in {} (--decimal).")
+        repairs.append(COMMA_REPAIR)
     if (readable & ~unsure & _matches(body, r"[' ]|[.,].*[.,]")).any():
-        repairs.append("Removed thousands separators in {} (--decimal).")
+        repairs.append(_GROUP_REPAIR)
     if _where(pc.not_equal(part["currency"], "")).any():
         repairs.append("Removed currency signs in {}.")
     if (readable & _where(pc.not_equal(part["close"], ""))).any():

@@ -15,10 +15,10 @@ from posenc.data.options import Options
 from posenc.data.values.dates import read_dates, readings
 from posenc.errors import InputError
 
-_ZONE = r"\s*(?P<zone>[a-z]{1,5})?\s*(?P<offset>[+-]\d{1,2}(?::?\d\d)?)?"
+_ZONE = r"\s*(?P<zone>[a-z]{1,5}|[a-z]+/[a-z_/]+)?\s*(?P<offset>[+-]\d{1,2}(?::?\d\d)?)?"
 _SPELT = (
-    r"^(?P<date>.*?)(?:^|[t\s,_@:-]+)(?P<hour>\d{1,2})[:.h](?P<minute>\d\d)"
-    r"(?:[:.](?P<second>\d\d)(?:[.,:](?P<fraction>\d+))?)?\s*(?:(?P<half>[ap])\.?\s?m\.?)?"
+    r"^(?P<date>.*?)(?:^|[t\s,_@:-]+)(?P<hour>\d{1,2})[:.h時时](?P<minute>\d\d)"
+    r"(?:[:.分](?P<second>\d\d)秒?(?:[.,:](?P<fraction>\d+))?)?分?\s*(?:(?P<half>[ap])\.?\s?m\.?)?"
     rf"{_ZONE}(?P<year>\s\d{{4}})?\s*(?:\(.*\)|\[.*\]|(?:-|to|bis)\s.*)?$"
 )
 _COMPACT = (

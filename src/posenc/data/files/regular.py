@@ -1,0 +1,130 @@
+"""A long CSV file whose rows are all alike, converted by Arrow as it is read."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import csv
+
+from posenc.data.cells import MISSING, Table
+from posenc.data.files.layout import Layout, Row
+from posenc.data.files.separators import Splitter
+from posenc.data.files.sources import Source
+from posenc.data.limits import check_shape
+from posenc.data.names import listed
+from posenc.data.options import Options
+from posenc.data.values.numerals import COMMA_REPAIR
+from posenc.data.values.stamps import iso_type
+from posenc.errors import InputError
+
+LONG_FILE_BYTES = 2 << 20
+_SAMPLE_CELLS = 20_000
+_NULLS = ["NaN", *(spell(word) for word in MISSING for spell in (str, str.upper, str.title))]
+
+
+def read_regular(
+    source: Source,
+    charset: str,
+    splitter: Splitter,
+    layout: Layout,
+    rows: Sequence[Row],
+    options: Options,
+    notes: list[str],
+) -> Table | None:
+    """The table, or None as soon as any row turns out unlike the sample `rows`."""
+    body = _sample(source, charset, splitter, layout, rows, options)
+    if body is None:
+        return None
+    columns = [
+        [cell.strip() for cell in cells if cell.strip().lower() not in MISSING]
+        for cells in zip(*body, strict=True)
+    ]
+    marks = [_decimal_mark(cells, splitter.separator) for cells in columns]
+    decimal = options.decimal or max(".,", key=marks.count)
+    types = [
+        pa.float64() if mark == decimal else _other_type(cells, splitter.separator, options)
+        for cells, mark in zip(columns[: layout.width], marks, strict=False)
+    ]
+    types += [pa.null()] * (len(columns) - layout.width)
+    keys = list(map(str, range(len(types))))
+    block = max(1 << 20, 4000 * len(types))
+    try:
+        with pa.OSFile(str(source.path)) as file:
+            read = csv.read_csv(
+                file,
+                csv.ReadOptions(
+                    skip_rows=layout.first, column_names=keys, encoding=charset, block_size=block
+                ),
+                csv.ParseOptions(delimiter=splitter.separator.replace("\n", "\x1f")),
+                csv.ConvertOptions(
+                    column_types=dict(zip(keys, types, strict=True)),
+                    null_values=_NULLS,
+                    decimal_point=decimal,
+                ),
+            )
+    except (pa.ArrowInvalid, UnicodeError):
+        return None
+    check_shape(source.name, read.num_rows, layout.width)
+    marked = [name for name, mark in zip(layout.names, marks, strict=False) if mark == decimal]
+    if marked and decimal == ",":
+        notes.append(COMMA_REPAIR.format(listed(marked)))
+    named = dict(zip(layout.names, read.columns, strict=False))
+    shown = decimal if marked else None
+    return Table(source.name, named, bool(layout.header), splitter.separator, shown)
+
+
+def _sample(
+    source: Source,
+    charset: str,
+    splitter: Splitter,
+    layout: Layout,
+    rows: Sequence[Row],
+    options: Options,
+) -> list[Row] | None:
+    """The first rows of data and the last, if the file is long and they are all alike."""
+    if source.size < LONG_FILE_BYTES or splitter.separator == " " or options.last_row:
+        return None
+    broken = any("\n" in cell for row in rows[: layout.first] for cell in row)
+    if broken or max(splitter.loose, default=-1) >= layout.first:
+        return None
+    body = [row for row in rows[layout.first :] if row]
+    body = body[: max(_SAMPLE_CELLS // layout.width, 20)]
+    tail = source.tail(1 << 19).replace(b"\0", b"").strip().splitlines()[-1:]
+    try:
+        last = [line.decode(charset.replace("utf-16", "latin-1"), "replace") for line in tail]
+        body += Splitter(splitter.separator).rows(source.name, last)
+    except (InputError, LookupError):
+        return None
+    width = len(body[0])
+    alike = width >= layout.width and all(len(row) == width and layout.fits(row) for row in body)
+    return body if alike else None
+
+
+def _decimal_mark(cells: Sequence[str], separator: str) -> str | None:
+    """The mark of a column of bare numbers, if there is no doubt that it is a decimal one."""
+    text = "\n".join(cells) + "\n"
+    for mark in ".,":
+        bare = rf"(?:[+-]?(?!0\d)(?:\d++(?:[{mark}]\d*+)?|[{mark}]\d++)(?:[eE][+-]?\d+)?\n)++"
+        sure = (
+            rf"[{mark}](\d{{1,2}}|\d{{4,}})(?!\d)|\b0[{mark}]"
+            if mark + separator != ".,"
+            else r"\."
+        )
+        if re.search(sure, text) and re.fullmatch(bare, text):
+            return mark
+    return None
+
+
+def _other_type(cells: Sequence[str], separator: str, options: Options) -> Any:
+    """The type that reads a column as the slower way would, or text to leave it to that way."""
+    text = pa.string()
+    if len(set(cells)) < len(cells) / 8:
+        text = pa.dictionary(pa.int32(), text)
+    if not cells or "%" in (options.time_format or ""):
+        return text
+    if all(re.fullmatch(r"-?(0|[1-9]\d*)", cell) for cell in cells):
+        # Further down, 1.020 may be a thousand and twenty, unless commas part the fields.
+        exact = separator != "," or options.decimal == "," or max(map(len, cells)) > 15
+        return pa.int64() if exact else pa.float64()
+    return iso_type(list(cells)) or text
