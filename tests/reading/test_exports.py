@@ -71,6 +71,7 @@ TABLES = {
     "pandas index": Export(",date,value", "{n},{t:%F},{v}"),
     "pandas time index": Export(",value", ISO),
     "pandas series": Export(",0", ISO, "0"),
+    "pandas series of years": Export(",0", "{t.year},{v}", "0", "YS"),
     "R write.csv": Export('"","date","value"', '"{n}",{t:%F},{v}'),
     "R write.table": Export('"date" "value"', '"{n}" {t:%F} {v}', name="a.txt"),
     "R zoo": Export("value\tother", "{t:%F}\t{v}\t1", name="a.txt"),

@@ -233,6 +233,7 @@ BROKEN = {
     "commas.csv": (b"date,x\n2024-01-01,1,5\n2024-01-02,2,5\n", "Row 2 .* split a value"),
     "thousands.csv": (b"date,x\n2024-01-01,9.5\n2024-01-02,1,002.5\n2024-01-03,8.5\n", "Row 3"),
     "holes.txt": (b"t x y\n1 2 3\n2   4\n3 5 6\n4 5 7\n5 1 2\n6 3 3\n", "Row 3 .* too few"),
+    "a.arff": (b"@relation a\n@attribute x numeric\n@data\n1\n2\n", "ARFF"),
     "two.zip": (zipped(a=CSV, b=CSV), "holds 2 files"),
     "bomb.gz": (ZEROS, "compression bomb"),
     "far.xlsx": (far_cell(), "the limit is"),

@@ -35,7 +35,7 @@ _ID = vocabulary("id symbol ticker series station sensor device site store item 
 _ID |= vocabulary("instance sequence subject variable country entity")
 _LABEL = vocabulary("label labels class classlabel target category activity klasse classe clase")
 _COUNTER = vocabulary("index idx id no n nr num row rownames record instant unnamed x sample")
-_COUNTER |= vocabulary("seq sequence")
+_COUNTER |= vocabulary("seq sequence obs")
 _MOST_LISTED = 4
 
 
@@ -97,6 +97,7 @@ def says_counter(name: str) -> bool:
 def distinct(names: Iterable[str]) -> list[str]:
     """Tidy names. A blank one becomes its column's number from 0; a repeat gets a suffix."""
     tidy = [" ".join(name.replace("\ufeff", "").split()) for name in names]
+    tidy = [re.sub(r"^'([^']*)'$", r"\1", name) for name in tidy]
     taken = set(tidy)
     seen: dict[str, None] = {}
     for number, name in enumerate(tidy):

@@ -1,5 +1,6 @@
 """One reader for every command."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import resources
@@ -152,6 +153,11 @@ def _read_file(source: Source, options: Options) -> Dataset:
         head = text.read(_HEAD_CHARACTERS)
         text.seek(0)
         if options.task != "text":
+            if re.search(r"(?im)^@attribute\s", head):
+                raise InputError(
+                    f"{source.name} is in the ARFF or TSF format, which is not read. Use the "
+                    "archive's .ts file, or save it as CSV."
+                )
             if source.suffix == ".ts" or is_ts(head):
                 return _finish(read_ts(source.name, text, options, notes), options)
             if is_json(head) or source.suffix in (".json", ".jsonl", ".ndjson"):

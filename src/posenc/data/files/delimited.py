@@ -76,7 +76,7 @@ def _sample(lines: Iterator[str], options: Options) -> list[str]:
 
 
 def _is_prose(rows: Sequence[Row], layout: Layout) -> bool:
-    body = [row for row in rows[layout.first :] if filled(row) and not is_comment(row)]
+    body = [row for row in rows[layout.first :] if any(map(str.strip, row)) and not is_comment(row)]
     fitting = [row for row in body if layout.fits(row)]
     above = sum(bool(filled(row)) and not is_comment(row) for row in rows[: layout.first])
     if len(fitting) < 0.6 * len(body) or len(fitting) < min(max(above / 2, 2), 30):

@@ -6,9 +6,10 @@ from posenc.data.datasets import Survey
 from posenc.data.names import listed
 from posenc.data.options import Options
 from posenc.data.tables.columns import Columns
+from posenc.data.tables.groups import Groups
 from posenc.data.tables.ordering import Ordered, put_in_order, to_utc
-from posenc.data.tables.roles import Groups, default_targets, named_targets
 from posenc.data.tables.surveys import take_survey
+from posenc.data.tables.targets import default_targets, named_targets
 from posenc.data.tables.timeline import Timeline
 from posenc.data.values.sentinels import blank_sentinels
 from posenc.errors import InputError

@@ -21,8 +21,8 @@ from posenc.data.options import Options
 from posenc.data.steps import find_step
 from posenc.data.tables.assembly import assemble
 from posenc.data.tables.columns import Column, Columns, type_columns
+from posenc.data.tables.groups import Groups, group_by
 from posenc.data.tables.labels import checked_labels, guess_label, label_each, numbered
-from posenc.data.tables.roles import Groups, group_by
 from posenc.data.tables.timeline import find_timeline
 from posenc.data.tables.wide_cases import wide_cases
 from posenc.errors import InputError

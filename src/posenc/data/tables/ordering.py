@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from posenc.data.names import counted
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column
-from posenc.data.tables.roles import Groups
+from posenc.data.tables.groups import Groups
 from posenc.errors import InputError
 
 

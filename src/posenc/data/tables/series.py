@@ -9,7 +9,7 @@ from posenc.data.options import Options
 from posenc.data.steps import find_step
 from posenc.data.tables.assembly import assemble
 from posenc.data.tables.columns import Columns, type_columns
-from posenc.data.tables.roles import Groups, find_groups
+from posenc.data.tables.groups import Groups, find_groups
 from posenc.data.tables.timeline import Timeline, find_timeline, unreadable
 from posenc.data.tables.unpivot import unpivot
 from posenc.data.values.stamps import at_midnight

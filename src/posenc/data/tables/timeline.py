@@ -105,7 +105,7 @@ def _search(columns: Columns, named: bool, options: Options, notes: list[str]) -
     numbers = sum(column.kind == "number" for column in columns.values())
     if numbers == 1 and not forced and not options.target:
         forms = {}  # the only numbers are the readings, whatever they are called
-    dated = [c for c in columns.values() if c.kind == "date"]
+    dated = [c for c in columns.values() if c.kind == "date" and (forced or not _is_sparse(c))]
     dated += [columns[name] for name in forms if forms[name] not in ("years", "number")]
     varied = [column for column in dated if _distinct(column) > 1]
     by_parts = None if varied else date_from_parts(columns, not named, notes)
@@ -141,6 +141,12 @@ def _foreign(time: str, columns: Columns) -> tuple[str, ...]:
         elif apart:
             foreign.append(name)
     return tuple(foreign)
+
+
+def _is_sparse(column: Column) -> bool:
+    """Whether dates are a remark on some rows, such as the day of a repair."""
+    head = blank_missing(column.text()[:_RANKED_ROWS])
+    return not says_time(column.name) and head.null_count > len(head) / 2
 
 
 def _distinct(column: Column) -> int:

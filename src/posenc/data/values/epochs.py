@@ -52,7 +52,7 @@ def guess_format(name: str, values: Values, leading: bool) -> str | None:
             unnamed = clockwork and np.ptp(np.quantile(steps, (0.3, 0.7))) == 0
             if says_time(name) or says_date(name) or (hinted and rises(values)) or unnamed:
                 return unit
-    anonymous = leading and name.isdigit()
+    anonymous = leading and (name.isdigit() or name in ("index", "Unnamed: 0"))
     timed = says_time(name) and not _DURATION_UNITS & set(words(name.replace("(", " ")))
     if low >= 1000 and high <= 2200:
         yearly = even and low >= 1600 and np.median(steps) <= 10 and rises(values)

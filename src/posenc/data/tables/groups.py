@@ -1,4 +1,4 @@
-"""Which columns name the series, and which hold the readings."""
+"""Which columns name the series of a long table."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,27 +12,20 @@ from posenc.data.names import (
     declined,
     listed,
     match,
-    mentions_time,
     part_of,
-    says_counter,
     says_id,
     says_season,
     says_time,
-    stem,
-    vocabulary,
     words,
 )
 from posenc.data.options import Options
 from posenc.data.steps import find_step
 from posenc.data.tables.columns import Column, Columns
-from posenc.data.values.epochs import guess_format
-from posenc.errors import InputError
 
 Codes = NDArray[np.int32]
 
 _JUDGED_ROWS = 200_000
 _MOST_ID_COLUMNS = 3
-_ALSO_READINGS = vocabulary("min mm mn sec hr he mi an ar da")  # minimum, millimetres, heart rate
 
 
 @dataclass(frozen=True)
@@ -186,120 +179,3 @@ def _interleaves(codes: Codes, key: Column, columns: Columns) -> bool:
     readings, order = readings[: len(codes)], np.argsort(codes, kind="stable")
     within = np.abs(np.diff(readings[order]))[np.diff(codes[order]) == 0]
     return bool(4 * np.nansum(within) < np.nansum(np.abs(np.diff(readings))))
-
-
-def named_targets(columns: Columns, others: Columns, options: Options) -> list[str]:
-    """The columns of `--target`, which must be numbers and among `others`."""
-    names = match(options.target, columns)
-    for name in names:
-        if name not in others:
-            raise InputError(
-                f"Column {name!r} holds the time, the id or the label, so it cannot be a target. "
-                "Choose another with --target."
-            )
-        if others[name].numbers is None:
-            example = listed(map(str, probe(others[name].text(), 4)[:2]))
-            raise InputError(
-                f"Column {name!r} is not numeric: it holds {example}. Choose another with "
-                "--target, or name the words that mean no reading with --missing."
-            )
-    return names
-
-
-def default_targets(
-    source: str,
-    columns: Columns,
-    times: NDArray[Any] | None,
-    groups: Groups,
-    foreign: tuple[str, ...],
-    notes: list[str],
-) -> list[str]:
-    reasons = {
-        name: "with times of its own" if name in foreign else _unfit(column, times, groups)
-        for name, column in columns.items()
-    }
-    targets = [name for name, reason in reasons.items() if reason is None]
-    targets = targets or [name for name, reason in reasons.items() if reason == "a row number"][-1:]
-    left_out = {
-        reason: [name for name in columns if reasons[name] == reason and name not in targets]
-        for reason in reasons.values()
-    }
-    account = "; ".join(f"{listed(names)} ({why})" for why, names in left_out.items() if names)
-    if not targets:
-        raise InputError(
-            f"{source} has no column of numbers that vary. It has {account or 'only times'}. "
-            "Name one with --target, or check --separator, --header and --decimal."
-        )
-    if account:
-        notes.append(f"Did not use {account} (--target).")
-    return targets
-
-
-def _unfit(column: Column, times: NDArray[Any] | None, groups: Groups) -> str | None:
-    """Why a column is no default target."""
-    values = column.numbers
-    if values is None:
-        return "text" if column.kind == "text" else "times"
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    if np.isnan(low):
-        return "empty"
-    if low == high:
-        return "constant"
-    if groups.codes is not None and len(groups.names) < len(values):
-        each = np.full(len(groups.names), np.nan)
-        each[groups.codes] = values
-        if not any(
-            (~np.isnan(v) & (v != each[c])).any()
-            for v, c in ((values[:5000], groups.codes[:5000]), (values, groups.codes))
-        ):
-            return "constant in each series"
-    if _is_calendar(column, values, times):
-        return "calendar"
-    if says_counter(column.name) and column.is_whole():
-        rising = np.diff(values[:_JUDGED_ROWS])
-        shuffled = high - low + 1 == len(values) and len(np.unique(values)) == len(values)
-        filtered = column.name in ("0", "index", "Unnamed: 0") and low >= 0 and (rising > 0).all()
-        if (rising == 1).mean() > 0.9 or shuffled or filtered:
-            return "a row number"
-    return None
-
-
-def _is_calendar(column: Column, values: NDArray[np.float64], times: NDArray[Any] | None) -> bool:
-    if part_of(column.name) and column.is_whole() and stem(column.name) not in _ALSO_READINGS:
-        return True
-    if mentions_time(column.name) and guess_format(column.name, values, False) not in (
-        None,
-        "number",
-    ):
-        return True
-    if times is None or times.dtype.kind != "M":
-        return False
-    stride = len(values) // 2000 + 1
-    seen = ~np.isnan(values[::stride])
-    values, index = values[::stride][seen], pd.DatetimeIndex(times[::stride][seen])
-    if len(values) < 5 or not np.ptp(values):
-        return False
-    unix = (times[::stride][seen] - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    if np.abs(unix).min() > 1e8 and any(
-        np.allclose(values / 1000**n, unix, 1e-3) for n in range(4)
-    ):
-        return True
-    year = index.year + (index.day_of_year - 0.5) / 365.25
-    if np.abs(values - year).max() < 0.1 or np.array_equal(values, index.year):
-        return True
-    if (values % 1).any() or len(values) < 40:
-        return False
-    sunday_first = (index.day_of_week + 1) % 7
-    fields: list[Any] = [
-        index.month,
-        index.day,
-        index.hour,
-        index.minute,
-        index.day_of_week,
-        sunday_first,
-    ]
-    fields += [index.quarter, index.day_of_year, index.day_of_week >= 5]
-    # A field must come round again: a plain count from 1 also equals the day of the month.
-    return len(np.unique(values)) < len(values) and any(
-        np.array_equal(values - shift, field) for field in fields for shift in (0, 1)
-    )
