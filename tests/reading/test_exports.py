@@ -394,8 +394,13 @@ EXPORTS = TABLES | PUBLISHERS | TIMES
 
 @pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
 def test_export_reads_as_the_clean_series(export, read):
-    data = read(export.text().encode(export.charset), export.name)
+    content = export.text().encode(export.charset)
+    data = read(content, export.name)
     assert data.columns == (export.column,)
     np.testing.assert_array_equal(data.values[:, 0], VALUES)
     np.testing.assert_array_equal(data.times, export.times.to_numpy())
     assert data.survey.rows == ROWS
+
+    # Naming the columns that were guessed, as a later prediction does, changes nothing.
+    named = read(content, export.name, time=data.time_column, target=data.columns)
+    np.testing.assert_array_equal(named.times, data.times)

@@ -41,7 +41,7 @@ def read_regular(
         for cells in zip(*body, strict=True)
     ]
     marks = [_decimal_mark(cells, splitter.separator) for cells in columns]
-    decimal = options.decimal or max(".,", key=marks.count)
+    decimal = options.decimal or ("," if marks.count(",") > marks.count(".") else ".")
     types = [
         pa.float64() if mark == decimal else _other_type(cells, splitter.separator, options)
         for cells, mark in zip(columns[: layout.width], marks, strict=False)

@@ -54,8 +54,8 @@ class Column:
     def groups(self) -> tuple[NDArray[np.int32], list[str]]:
         """Each row's place among the distinct values, and those as names; "" for none."""
         if self.numbers is not None and not self._is_code():
-            codes, values = pd.factorize(self.numbers, use_na_sentinel=False)
-            return codes.astype(np.int32), ["" if v != v else f"{v:.15g}" for v in values]
+            places, values = pd.factorize(self.numbers, use_na_sentinel=False)
+            return places.astype(np.int32), ["" if v != v else f"{v:.15g}" for v in values]
         codes, names = encode(self.text())
         meant = _meant(names, np.bincount(codes))
         self.respelt = {name: to for name, to in zip(names, meant, strict=True) if name != to}

@@ -10,8 +10,9 @@ from posenc.data.datasets import Cases
 from posenc.data.names import channel_names, declined, listed, match, says_counter, says_id
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
-from posenc.data.tables.groups import group_by, named_targets
+from posenc.data.tables.groups import group_by
 from posenc.data.tables.labels import checked_labels, guess_label, label_each, numbered
+from posenc.data.tables.targets import named_targets
 from posenc.data.values.sentinels import blank_sentinels
 from posenc.errors import InputError
 
