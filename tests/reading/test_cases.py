@@ -64,6 +64,7 @@ def test_ucr_files(read, name, separator, spell):
     assert (cases.labels[:2], np.diff(cases.bounds)[:2].tolist()) == (("1", "-1"), [8, 10])
     np.testing.assert_array_equal(cases.values[8:18, 0], BLOCK[1, 0])
     assert read(text, name, target=cases.columns).labels == cases.labels
+    assert read(text.split("\n")[1], "new.tsv", task="classify").labels == ("-1",)
     assert isinstance(read(text, name, task="forecast"), SeriesSet)
 
 

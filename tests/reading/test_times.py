@@ -121,7 +121,7 @@ def test_time_format(read, cells, options):
 
 
 def test_time_names_several_columns_whatever_they_are_called(read):
-    text = "x,a,b,c\n5,2024,2,3\n7,2024,2,4\n9,2024,2,5\n"
+    text = "x,a,b,c\n5,2024,2,3\n7,2024,7,20\n9,2025,3,5\n"
     data = read(text, time=["A", "b", "c"])
     assert iso(data)[0] == "2024-02-03T00:00"
     assert iso(read(text, time=data.time_column)) == iso(data)

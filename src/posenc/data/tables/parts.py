@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from posenc.data.cells import blank_missing, to_array
-from posenc.data.names import PARTS, mentions_time, says_time, stem, words
+from posenc.data.names import PARTS, mentions_time, part_of, says_time, stem, words
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
 from posenc.data.values.dates import from_parts, month_number, readings, widen_years
@@ -33,11 +33,13 @@ _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _SLOT_MINUTES = {24: 60, 25: 60, 48: 30, 50: 30, 96: 15, 100: 15, 288: 5}
 
 
-def date_from_parts(columns: Columns, by_place: bool, notes: list[str]) -> Found | None:
+def date_from_parts(
+    columns: Columns, by_place: bool, options: Options, notes: list[str]
+) -> Found | None:
     """Dates from a column of years and finer ones; `by_place` trusts their order, not names."""
-    rest = dict(columns)
+    rest, forced = dict(columns), bool(options.time)
     leading = [name for name, column in columns.items() if column.kind == "number"][:1]
-    year = _named("year", rest) or (_placed("year", rest, leading) if by_place else None)
+    year = _named("year", rest) or (_placed("year", rest, leading, forced) if by_place else None)
     short = next((c for n, c in rest.items() if stem(n) in ("yy", "yr", "year")), None)
     if year is None and short and _holds(short.numbers, 0, 99) and _named("day", dict(rest)):
         year = short.name, widen_years(np.asarray(rest.pop(short.name).numbers))
@@ -47,8 +49,8 @@ def date_from_parts(columns: Columns, by_place: bool, notes: list[str]) -> Found
 
     def take(part: str, so_far: NDArray[Any] | None = None) -> Values | None:
         found = _named(part, rest)
-        if found is None and by_place and so_far is not None and _repeats(so_far):
-            found = _placed(part, rest, _after(names[-1], columns))
+        if found is None and by_place and so_far is not None and (forced or _repeats(so_far)):
+            found = _placed(part, rest, _after(names[-1], columns), forced)
         if found is not None:
             names.append(found[0])
         return None if found is None else found[1]
@@ -82,9 +84,11 @@ def time_of_day(
     names: list[str] = []
     for part, size in _SECONDS.items():
         needed = _repeats(days.view(np.int64) // 10**6 + seconds) if names else repeated
+        needed |= bool(options.time)
         found = _named(part, rest, sure=not needed)
         if found is None and by_place and needed:
-            found = _placed(part, rest, [n for n, c in rest.items() if c.kind == "number"][:1])
+            following = [n for n, c in rest.items() if c.kind == "number" and not says_time(n)]
+            found = _placed(part, rest, following[:1], bool(options.time))
         if found is None:
             break
         names.append(found[0])
@@ -190,19 +194,15 @@ def _after(name: str, columns: Columns) -> list[str]:
     return names[names.index(name) + 1 :][:1]
 
 
-def _placed(part: str, rest: Columns, names: list[str]) -> tuple[str, Values] | None:
-    """Take the column out of `rest` if its values behave as `part` does."""
+def _placed(part: str, rest: Columns, names: list[str], forced: bool) -> tuple[str, Values] | None:
+    """Take the column out of `rest` if its values behave as `part` does, or were said to."""
     for name in names:
-        values = rest[name].numbers if name in rest else None
-        if values is None or len(values) < 2 or not _holds(values, *_RANGES[part]):
+        values = rest[name].numbers if name in rest and not part_of(name) else None
+        if values is None or not _holds(values, *_RANGES[part]):
             continue
-        changes = np.diff(values[:100_000])
-        steady = (
-            np.isin(np.abs(changes), (0, 1)).mean() if part != "yearday" else (changes == 1).mean()
-        )
-        if (part == "year" and steady > 0.9) or (
-            part != "year" and (rises(values) or steady > 0.7)
-        ):
+        changes = np.abs(np.diff(values[:100_000], append=values[-1]))
+        steady = (changes == 1).mean() if part == "yearday" else (changes <= 1).mean()
+        if forced or steady > 0.9 or (part != "year" and (steady > 0.7 or rises(values))):
             del rest[name]
             return name, values
     return None

@@ -108,7 +108,7 @@ def _search(columns: Columns, named: bool, options: Options, notes: list[str]) -
     dated = [c for c in columns.values() if c.kind == "date" and (forced or not _is_sparse(c))]
     dated += [columns[name] for name in forms if forms[name] not in ("years", "number")]
     varied = [column for column in dated if _distinct(column) > 1]
-    by_parts = None if varied else date_from_parts(columns, not named, notes)
+    by_parts = None if varied else date_from_parts(columns, not named, options, notes)
     if by_parts:
         timeline = Timeline(*by_parts)
     elif dated:

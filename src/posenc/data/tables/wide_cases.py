@@ -37,6 +37,9 @@ def wide_cases(
         stands_out = not ordered[len(ordered) // 2].is_whole()
         ends = [ordered[0], ordered[-1]] if stands_out else []
         label = guess_label([*(c for c in ordered if c.kind == "text"), *ends], rows)
+        # A few rows of a UCR file are too few for their labels to repeat.
+        if label is None and ends and ends[0].name == "0" and ends[0].is_whole():
+            label = ends[0] if np.any(np.asarray(ends[0].numbers)) or rows == 1 else None
     if options.target and list(options.target) != list(channel_names(1)):
         ordered = [columns[name] for name in named_targets(columns, columns, options)]
     steps = [c.numbers for c in ordered if c.numbers is not None and c is not label]
