@@ -7,7 +7,7 @@ Shapes are written with `B` batch, `H` heads, `T` tokens, `D` model width, `d` h
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from posenc.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from posenc.attend import attention as attention

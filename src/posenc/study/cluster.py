@@ -8,10 +8,10 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import posenc
 from posenc.errors import InputError
 from posenc.study.trial import Bench, run_trial
 from posenc.study.workers import Job, Notify, Outcome, died
+from posenc.version import __version__
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120
@@ -73,15 +73,13 @@ def _check_workers(client: Any, notify: Notify) -> None:
         raise InputError("No worker joined. Start one with `dask worker ADDRESS`.") from None
 
     def installed() -> str:  # local, so that it travels whole to a worker without posenc
-        import posenc
+        from posenc.version import __version__
 
-        return posenc.__version__
+        return __version__
 
     for worker, version in client.run(installed, on_error="return").items():
-        if isinstance(version, ImportError | str) and version != posenc.__version__:
-            raise InputError(
-                f"Worker {worker} needs posenc {posenc.__version__}. Install it there."
-            )
+        if isinstance(version, ImportError | str) and version != __version__:
+            raise InputError(f"Worker {worker} needs posenc {__version__}. Install it there.")
 
 
 def _packed(thing: object, own: object) -> bytes:

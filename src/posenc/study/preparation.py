@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-import posenc
 from posenc.data.datasets import Dataset
 from posenc.encodings.base import Encoding
 from posenc.errors import InputError
@@ -18,6 +17,7 @@ from posenc.study.planning import Plan
 from posenc.study.results import FORMAT
 from posenc.study.tasks import make_task
 from posenc.study.trial import Bench, reproducible
+from posenc.version import __version__
 
 _HASHED_ROWS = 1 << 16
 
@@ -88,7 +88,7 @@ def _key(arm: Arm, built: Encoding) -> str:
         ]
         weights = [x.double().sum().item() for x in built.state_dict().values()]
         own = fingerprint(arm.own, *built.modules(), repr((built, state, weights)))
-    return file_name(arm.name, f"{arm.spec} {arm.by_time} {own} {posenc.__version__}")
+    return file_name(arm.name, f"{arm.spec} {arm.by_time} {own} {__version__}")
 
 
 def _checked_model(bench: Bench, control: Arm) -> str:

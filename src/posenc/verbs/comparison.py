@@ -9,7 +9,6 @@ from typing import Any
 
 import loky
 
-import posenc
 from posenc.study.arms import Sources
 from posenc.study.cluster import connected, run_on_cluster
 from posenc.study.folder import PREDICTOR, RESULTS, WEIGHTS, RunFolder, file_name
@@ -26,6 +25,7 @@ from posenc.study.workers import run_locally
 from posenc.verbs.run import Run
 from posenc.verbs.sources import gather, lasting
 from posenc.verbs.watching import Outline, Watcher
+from posenc.version import __version__
 
 
 def compare(
@@ -139,7 +139,7 @@ def _conclude(
         exhibits, predictors = exhibit(plan, task, as_forward(trained), arm.by_time)
     results = Results(
         format=FORMAT,
-        version=posenc.__version__,
+        version=__version__,
         task=task.name,
         metric=task.metric,
         source=plan.data.source,
