@@ -1,13 +1,8 @@
 """One known series, saved in the manner of many programs and agencies, reads back exactly."""
 
-from dataclasses import dataclass
-
-import numpy as np
-import pandas as pd
 import pytest
+from reading.exports import Export, check
 
-ROWS = 40
-VALUES = np.round(np.random.default_rng(0).uniform(900, 1400, ROWS), 2)
 FRENCH = [
     "janv.",
     "févr.",
@@ -22,40 +17,6 @@ FRENCH = [
     "nov.",
     "déc.",
 ]
-
-
-def german(value):
-    return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
-
-
-@dataclass
-class Export:
-    """`row` is formatted with its time `t`, value `v`, German value `g` and number `n`."""
-
-    top: str
-    row: object
-    column: str = "value"
-    freq: str = "D"
-    start: str = "2023-12-20"
-    bottom: str = ""
-    name: str = "data.csv"
-    charset: str = "utf-8"
-    newest_first: bool = False
-
-    @property
-    def times(self):
-        return pd.date_range(self.start, periods=ROWS, freq=self.freq)
-
-    def text(self):
-        spell = self.row.format if isinstance(self.row, str) else self.row
-        rows = [
-            spell(t=t, v=v, g=german(v), n=n, unix=int(t.timestamp()), later=t + self.times.freq)
-            for n, (t, v) in enumerate(zip(self.times, VALUES, strict=True))
-        ]
-        rows = rows[::-1] if self.newest_first else rows
-        return (self.top and self.top + "\n") + "\n".join(rows) + "\n" + self.bottom
-
-
 ISO = "{t:%Y-%m-%d},{v}"
 TABLES = {
     "excel's sep line": Export("sep=;\ndate;value", "{t:%d.%m.%Y};{g}"),
@@ -305,102 +266,9 @@ PUBLISHERS = {
         start="1818-01-01",
     ),
 }
-TIMES = {
-    name: Export(f"{column},value", f'"{spelling}",{{v}}', freq=freq, start=start)
-    for name, (column, spelling, freq, start) in {
-        "day first": ("date", "{t:%d/%m/%Y}", "D", "2023-12-20"),
-        "month first": ("date", "{t.month}/{t.day}/{t.year}", "D", "2023-12-20"),
-        "monthly, day first": ("date", "{t:%d/%m/%Y}", "MS", "2020-01-01"),
-        "monthly, month first": ("date", "{t:%m/%d/%Y}", "MS", "2020-01-01"),
-        "two days of hours": ("date", "{t:%d/%m/%Y %H:%M}", "h", "2020-07-01"),
-        "two-digit years": ("date", "{t:%d-%b-%y}", "D", "1999-12-20"),
-        "two-digit years, first": ("date", "{t:%y-%m-%d}", "D", "2023-12-20"),
-        "two-digit years of the fifties": ("Month", "{t:%b-%y}", "MS", "1949-01-01"),
-        "two-digit years from 2001": ("Month", "{t:%b-%y}", "MS", "2001-01-01"),
-        "long": ("when", "{t:%A, %B %d, %Y}", "D", "2023-12-20"),
-        "SAS": ("date", "{t:%d%^b%Y:%T}", "h", "2023-12-20"),
-        "mail": ("sent", "{t:%a, %d %b %Y %T} +0000", "h", "2023-12-20"),
-        "ctime": ("at", "{t:%a %b %e %T %Y}", "h", "2023-12-20"),
-        "JavaScript": ("at", "{t:%a %b %d %Y %T} GMT+0000 (UTC)", "h", "2023-12-20"),
-        "hours with am and pm": ("at", "{t:%b %d, %Y %I %p}", "h", "2023-12-20"),
-        "ISO hours": ("period", "{t:%FT%H}", "h", "2023-12-20"),
-        "ISO basic": ("at", "{t:%Y%m%dT%H%M%SZ}", "h", "2023-12-20"),
-        "milliseconds": ("at", "{t:%d.%m.%Y %T,%f}", "250ms", "2023-12-20"),
-        "DDMMYYYY": ("date", "{t:%d%m%Y}", "D", "2023-12-20"),
-        "YYMMDD": ("date", "{t:%y%m%d}", "D", "2023-12-20"),
-        "spans": ("Week", "{t:%F} - {later:%F}", "W", "2023-12-20"),
-        "named zone": ("at", "{t:%F %T} Europe/Berlin", "h", "2023-12-20"),
-        "Japanese": (
-            "日時",
-            "{t.year}年{t.month}月{t.day}日 {t.hour}時{t:%M}分",
-            "h",
-            "2023-12-20",
-        ),
-        "ISO weeks": ("week", "{t:%G-W%V}", "W-MON", "2020-10-01"),
-        "year and month": ("Month", "{t:%Y-%m}", "MS", "1749-01-01"),
-        "month and year": ("Monat", "{t:%m.%Y}", "MS", "2020-01-01"),
-        "2020M01": ("period", "{t:%YM%m}", "MS", "2020-01-01"),
-        "Q1 2020": ("quarter", "Q{t.quarter} {t.year}", "QS", "1890-01-01"),
-        "2020Q1": ("quarter", "{t.year}Q{t.quarter}", "QS", "1990-01-01"),
-        "month ends": ("date", "{t:%F}", "ME", "2020-01-01"),
-        "before 1677": ("date", "{t:%d.%m.%Y}", "D", "1659-01-01"),
-        "years": ("Year", "{t.year}", "YS", "1700-01-01"),
-        "fiscal years": ("Year", "{t.year}-{later:%y}", "YS", "1985-01-01"),
-        "YYYYMM": ("Date", "{t:%Y%m}", "MS", "1926-07-01"),
-        "YYYYMMDDHHMM": ("TIMESTAMP_START", "{t:%Y%m%d%H%M}", "30min", "2023-12-20"),
-        "Unix": ("ts", "{unix}", "h", "2023-12-20"),
-        "Unix, unnamed": ("x", "{unix}", "h", "2023-12-20"),
-        "Unix before 1970": ("timestamp", "{unix}", "D", "1969-12-20"),
-        "Unix milliseconds": ("open_time", "{unix}000", "min", "2023-12-20"),
-        "Unix nanoseconds": ("time", "{unix}000000000", "s", "2023-12-20"),
-    }.items()
-}
-SERIAL = pd.Timestamp("1899-12-30")
-TIMES |= {
-    "Excel days": Export("Date,value", lambda t, v, **_: f"{(t - SERIAL).days},{v}"),
-    "Excel hours": Export(
-        "time,value", lambda t, v, **_: f"{(t - SERIAL) / pd.Timedelta('1D'):.5f},{v}", freq="h"
-    ),
-    "decimal years": Export(
-        "time,value", lambda t, v, **_: f"{t.year + (t.month - 1) / 12:.4f},{v}", freq="MS"
-    ),
-    "24:00": Export(
-        "time,value",
-        lambda t, v, **_: (
-            f"{t:%F %H:%M},{v}" if t.hour else f"{t - pd.Timedelta('1D'):%F} 24:00,{v}"
-        ),
-        freq="h",
-    ),
-    "midnight left out": Export(
-        "time,value", lambda t, v, **_: f"{t:%d.%m.%y %H:%M},{v}".replace(" 00:00", ""), freq="h"
-    ),
-    "date written once a day": Export(
-        "date,time,value", lambda t, v, **_: f"{'' if t.hour else t.date()},{t:%H:%M},{v}", freq="h"
-    ),
-    "hours as 06 - 07": Export("Date,Hour,value", "{t:%F},{t:%H} - {later:%H},{v}", freq="h"),
-    "formulas that keep text": Export("date,value", '="{t:%F}",="{v}"'),
-    "clock as 1830": Export("date,time,value", "{t:%F},{t:%H%M},{v}", freq="30min"),
-    "clock as 18.30": Export("date;time;value", "{t:%F};{t:%H.%M};{v}", freq="15min"),
-    "year and quarter": Export("Year,Quarter,value", "{t.year},Q{t.quarter},{v}", freq="QS"),
-    "year and week": Export("YEAR,WEEK,value", "{t:%G,%V},{v}", freq="W-MON"),
-    "month before year": Export("value,day,month,year", "{v},{t.day},{t:%b},{t.year}"),
-    "export date beside the date": Export("exported,day,value", "2024-05-01,{t:%F},{v}"),
-    "half converted by a spreadsheet": Export(
-        "date,value", lambda t, v, **_: f"{t:%d/%m/%Y},{v}" if t.day > 12 else f"{t:%Y-%d-%m},{v}"
-    ),
-}
-EXPORTS = TABLES | PUBLISHERS | TIMES
+EXPORTS = TABLES | PUBLISHERS
 
 
 @pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
 def test_export_reads_as_the_clean_series(export, read):
-    content = export.text().encode(export.charset)
-    data = read(content, export.name)
-    assert data.columns == (export.column,)
-    np.testing.assert_array_equal(data.values[:, 0], VALUES)
-    np.testing.assert_array_equal(data.times, export.times.to_numpy())
-    assert data.survey.rows == ROWS
-
-    # Naming the columns that were guessed, as a later prediction does, changes nothing.
-    named = read(content, export.name, time=data.time_column, target=data.columns)
-    np.testing.assert_array_equal(named.times, data.times)
+    check(export, read)
