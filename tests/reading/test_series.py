@@ -195,6 +195,8 @@ def test_rows_can_be_named_outright(read):
     text = "9,9\n10,20\n0,0\n1,2\n3,5\n7,7\n"
     data = read(text, header=2, first_row=4, last_row=5)
     assert (data.columns, data.values.tolist()) == (("10", "20"), [[1, 2], [3, 5]])
+    with pytest.raises(posenc.InputError, match=r"Row 2 .* is blank"):
+        read("Title\n\nt,x\n1,2\n2,5\n", header=2)
     assert read("a:b\n1:20\n3:50\n", separator=":").values.tolist() == [[1, 20], [3, 50]]
     assert read("0,1,2\n5,3,9\n2,8,1\n").values.shape == (2, 3)
     assert read("0,1,2\n5,3,9\n2,8,1\n", header=0).values.shape == (3, 3)

@@ -138,6 +138,10 @@ def find_layout(
         chosen = _header_among(rows, above, body)
 
     header = () if chosen is None else rows[chosen]
+    if chosen is not None and not filled(header):
+        raise InputError(
+            f"Row {chosen + 1} of {name} is blank, so it is no header. Check --header."
+        )
     names = _uncommented(header)
     if (
         names
