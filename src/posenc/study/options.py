@@ -116,7 +116,7 @@ class Options:
             dim=dim,
             heads=heads,
             layers=self.layers or 2,
-            learning_rate=self.learning_rate or learning_rate * min(1, 64 / dim),
+            learning_rate=float(self.learning_rate or learning_rate * min(1, 64 / dim)),
             usual_steps=steps,
         )
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -180,14 +181,14 @@ def _command(data: Any, flags: dict[str, Any]) -> str:
     """The command line that asks for the same. What was an object in Python stands as DATA."""
 
     def word(value: Any) -> str:
-        return str(value) if isinstance(value, str | int | float | PathLike | Split) else "DATA"
+        return str(value) if isinstance(value, str | Real | PathLike | Split) else "DATA"
 
     words = ["posenc", "compare", *([] if data is None else [word(data)])]
     for name, given in flags.items():
         for value in given if isinstance(given, list | tuple) else [given]:
             flag = name.replace("_", "-")
             if isinstance(value, bool):
-                words.append(f"--{flag}" if value else f"--no-{flag}")
+                words += [f"--{flag}"] * value
             elif value is not None:
                 words += [f"--{flag}", word(value)]
     return shlex.join(words)

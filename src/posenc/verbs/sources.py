@@ -38,7 +38,8 @@ def gather(
 def lasting(data: Dataset, reading: dict[str, Any]) -> dict[str, Any]:
     """The arguments that say what the data means, as against how one file of it is laid out."""
     known = {"id": getattr(data, "id_column", None)} | reading
-    return {name: known[name] for name in _LASTING if known.get(name) is not None}
+    kept = {name: known[name] for name in _LASTING if known.get(name) is not None}
+    return {k: v if isinstance(v, str | bool) else several(v) for k, v in kept.items()}
 
 
 def read_alike(data: Any, earlier: dict[str, Any], given: dict[str, Any]) -> Dataset:

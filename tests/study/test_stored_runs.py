@@ -1,0 +1,70 @@
+"""Runs stored by each released format open, whole. Add a folder for a new format; edit none."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import posenc
+from posenc.study.folder import RunFolder
+from posenc.study.results import FORMAT
+from posenc.study.trial import Trial
+
+STORED = Path(__file__).parent / "stored"
+RUNS = sorted(path.parent for path in STORED.glob("format-*/*/results.json"))
+
+
+@pytest.fixture(params=RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def stored(request, tmp_path):
+    return shutil.copytree(request.param.parent, tmp_path / "copy") / request.param.name
+
+
+def holds(now, then):
+    """Whether everything that was stored is still there; keys may have been added."""
+    if isinstance(then, dict):
+        return all(holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return all(holds(*pair) for pair in zip(now, then, strict=True))
+    return now == then
+
+
+def test_the_present_format_has_a_stored_run_of_every_task():
+    names = [run.name for run in RUNS if run.parent.name == f"format-{FORMAT}"]
+    assert names == ["classify", "forecast", "text"]
+
+
+def test_results_and_trials_open_whole(stored):
+    assert holds(posenc.load(stored).to_dict(), json.loads((stored / "results.json").read_text()))
+    records = [f"trials/{path.name}" for path in stored.glob("trials/*.json")]
+    assert [RunFolder(stored).read(name, Trial).status for name in records] == ["done"] * 4
+
+
+def test_it_predicts_what_it_did(stored, cli):
+    (data,) = stored.parent.glob(f"{stored.name}.*")
+    found = pd.read_csv(io.StringIO(cli("predict", stored, data).out))
+    pd.testing.assert_frame_equal(found, pd.read_csv(f"{stored}-predicted.csv"), rtol=1e-4)
+
+
+def test_its_report_is_drawn_again(stored, cli):
+    assert cli("report", stored).code == 0
+    score = posenc.load(stored)["encodings"]["none"]["test"]
+    assert f"{score:.3f}" in (stored / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "said"),
+    [
+        ("results.json", '{"format": 99}', "Upgrade posenc"),
+        ("results.json", '{"format": 1', "Cannot read"),
+        ("model.safetensors", "junk", "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_folder_is_refused(cli, tmp_path, file, content, said):
+    folder = shutil.copytree(STORED / "format-1/forecast", tmp_path / "copy")
+    (folder / file).write_text(content)
+    done = cli("predict", folder, STORED / "format-1/forecast.csv")
+    assert (done.code, done.out) == (2, "")
+    assert said in done.err
