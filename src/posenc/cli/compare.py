@@ -1,5 +1,6 @@
 """`posenc compare`."""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -126,9 +127,8 @@ def _print_results(run: "Run") -> None:
     for row in scores.baselines:
         table.add_row(*row)
     out.print(table)
-    out.print(scores.caption)
-    for name, problem in run.results.failed.items():
-        out.print(f"{name} {problem}")
+    failures = [f"{name} {problem}" for name, problem in run.results.failed.items()]
     *findings, code = run.verdict.text.splitlines()
-    out.print("", *findings, sep="\n")
+    for line in (scores.caption, *failures, "", *findings):
+        out.print(textwrap.fill(line, out.width))
     out.print(f"    {code}\n\nReport: {run.path / 'report.html'}", soft_wrap=True)

@@ -47,5 +47,5 @@ def score_table(results: Results) -> ScoreTable:
         f"{'higher' if higher else 'lower'} is better."
     )
     if stretches:
-        caption += " 2x is with twice the context."
+        caption += " 2x is twice the context."
     return ScoreTable(caption, header, encodings, baselines)

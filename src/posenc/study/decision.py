@@ -120,7 +120,8 @@ def still_improving(seeds: Seeds) -> bool:
     """Whether validation loss still fell clearly over the last quarter of the steps."""
     curve = np.array([measured.curve.y for measured in seeds.values()], dtype=float).mean(axis=0)
     earlier = curve[: max(1, len(curve) * 3 // 4)].min()
-    return bool(len(curve) < 4 or earlier - curve[-1] > _IMPROVING * max(earlier, 0.1 * curve[0]))
+    size = max(earlier, curve[0] / 2)  # a loss near zero wobbles by more than any share of itself
+    return bool(len(curve) < 4 or earlier - curve[-1] > _IMPROVING * size)
 
 
 def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> str:

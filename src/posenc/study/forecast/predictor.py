@@ -69,7 +69,8 @@ class ForecastPredictor:
                 "upper": (forecast + reach).ravel(),
             }
         )
-        table.insert(0, _free(data.time_column or "time", table), _as_column(future, data.zone))
+        heading = data.time_column if data.time_column and "," not in data.time_column else "time"
+        table.insert(0, _free(heading, table), _as_column(future, data.zone))
         if data.id_column or len(data.names) > 1:
             names = np.array(ahead.names)[series].repeat(horizon)
             table.insert(0, _free(data.id_column or "series", table), names)
