@@ -1,13 +1,8 @@
 """One known series, saved in the manner of many programs and agencies, reads back exactly."""
 
-from dataclasses import dataclass
-
-import numpy as np
-import pandas as pd
 import pytest
+from reading.exports import Export, check
 
-ROWS = 40
-VALUES = np.round(np.random.default_rng(0).uniform(900, 1400, ROWS), 2)
 FRENCH = [
     "janv.",
     "févr.",
@@ -22,40 +17,6 @@ FRENCH = [
     "nov.",
     "déc.",
 ]
-
-
-def german(value):
-    return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
-
-
-@dataclass
-class Export:
-    """`row` is formatted with the time `t`, the value `v`, its German form `g` and its number `n`."""
-
-    top: str
-    row: object
-    column: str = "value"
-    freq: str = "D"
-    start: str = "2023-12-20"
-    bottom: str = ""
-    name: str = "data.csv"
-    charset: str = "utf-8"
-    newest_first: bool = False
-
-    @property
-    def times(self):
-        return pd.date_range(self.start, periods=ROWS, freq=self.freq)
-
-    def text(self):
-        spell = self.row.format if isinstance(self.row, str) else self.row
-        rows = [
-            spell(t=t, v=v, g=german(v), n=n, unix=int(t.timestamp()), later=t + self.times.freq)
-            for n, (t, v) in enumerate(zip(self.times, VALUES, strict=True))
-        ]
-        rows = rows[::-1] if self.newest_first else rows
-        return (self.top and self.top + "\n") + "\n".join(rows) + "\n" + self.bottom
-
-
 ISO = "{t:%Y-%m-%d},{v}"
 TABLES = {
     "excel's sep line": Export("sep=;\ndate;value", "{t:%d.%m.%Y};{g}"),
@@ -71,6 +32,7 @@ TABLES = {
     "pandas index": Export(",date,value", "{n},{t:%F},{v}"),
     "pandas time index": Export(",value", ISO),
     "pandas series": Export(",0", ISO, "0"),
+    "pandas series of years": Export(",0", "{t.year},{v}", "0", "YS"),
     "R write.csv": Export('"","date","value"', '"{n}",{t:%F},{v}'),
     "R write.table": Export('"date" "value"', '"{n}" {t:%F} {v}', name="a.txt"),
     "R zoo": Export("value\tother", "{t:%F}\t{v}\t1", name="a.txt"),
@@ -118,7 +80,8 @@ TABLES = {
 }
 PUBLISHERS = {
     "bank, German": Export(
-        "Konto:;DE02 1203\nVon:;20.12.2023\nKontostand:;1.234,56 EUR\n\nBuchungstag;Text;Saldo (EUR)",
+        "Konto:;DE02 1203\nVon:;20.12.2023\nKontostand:;1.234,56 EUR\n\n"
+        "Buchungstag;Text;Saldo (EUR)",
         '{t:%d.%m.%y};"Miete; Nr. {n}";{g} €',
         "Saldo (EUR)",
         newest_first=True,
@@ -170,7 +133,8 @@ PUBLISHERS = {
         bottom="______\n© Amt, 2024\n",
     ),
     "Bundesbank": Export(
-        ",BBK01,BBK01_FLAGS\n,Yield,\nunit,PROZENT,\nunit multiplier,one,\nDecimals,2,\nlast update,2024-01-02 10:00:00,",
+        ",BBK01,BBK01_FLAGS\n,Yield,\nunit,PROZENT,\nunit multiplier,one,\n"
+        "Decimals,2,\nlast update,2024-01-02 10:00:00,",
         "{t:%Y-%m},{v},",
         "BBK01",
         "MS",
@@ -263,6 +227,29 @@ PUBLISHERS = {
         "Lux",
         "h",
     ),
+    "factor library": Export(
+        "Made from the 2024 database.\n\n,Mkt-RF",
+        "{t:%Y%m},  {v}",
+        "Mkt-RF",
+        "MS",
+        bottom="\n Annual Factors \n,Mkt-RF\n2024,  9.5\n2025,  8.5\n2026, 1.5\n",
+    ),
+    "EIA, with annual totals": Export(
+        "MSN,YYYYMM,Value",
+        lambda t, v, **_: f"CL,{t:%Y%m},{v}" + f"\nCL,{t.year}13,9000" * (t.month == 12),
+        "Value",
+        "MS",
+    ),
+    "GHCN": Export("", "US1,{t:%Y%m%d},PRCP,{v},,,N,", "3"),
+    "SILSO yearly": Export("", "{t.year}.5;{v};-1.0;1", "1", "YS", "1700-01-01"),
+    "FRED, all vintages": Export(
+        "realtime_start,realtime_end,date,value", "{later:%F},9999-12-31,{t:%F},{v}"
+    ),
+    "Treasury": Export(
+        "Date,1 Mo,2 Mo,1 Yr", "{t:%m/%d/%Y},{v},N/A,", "1 Mo", "B", newest_first=True
+    ),
+    "tables side by side": Export("Date,Gold,,Date,Oil", "{t:%F},{v},,{later:%F},{n}.5", "Gold"),
+    "year, month and week": Export("year,month,week,value", "{t:%G,%m,%V},{v}", freq="W-MON"),
     "Beijing": Export(
         "No,year,month,day,hour,pm2.5", "{n},{t.year},{t.month},{t.day},{t.hour},{v}", "pm2.5", "h"
     ),
@@ -279,85 +266,9 @@ PUBLISHERS = {
         start="1818-01-01",
     ),
 }
-TIMES = {
-    name: Export(f"{column},value", f'"{spelling}",{{v}}', freq=freq, start=start)
-    for name, (column, spelling, freq, start) in {
-        "day first": ("date", "{t:%d/%m/%Y}", "D", "2023-12-20"),
-        "month first": ("date", "{t.month}/{t.day}/{t.year}", "D", "2023-12-20"),
-        "monthly, day first": ("date", "{t:%d/%m/%Y}", "MS", "2020-01-01"),
-        "monthly, month first": ("date", "{t:%m/%d/%Y}", "MS", "2020-01-01"),
-        "two days of hours": ("date", "{t:%d/%m/%Y %H:%M}", "h", "2020-07-01"),
-        "two-digit years": ("date", "{t:%d-%b-%y}", "D", "1999-12-20"),
-        "two-digit years, first": ("date", "{t:%y-%m-%d}", "D", "2023-12-20"),
-        "two-digit years of the fifties": ("Month", "{t:%b-%y}", "MS", "1949-01-01"),
-        "two-digit years from 2001": ("Month", "{t:%b-%y}", "MS", "2001-01-01"),
-        "long": ("when", "{t:%A, %B %d, %Y}", "D", "2023-12-20"),
-        "SAS": ("date", "{t:%d%^b%Y:%T}", "h", "2023-12-20"),
-        "mail": ("sent", "{t:%a, %d %b %Y %T} +0000", "h", "2023-12-20"),
-        "ctime": ("at", "{t:%a %b %e %T %Y}", "h", "2023-12-20"),
-        "JavaScript": ("at", "{t:%a %b %d %Y %T} GMT+0000 (UTC)", "h", "2023-12-20"),
-        "hours with am and pm": ("at", "{t:%b %d, %Y %I %p}", "h", "2023-12-20"),
-        "ISO hours": ("period", "{t:%FT%H}", "h", "2023-12-20"),
-        "ISO basic": ("at", "{t:%Y%m%dT%H%M%SZ}", "h", "2023-12-20"),
-        "milliseconds": ("at", "{t:%d.%m.%Y %T,%f}", "250ms", "2023-12-20"),
-        "ISO weeks": ("week", "{t:%G-W%V}", "W-MON", "2020-10-01"),
-        "year and month": ("Month", "{t:%Y-%m}", "MS", "1749-01-01"),
-        "month and year": ("Monat", "{t:%m.%Y}", "MS", "2020-01-01"),
-        "2020M01": ("period", "{t:%YM%m}", "MS", "2020-01-01"),
-        "Q1 2020": ("quarter", "Q{t.quarter} {t.year}", "QS", "1890-01-01"),
-        "2020Q1": ("quarter", "{t.year}Q{t.quarter}", "QS", "1990-01-01"),
-        "month ends": ("date", "{t:%F}", "ME", "2020-01-01"),
-        "before 1677": ("date", "{t:%d.%m.%Y}", "D", "1659-01-01"),
-        "years": ("Year", "{t.year}", "YS", "1700-01-01"),
-        "fiscal years": ("Year", "{t.year}-{later:%y}", "YS", "1985-01-01"),
-        "YYYYMM": ("Date", "{t:%Y%m}", "MS", "1926-07-01"),
-        "YYYYMMDDHHMM": ("TIMESTAMP_START", "{t:%Y%m%d%H%M}", "30min", "2023-12-20"),
-        "Unix": ("ts", "{unix}", "h", "2023-12-20"),
-        "Unix, unnamed": ("x", "{unix}", "h", "2023-12-20"),
-        "Unix before 1970": ("timestamp", "{unix}", "D", "1969-12-20"),
-        "Unix milliseconds": ("open_time", "{unix}000", "min", "2023-12-20"),
-        "Unix nanoseconds": ("time", "{unix}000000000", "s", "2023-12-20"),
-    }.items()
-}
-SERIAL = pd.Timestamp("1899-12-30")
-TIMES |= {
-    "Excel days": Export("Date,value", lambda t, v, **_: f"{(t - SERIAL).days},{v}"),
-    "Excel hours": Export(
-        "time,value", lambda t, v, **_: f"{(t - SERIAL) / pd.Timedelta('1D'):.5f},{v}", freq="h"
-    ),
-    "decimal years": Export(
-        "time,value", lambda t, v, **_: f"{t.year + (t.month - 1) / 12:.4f},{v}", freq="MS"
-    ),
-    "24:00": Export(
-        "time,value",
-        lambda t, v, **_: (
-            f"{t:%F %H:%M},{v}" if t.hour else f"{t - pd.Timedelta('1D'):%F} 24:00,{v}"
-        ),
-        freq="h",
-    ),
-    "midnight left out": Export(
-        "time,value", lambda t, v, **_: f"{t:%d.%m.%y %H:%M},{v}".replace(" 00:00", ""), freq="h"
-    ),
-    "date written once a day": Export(
-        "date,time,value", lambda t, v, **_: f"{'' if t.hour else t.date()},{t:%H:%M},{v}", freq="h"
-    ),
-    "clock as 1830": Export("date,time,value", "{t:%F},{t:%H%M},{v}", freq="30min"),
-    "clock as 18.30": Export("date;time;value", "{t:%F};{t:%H.%M};{v}", freq="15min"),
-    "year and quarter": Export("Year,Quarter,value", "{t.year},Q{t.quarter},{v}", freq="QS"),
-    "year and week": Export("YEAR,WEEK,value", "{t:%G,%V},{v}", freq="W-MON"),
-    "month before year": Export("value,day,month,year", "{v},{t.day},{t:%b},{t.year}"),
-    "export date beside the date": Export("exported,day,value", "2024-05-01,{t:%F},{v}"),
-    "half converted by a spreadsheet": Export(
-        "date,value", lambda t, v, **_: f"{t:%d/%m/%Y},{v}" if t.day > 12 else f"{t:%Y-%d-%m},{v}"
-    ),
-}
-EXPORTS = TABLES | PUBLISHERS | TIMES
+EXPORTS = TABLES | PUBLISHERS
 
 
 @pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
 def test_export_reads_as_the_clean_series(export, read):
-    data = read(export.text().encode(export.charset), export.name)
-    assert data.columns == (export.column,)
-    np.testing.assert_array_equal(data.values[:, 0], VALUES)
-    np.testing.assert_array_equal(data.times, export.times.to_numpy())
-    assert data.survey.rows == ROWS
+    check(export, read)

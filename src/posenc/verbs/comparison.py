@@ -3,13 +3,13 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import loky
 
-import posenc
 from posenc.study.arms import Sources
 from posenc.study.cluster import connected, run_on_cluster
 from posenc.study.folder import PREDICTOR, RESULTS, WEIGHTS, RunFolder, file_name
@@ -26,6 +26,7 @@ from posenc.study.workers import run_locally
 from posenc.verbs.run import Run
 from posenc.verbs.sources import gather, lasting
 from posenc.verbs.watching import Outline, Watcher
+from posenc.version import __version__
 
 
 def compare(
@@ -139,7 +140,7 @@ def _conclude(
         exhibits, predictors = exhibit(plan, task, as_forward(trained), arm.by_time)
     results = Results(
         format=FORMAT,
-        version=posenc.__version__,
+        version=__version__,
         task=task.name,
         metric=task.metric,
         source=plan.data.source,
@@ -180,14 +181,14 @@ def _command(data: Any, flags: dict[str, Any]) -> str:
     """The command line that asks for the same. What was an object in Python stands as DATA."""
 
     def word(value: Any) -> str:
-        return str(value) if isinstance(value, str | int | float | PathLike | Split) else "DATA"
+        return str(value) if isinstance(value, str | Real | PathLike | Split) else "DATA"
 
     words = ["posenc", "compare", *([] if data is None else [word(data)])]
     for name, given in flags.items():
         for value in given if isinstance(given, list | tuple) else [given]:
             flag = name.replace("_", "-")
             if isinstance(value, bool):
-                words.append(f"--{flag}" if value else f"--no-{flag}")
+                words += [f"--{flag}"] * value
             elif value is not None:
                 words += [f"--{flag}", word(value)]
     return shlex.join(words)
