@@ -1,13 +1,33 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+NATIVE := setup.py $(wildcard src/posenc/kernels/c/*)
+SANITIZED := build/sanitized
+
+.PHONY: demo test test-plain sanitize lint bench
 
 demo: .venv/installed
 	$(BIN)/posenc compare
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2
+
+# The tests of rotation and attention again, with the native kernels turned off.
+test-plain: .venv/installed-dev
+	POSENC_NATIVE=0 $(BIN)/pytest -n 2 tests/speed/test_rotation.py tests/library/test_attention.py \
+		tests/library/test_accuracy.py tests/speed/test_attention_paths.py -k 'not installed'
+
+# The kernels' tests under AddressSanitizer, on a build of their own. It needs Linux and GCC.
+sanitize: .venv/installed-dev
+	CFLAGS='-fsanitize=address -fno-omit-frame-pointer' LDFLAGS=-fsanitize=address \
+		$(BIN)/python setup.py --quiet build --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
+	nm -D $(SANITIZED)/lib/posenc/kernels/_native*.so | grep -q __asan_init
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(SANITIZED)/lib \
+		$(BIN)/pytest --capture=sys tests/speed -k 'not plain and not version'
+
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/speed
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -18,10 +38,14 @@ lint: .venv/installed-dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+.venv/installed: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/installed-dev: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch .venv/installed $@
+
+.venv/installed-bench: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	touch .venv/installed $@

@@ -1,12 +1,12 @@
 """An encoding's bias in the forms that attention takes: whole, in blocks, or as a strip."""
 
-from collections.abc import Callable
 from functools import reduce
 
 import torch
 from torch import Tensor
 
 from posenc.backend import is_readable
+from posenc.cache import Keys
 from posenc.encodings.base import Encoding, parts_of, uses
 from posenc.encodings.bias import Bias, Matrix
 
@@ -41,36 +41,59 @@ def elementwise(encoding: Encoding) -> list[Bias] | None:
 def in_blocks(terms: list[Bias], q: Tensor) -> Matrix:
     """The bias of any of the queries against any of the keys, with the weights as they are now."""
     _check_heads(terms[0].heads, q)
-    matrices: list[Callable[..., Tensor]] = [term._prepared(q.dtype, q.device) for term in terms]
+    matrices = [term._prepared(q.dtype, q.device) for term in terms]
     return lambda query, key: reduce(torch.add, [matrix(query, key) for matrix in matrices])
 
 
 def as_strip(
-    terms: list[Bias], q: Tensor, of_queries: Tensor, of_keys: Tensor, counted: bool
+    terms: list[Bias], q: Tensor, of_queries: Tensor, keys: Keys, causal: bool, counted: bool
 ) -> Tensor | None:
     """The bias `(B or 1, H, Tq + Tk - 1)`, if it is the same all along each diagonal.
 
     `counted` says that the positions are the default ones, which spares reading them.
     """
-    if not all(term._relative for term in terms) or not (counted or _even(of_queries, of_keys)):
+    of_keys = keys.positions
+    if not all(term._relative for term in terms):
         return None
+    if not counted:
+        if any(p.ndim != 2 or p.requires_grad or not is_readable(p) for p in (of_queries, of_keys)):
+            return None
+        if _as_good_as_counted(of_queries, keys, causal):
+            of_keys = torch.arange(of_keys.shape[1], device=q.device)[None]
+            of_queries = of_keys[:, -q.shape[2] :]
+        elif not _even(of_queries, of_keys):
+            return None
     # The first column from the bottom up, and then the rest of the first row.
     matrix = in_blocks(terms, q)
     column, row = matrix(of_queries.flip(1), of_keys[:, :1]), matrix(of_queries[:, :1], of_keys)
     return torch.cat((column[:, :, :-1, 0], row[:, :, 0]), dim=2)
 
 
+def _as_good_as_counted(of_queries: Tensor, keys: Keys, causal: bool) -> bool:
+    """Whether positions rise by 1, except where no query looks across.
+
+    They may start again between packed documents, and after a causal row's left padding.
+    """
+    of_keys, queries = keys.positions, of_queries.shape[1]
+    if queries > of_keys.shape[1] or of_keys.is_floating_point():
+        return False
+    harmless = of_keys.diff() == 1
+    if keys.segments is not None:
+        before, after = keys.segments[:, :-1], keys.segments[:, 1:]
+        if (before <= after).all():  # so no document comes back later
+            harmless = harmless | (before != after)
+    if causal and keys.mask is not None:
+        harmless = harmless | (keys.mask.cumsum(dim=1)[:, :-1] == 0)
+    own = of_keys[:, -queries:]
+    return of_queries.dtype == own.dtype and bool(harmless.all() and (of_queries == own).all())
+
+
 def _even(of_queries: Tensor, of_keys: Tensor) -> bool:
     """Whether in each row the queries and the keys all advance by exactly the same step."""
-    if any(p.ndim != 2 or p.requires_grad or not is_readable(p) for p in (of_queries, of_keys)):
+    if of_keys.shape[1] < 2:
         return False
-    if min(of_queries.shape[1], of_keys.shape[1]) < 2:
-        return False
-    steps = of_keys.diff()
-    first = steps[:, :1]
-    return bool((steps == first).all()) and (
-        of_queries is of_keys or bool((of_queries.diff() == first).all())
-    )
+    step = of_keys[:, 1:2] - of_keys[:, :1]
+    return all((rows.diff() == step).all() for rows in (of_queries, of_keys))
 
 
 def _check_heads(heads: int, q: Tensor) -> None:

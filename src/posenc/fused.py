@@ -57,7 +57,7 @@ def attend(q: Tensor, of_queries: Tensor, keys: Keys, encoding: Encoding, call: 
 
     strip = None
     if terms and (long or (tiles and row >= _SCORES_WORTH_A_STRIP)):
-        strip = biases.as_strip(terms, q, of_queries, keys.positions, call.counted)
+        strip = biases.as_strip(terms, q, of_queries, keys, call.sight.causal, call.counted)
     if tiles and strip is not None:
         return _in_tiles(q, k, v, strip, call)
     if long and (terms or keys.segments is not None or (hides and call.sight.causal)):

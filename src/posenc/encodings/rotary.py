@@ -12,8 +12,9 @@ from posenc.encodings.base import Abilities, Encoding
 from posenc.encodings.scalings import Unscaled, scale
 from posenc.frequencies import even_shares, in_bands, in_turn
 from posenc.guards import above_zero, check_tensor, positive
-from posenc.kernels.memo import remembered
-from posenc.kernels.pairs import Layout, checked_layout, turn
+from posenc.kernels import native
+from posenc.kernels.memo import counting, remembered
+from posenc.kernels.pairs import NATIVE_DTYPES, Layout, checked_layout, turn, turn_natively
 from posenc.kernels.phases import Ladder, cos_sin
 from posenc.positions import check_axes, for_attention
 
@@ -104,12 +105,33 @@ class Rotary(Encoding):
         positions: Tensor | None = None,
         key_positions: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
+        if key_positions is None and self._is_usual(q, k, positions):
+            steps = counting(q.shape[2]) if positions is None else positions
+            cos, sin = remembered(_of_one_row, steps, self._ladder)
+            return turn_natively(q, cos, sin, self.layout), turn_natively(k, cos, sin, self.layout)
         of_queries, of_keys = self._positions(q, k, positions, key_positions)
         cos, sin = self._tables(of_queries, q.dtype)
         turned = turn(q, cos, sin, self.layout)
         if of_keys is not of_queries or k.dtype != q.dtype:
             cos, sin = self._tables(of_keys, k.dtype)
         return turned, turn(k, cos, sin, self.layout)
+
+    def _is_usual(self, q: Tensor, k: Tensor, positions: Tensor | None) -> bool:
+        """Whether every check would pass and the native kernel would serve.
+
+        In a decoding step, finding that out the general way takes longer than the rotation.
+        """
+        if q is None or k is None or not native.takes(q, k, positions):
+            return False
+        if self.axes > 1 or self._assumed_length or not q.ndim == k.ndim == 4:
+            return False
+        (batch, _, length, width), of_k = q.shape, k.shape
+        return (
+            (batch, length, width, width) == (of_k[0], of_k[2], of_k[3], self.head_dim)
+            and q.dtype in NATIVE_DTYPES
+            and k.dtype in NATIVE_DTYPES
+            and (positions is None or (positions.dtype, positions.shape) == (torch.long, (length,)))
+        )
 
     def _positions(
         self, q: Tensor, k: Tensor, positions: Tensor | None, key_positions: Tensor | None
@@ -138,6 +160,10 @@ class Rotary(Encoding):
         shown += f", axes={self.axes}" if self.axes > 1 else ""
         shown += f", sections={self.sections}" if self.sections else ""
         return shown + (f", scaling={self.scaling}" if self.scaling else "")
+
+
+def _of_one_row(positions: Tensor, ladder: Ladder) -> tuple[Tensor, Tensor]:
+    return cos_sin(positions[None], ladder, torch.float32)
 
 
 def _across_heads(rows: Tensor, ladder: Ladder, dtype: torch.dtype) -> tuple[Tensor, Tensor]:

@@ -34,6 +34,13 @@ def _constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.devic
         return torch.tensor(values, dtype=dtype, device=device)
 
 
+@lru_cache(4)
+def counting(length: int) -> Tensor:
+    """`0..length-1` on the CPU, for eager mode. It must not be written to."""
+    with torch.inference_mode(False):
+        return torch.arange(length, device="cpu")
+
+
 def remembered(
     compute: Callable[..., tuple[Tensor, ...]], positions: Tensor, *settings: Hashable
 ) -> tuple[Tensor, ...]:
@@ -44,9 +51,9 @@ def remembered(
     mode = torch.is_inference_mode_enabled()
     key = (compute, settings, mode, positions.dtype, positions.shape, values)
     with _lock:
-        if key in _tables:
+        if entry := _tables.get(key):
             _tables.move_to_end(key)
-            return _tables[key][0]
+            return entry[0]
     tables = compute(positions, *settings)
     size = len(values) + sum(table.untyped_storage().nbytes() for table in tables)
     if size <= _MOST_BYTES:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from posenc.backend import is_eager
 
 SWITCH = "POSENC_NATIVE"
+_ORDINARY = (Tensor, nn.Parameter)
 
 
 def _load() -> tuple[Any, str]:
@@ -47,7 +48,7 @@ def takes(*tensors: Tensor | None) -> bool:
         return False
     for x in tensors:
         if x is not None and not (
-            type(x) in (Tensor, nn.Parameter) and x.is_cpu and x.numel() and not x.is_neg()
+            type(x) in _ORDINARY and x.is_cpu and x.numel() and not x.is_neg()
         ):
             return False
     return True

@@ -10,8 +10,9 @@ from posenc.backend import is_eager
 from posenc.kernels import native
 
 Layout = Literal["interleaved", "halves"]
+_How = tuple[Tensor, Tensor, Layout, bool]  # cos, sin, layout, back
 
-_NATIVE_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+NATIVE_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
 def checked_layout(layout: Layout) -> Layout:
@@ -27,7 +28,7 @@ def join(first: Tensor, second: Tensor, layout: Layout) -> Tensor:
     """Two of `(..., n)` as `n` pairs of channels, `(..., 2n)`."""
     if layout == "halves":
         return torch.cat((first, second), dim=-1)
-    return torch.stack((first, second), dim=-1).flatten(-2)
+    return torch.stack((first, second), dim=-1).reshape(*first.shape[:-1], 2 * first.shape[-1])
 
 
 def split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
@@ -35,7 +36,7 @@ def split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     if layout == "halves":
         first, second = x.chunk(2, dim=-1)
     else:
-        first, second = torch.unflatten(x, -1, (-1, 2)).unbind(-1)
+        first, second = x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2).unbind(-1)
     return first, second
 
 
@@ -44,18 +45,19 @@ def turn(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool = False
 
     Every rotation goes through here, and this is where a faster kernel is chosen.
     """
-    if x.dtype in _NATIVE_DTYPES and native.takes(x, cos):
-        kernel = _turn_natively
-    elif layout == "interleaved" and is_eager() and x.is_cpu and x.shape[-1] == 2 * cos.shape[-1]:
-        kernel = _turn_as_complex
-    else:
-        kernel = None
-    if kernel is None or cos.requires_grad:
-        return turn_plainly(x, cos, -sin if back else sin, layout)
-    if x.requires_grad and torch.is_grad_enabled():
-        turned: Tensor = _FastTurn.apply(x, cos, sin, layout, back, kernel)  # type: ignore[no-untyped-call]
-        return turned
-    return kernel(x, cos, sin, layout, back)
+    if not cos.requires_grad:
+        if x.dtype in NATIVE_DTYPES and native.takes(x, cos):
+            return turn_natively(x, native.in_rows(cos), native.in_rows(sin), layout, back)
+        if layout == "interleaved" and is_eager() and x.is_cpu and x.shape[-1] == 2 * cos.shape[-1]:
+            return _by_kernel(_as_complex, x, (cos, sin, layout, back))
+    return turn_plainly(x, cos, -sin if back else sin, layout)
+
+
+def turn_natively(
+    x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool = False
+) -> Tensor:
+    """`turn`, where it is known that the native kernel takes the tensors."""
+    return _by_kernel(_in_one_pass, x, (cos, sin, layout, back))
 
 
 def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
@@ -68,40 +70,37 @@ def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
     return join(turned[0].to(x.dtype), turned[1].to(x.dtype), layout)
 
 
+def _by_kernel(kernel: Callable[..., Tensor], x: Tensor, how: _How) -> Tensor:
+    if x.requires_grad and torch.is_grad_enabled():
+        turned: Tensor = _FastTurn.apply(x, kernel, how)  # type: ignore[no-untyped-call]
+        return turned
+    return kernel(x, *how)
+
+
 class _FastTurn(torch.autograd.Function):
     """The gradient of a turn is the turn back."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        cos: Tensor,
-        sin: Tensor,
-        layout: Layout,
-        back: bool,
-        kernel: Callable[..., Tensor],
-    ) -> Tensor:
-        ctx.turn_back = cos, sin, layout, not back  # tables are never written to
-        return kernel(x, cos, sin, layout, back).detach()  # no view, so the caller may edit it
+    def forward(ctx: Any, x: Tensor, kernel: Callable[..., Tensor], how: _How) -> Tensor:
+        ctx.how = how  # tables are never written to
+        return kernel(x, *how)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        cos, sin, layout, back = ctx.turn_back
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        cos, sin, layout, back = ctx.how
         if native.has_memory(gradient):
-            gradient = turn(gradient, cos, sin, layout, back)
-        else:
-            gradient = turn_plainly(gradient, cos, -sin if back else sin, layout)
-        return gradient, None, None, None, None, None
+            return turn(gradient, cos, sin, layout, not back), None, None
+        return turn_plainly(gradient, cos, sin if back else -sin, layout), None, None
 
 
-def _turn_natively(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
+def _in_one_pass(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
     x = native.in_rows(x)
-    out = torch.empty_like(x)
+    out = native.in_rows(torch.empty_like(x))
     native.library.turn(x, cos, sin, out, layout == "halves", back)
     return out
 
 
-def _turn_as_complex(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
+def _as_complex(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
     """Neighbouring channels are already laid out as complex numbers, so one product turns them."""
     wide = x.to(cos.dtype)
     *outer, inner = wide.stride()
@@ -109,4 +108,6 @@ def _turn_as_complex(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: 
         wide = wide.clone(memory_format=torch.contiguous_format)
     pairs = torch.view_as_complex(wide.view(*x.shape[:-1], cos.shape[-1], 2))
     turned = pairs * torch.complex(cos, -sin if back else sin)
-    return torch.view_as_real(turned).reshape(x.shape).to(x.dtype)
+    return (
+        torch.view_as_real(turned).reshape(x.shape).to(x.dtype).detach()
+    )  # no view, to allow edits

@@ -1,5 +1,7 @@
 /* Rotation in one pass over memory. Its plain twin is `turn_plainly` in pairs.py. */
 
+#define AHEAD 1024 /* bytes; asking early lets the arithmetic overlap the wait for memory */
+
 INLINE int64_t bytes_of(Kind kind) { return kind == FLOAT32 ? 4 : 2; }
 
 /* Turns LANES pairs, which lie in two runs of LANES channels that are `gap` bytes apart. */
@@ -54,6 +56,8 @@ INLINE void turn_rows(Kind kind, bool halves, bool back, const Turn *job, int64_
         int64_t rows = least(inner - c, end - begin);
         for (begin += rows; rows > 0; rows--) {
             for (int64_t i = 0; i < whole; i += LANES) {
+                __builtin_prefetch(x + 2 * i * bytes + AHEAD);
+                __builtin_prefetch(out + 2 * i * bytes + AHEAD, 1);
                 Floats sines = back ? -load(sin + i) : load(sin + i);
                 turn_lanes(kind, halves, x + i * stride, out + i * stride, gap, load(cos + i), sines);
             }
