@@ -6,12 +6,20 @@ which costs each worker seconds.
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-_SETTINGS = {"beta1": 0.9, "beta2": 0.95, "weight_decay": 0.01, "eps": 1e-8}
+_SETTINGS: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.95,
+    "weight_decay": 0.01,
+    "eps": 1e-8,
+    "amsgrad": False,
+    "maximize": False,
+}
 _LONGEST_GRADIENT = 1.0
 
 
@@ -25,7 +33,7 @@ class ClippedAdamW:
         ]
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
+    def step(self, rate: float) -> None:
         """Moves the parameters that have gradients, and clears those."""
         moving = [(state[0].grad, *state) for state in self._states if state[0].grad is not None]
         if not moving:
@@ -37,9 +45,6 @@ class ClippedAdamW:
             gradients, weights, means, squares, steps = map(list, zip(*alike, strict=True))
             torch._foreach_mul_(gradients, shrink)
             torch._foreach_add_(steps, steps[0].new_ones((), device="cpu"), alpha=1)
-            tensors = weights, gradients, means, squares, [], steps
-            torch._fused_adamw_(
-                *tensors, lr=learning_rate, amsgrad=False, maximize=False, **_SETTINGS
-            )
+            torch._fused_adamw_(weights, gradients, means, squares, [], steps, lr=rate, **_SETTINGS)
             for weight in weights:
                 weight.grad = None
