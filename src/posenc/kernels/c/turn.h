@@ -1,6 +1,14 @@
 /* Rotation in one pass over memory. Its plain twin is `turn_plainly` in pairs.py. */
 
-#define AHEAD 1024 /* bytes; asking early lets the arithmetic overlap the wait for memory */
+#if LANES == 8
+#include "turn_bfloat16.h"
+#endif
+
+/* Asking early lets the arithmetic overlap the wait for memory. A prefetch never faults. */
+INLINE void ask_ahead(const char *x, char *out) {
+    __builtin_prefetch(x + 1024);
+    __builtin_prefetch(out + 1024, 1);
+}
 
 INLINE int64_t bytes_of(Kind kind) { return kind == FLOAT32 ? 4 : 2; }
 
@@ -16,10 +24,12 @@ INLINE void turn_lanes(Kind kind, bool halves, const char *x, char *out, int64_t
         return;
     }
     Floats low = load_as(kind, x), high = load_as(kind, x + gap);
-    Floats a = halves ? low : SHUFFLE(low, high, EVEN), b = halves ? high : SHUFFLE(low, high, ODD);
+    Floats a = halves ? low : SHUFFLE(low, high, FIRST);
+    Floats b = halves ? high : SHUFFLE(low, high, SECOND);
+    if (!halves) cos = SHUFFLE(cos, cos, PAIR), sin = SHUFFLE(sin, sin, PAIR);
     Floats first = a * cos - b * sin, second = a * sin + b * cos;
-    store_as(kind, out, halves ? first : SHUFFLE(first, second, ZIP_LOW));
-    store_as(kind, out + gap, halves ? second : SHUFFLE(first, second, ZIP_HIGH));
+    store_as(kind, out, halves ? first : SHUFFLE(first, second, JOIN_LOW));
+    store_as(kind, out + gap, halves ? second : SHUFFLE(first, second, JOIN_HIGH));
 }
 
 /* Turns the pairs from `done` on, which are too few for a vector, in a padded copy. */
@@ -40,8 +50,8 @@ static void turn_rest(const Turn *job, const char *x, char *out, const float *co
     memcpy(out + second, channels + gap, count * bytes);
 }
 
-INLINE void turn_rows(Kind kind, bool halves, bool back, const Turn *job, int64_t begin,
-                      int64_t end) {
+INLINE void turn_rows(Kind kind, bool halves, bool back, bool ragged, const Turn *job,
+                      int64_t begin, int64_t end) {
     const int64_t bytes = bytes_of(kind), pairs = job->cos.size[3], whole = pairs / LANES * LANES;
     const int64_t gap = (halves ? pairs : LANES) * bytes, stride = (halves ? 1 : 2) * bytes;
     const int64_t turned = 2 * pairs * bytes, kept = job->x.size[3] * bytes - turned;
@@ -55,14 +65,20 @@ INLINE void turn_rows(Kind kind, bool halves, bool back, const Turn *job, int64_
         const float *cos = row_of(&job->cos, a, b, c), *sin = row_of(&job->sin, a, b, c);
         int64_t rows = least(inner - c, end - begin);
         for (begin += rows; rows > 0; rows--) {
-            for (int64_t i = 0; i < whole; i += LANES) {
-                __builtin_prefetch(x + 2 * i * bytes + AHEAD);
-                __builtin_prefetch(out + 2 * i * bytes + AHEAD, 1);
-                Floats sines = back ? -load(sin + i) : load(sin + i);
-                turn_lanes(kind, halves, x + i * stride, out + i * stride, gap, load(cos + i), sines);
+            int64_t i = 0;
+#if LANES == 8
+            for (; kind == BFLOAT16 && i + 16 <= whole; i += 16) {
+                ask_ahead(x + 4 * i, out + 4 * i);
+                turn_16_pairs(halves, back, x + i * stride, out + i * stride, gap, cos + i, sin + i);
             }
-            if (__builtin_expect(whole < pairs, 0)) turn_rest(job, x, out, cos, sin, whole);
-            if (__builtin_expect(kept > 0, 0)) memcpy(out + turned, x + turned, kept);
+#endif
+            for (; i < whole; i += LANES) {
+                Floats c = load(cos + i), s = back ? -load(sin + i) : load(sin + i);
+                ask_ahead(x + 2 * i * bytes, out + 2 * i * bytes);
+                turn_lanes(kind, halves, x + i * stride, out + i * stride, gap, c, s);
+            }
+            if (ragged && whole < pairs) turn_rest(job, x, out, cos, sin, whole);
+            if (ragged && kept > 0) memcpy(out + turned, x + turned, kept);
             x += x_step, out += out_step, cos += cos_step, sin += sin_step;
         }
         c = 0;
@@ -70,12 +86,15 @@ INLINE void turn_rows(Kind kind, bool halves, bool back, const Turn *job, int64_
     }
 }
 
-/* Each branch inlines a loop of its own, with no choice left inside it. */
+/* Each branch inlines a loop of its own. Only `ragged` rows, which end in something other than a
+   whole vector of pairs, leave choices and calls inside it. */
 INLINE void turn_kind(Kind kind, const Turn *job, int64_t begin, int64_t end) {
-    if (job->halves && job->back) turn_rows(kind, true, true, job, begin, end);
-    else if (job->halves) turn_rows(kind, true, false, job, begin, end);
-    else if (job->back) turn_rows(kind, false, true, job, begin, end);
-    else turn_rows(kind, false, false, job, begin, end);
+    bool ragged = job->cos.size[3] % LANES || job->x.size[3] > 2 * job->cos.size[3];
+    if (ragged) turn_rows(kind, job->halves, job->back, true, job, begin, end);
+    else if (job->halves && job->back) turn_rows(kind, true, true, false, job, begin, end);
+    else if (job->halves) turn_rows(kind, true, false, false, job, begin, end);
+    else if (job->back) turn_rows(kind, false, true, false, job, begin, end);
+    else turn_rows(kind, false, false, false, job, begin, end);
 }
 
 static void turn(int64_t begin, int64_t end, void *context) {

@@ -27,10 +27,13 @@ typedef uint16_t Shorts __attribute__((vector_size(2 * LANES)));
 #define SHUFFLE(a, b, f) __builtin_shuffle(a, b, (Ints){EACH(f)})
 #endif
 #define SAME(i) (i)
-#define EVEN(i) (2 * (i))
-#define ODD(i) (2 * (i) + 1)
-#define ZIP_LOW(i) ((i) / 2 + (i) % 2 * LANES)
-#define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
+/* Pairs are parted and joined within each 128 bits, which is the cheap way. That leaves them in the
+   order of PAIR. */
+#define FIRST(i) ((i) / 4 * 4 + (i) % 2 * 2 + (i) % 4 / 2 * LANES)
+#define SECOND(i) (FIRST(i) + 1)
+#define PAIR(i) (FIRST(i) / 2)
+#define JOIN_LOW(i) ((i) / 4 * 4 + (i) % 4 / 2 + (i) % 2 * LANES)
+#define JOIN_HIGH(i) (JOIN_LOW(i) + 2)
 
 INLINE Floats load(const void *from) {
     Floats x;
