@@ -80,6 +80,19 @@ def test_an_edited_encoding_is_trained_again(compare, tmp_path):
     assert score(10)["mine"]["test"] != score(1000)["mine"]["test"]
 
 
+def test_a_changed_constant_outside_the_class_is_noticed(compare, tmp_path):
+    class Shifted(posenc.Encoding):
+        def embed(self, x, positions=None, *, times=None):
+            return x + size * positions[:, None]
+
+    scores = []
+    for value in (0, 5):
+        size = value
+        run = compare(hourly(wave()), [Shifted], out=tmp_path / "same", **WINDOW)
+        scores.append(run["encodings"]["Shifted"]["test"])
+    assert scores[0] != scores[1]
+
+
 def test_a_model_factory_replaces_the_reference_model(compare):
     frame = hourly(wave())
     run = compare(frame, model=Stock, **WINDOW)

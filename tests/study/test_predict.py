@@ -59,7 +59,15 @@ def test_one_series_needs_no_id_and_a_short_one_is_named(run):
 
 
 def test_a_flat_series_is_forecast_flat(run):
-    assert run.predict(hourly(np.full(20, 7.0))).forecast.tolist() == [7] * 4
+    table = run.predict(hourly(np.full(20, 7.0), plant="=small"))
+    np.testing.assert_allclose(table.forecast, 7, rtol=1e-4)
+    assert (table.upper > 7.01).all()
+
+
+def test_rows_before_the_lookback_change_nothing(run):
+    frame = hourly(wave(200), plant="=small")
+    loud = frame.assign(value=frame.value.mask(frame.index < 188, 1e3 * frame.value))
+    pd.testing.assert_frame_equal(run.predict(loud), run.predict(frame[188:]))
 
 
 def test_the_command_writes_a_csv_whose_text_stays_text(run, cli):

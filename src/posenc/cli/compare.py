@@ -49,6 +49,10 @@ def compare(
         Literal["time", "index", "both"] | None,
         typer.Option(help="Real time, row number, or each in turn."),
     ] = None,
+    loss: Annotated[
+        Literal["absolute", "squared"] | None,
+        typer.Option(help="The error that a forecaster is trained on."),
+    ] = None,
     seeds: Annotated[int, _count("Trials of each encoding; 3 by default.")] = 3,
     steps: Annotated[int | None, _count("Training steps in a trial.")] = None,
     batch: Annotated[int | None, _count("Examples in a step.")] = None,
@@ -89,6 +93,7 @@ def compare(
             split=split,
             test=test,
             positions=positions,
+            loss=loss,
             seeds=seeds,
             steps=steps,
             batch=batch,

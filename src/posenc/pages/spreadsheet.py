@@ -12,7 +12,7 @@ def as_csv(table: pd.DataFrame) -> str:
     safe = table.rename(columns=_inert)
     for name in safe.select_dtypes(exclude=["number", "datetime", "datetimetz"]):
         safe[name] = safe[name].map(_inert)
-    return safe.to_csv(index=False, float_format="%.10g", lineterminator="\n")
+    return safe.to_csv(index=False, float_format="%.15g", lineterminator="\n")
 
 
 def _inert(cell: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from posenc.study.arms import CONTROL, INDEX_MARK
 from posenc.study.results import Difference, Metric, Tally
-from posenc.study.statistics import LEVEL, Estimate, difference, holm
+from posenc.study.statistics import LEVEL, Estimate, behind_first, difference, holm
 from posenc.study.task import Part
 from posenc.study.trial import Measured
 
@@ -29,6 +29,7 @@ class Decision:
     order: Difference | None  # the control's test loss less that of the best encoding
     order_matters: bool
     order_open: bool  # neither shown nor ruled out
+    order_unused: str | None  # a baseline that shows the models to have learned too little
     baseline: Difference  # the strongest baseline's test loss less that of the recommended
     beats_baselines: bool
     real_time: tuple[Difference, ...]  # each twin's test loss less that with real time
@@ -49,41 +50,52 @@ def decide(
     sound = [name for name, seeds in arms.items() if len(seeds) == most]
     ranked = sorted(sound, key=lambda name: (loss(arms[name]), tie_break(arms[name])))
     best = ranked[0]
-    first = next(iter(arms[best].values()))
-    blocks = min(len(first.validation.counts), len(first.test.counts))
-    enough_data = most > 1 and blocks >= _FEWEST_BLOCKS
+    sample = next(iter(arms[best].values()))
+    judged = {
+        part: most > 1 and len(tally.counts) >= _FEWEST_BLOCKS
+        for part, tally in (("validation", sample.validation), ("test", sample.test))
+    }
 
-    def compared(pairs: list[tuple[str, str]], part: Part) -> list[Difference]:
-        found = [_paired(arms[name], arms[against], part) for name, against in pairs]
-        corrected = holm([estimate.p if enough_data else 1.0 for estimate in found])
-        return [
-            Difference(name, against, part, estimate.mean, estimate.interval, p)
-            for (name, against), estimate, p in zip(pairs, found, corrected, strict=True)
-        ]
+    def reported(name: str, against: str, part: Part, found: Estimate, p: float) -> Difference:
+        p = p if judged[part] else 1.0
+        return Difference(name, against, part, found.mean, found.interval, p)
 
-    behind = compared([(name, best) for name in ranked[1:]], "validation")
+    def on_test(pairs: list[tuple[str, str]]) -> list[Difference]:
+        found = [_paired(arms[name], arms[against]) for name, against in pairs]
+        corrected = zip(pairs, found, holm([one.p for one in found]), strict=True)
+        return [reported(*pair, "test", one, p) for pair, one, p in corrected]
+
+    def against_baselines(name: str) -> list[Difference]:
+        own = [measured.test for measured in arms[name].values()]
+        found = {
+            key: difference([parts["test"]] * len(own), own) for key, parts in baselines.items()
+        }
+        return [reported(key, name, "test", one, one.p) for key, one in found.items()]
+
+    gaps = behind_first([[m.validation for m in arms[name].values()] for name in ranked])
+    behind = [
+        reported(name, best, "validation", *gap) for name, gap in zip(ranked[1:], gaps, strict=True)
+    ]
     level = [best, *(gap.name for gap in behind if gap.p >= LEVEL)]
     recommended = _break_tie(level, arms, metric)
 
-    order, matters, is_open = None, False, True
+    order, matters, is_open, unused = None, False, True, None
     blind_to_clock = [name for name in (recommended, *ranked) if name not in (CONTROL, *informed)]
     others = blind_to_clock or [name for name in ranked if name != CONTROL]
     if others and CONTROL in arms and arms[CONTROL].keys() & arms[others[0]].keys():
-        (order,) = compared([(CONTROL, others[0])], "test")
+        (order,) = on_test([(CONTROL, others[0])])
         control = loss(arms[CONTROL], "test")
         matters = order.p < LEVEL and order.mean > NEGLIGIBLE * control
         large = _LARGE * (1 if metric == "accuracy" else control)
-        is_open = not matters and (order.interval is None or order.interval[1] > large)
+        # With no error in n cases, a rate of 3 in n is still not ruled out.
+        unseen = 3 / sum(sample.test.counts) if metric == "accuracy" else 0
+        reach = np.inf if order.interval is None or not judged["test"] else order.interval[1]
+        is_open = not matters and max(reach, unseen) > large
+        unused = None if matters else _unlearned(against_baselines(others[0]), large)
 
-    mine = [measured.test for measured in arms[recommended].values()]
-    leads = []
-    for name, tallies in baselines.items():
-        lead = difference([tallies["test"]] * len(mine), mine)
-        p = lead.p if enough_data else 1.0
-        leads.append(Difference(name, recommended, "test", lead.mean, lead.interval, p))
-
+    leads = against_baselines(recommended)
     twins = [(name + INDEX_MARK, name) for name in ranked if name + INDEX_MARK in sound]
-    real_time = compared(twins, "test")
+    real_time = on_test(twins)
     clear = [
         gap
         for gap in real_time
@@ -95,14 +107,15 @@ def decide(
         tied=tuple(name for name in level if name != recommended),
         order=order,
         order_matters=matters,
-        order_open=is_open or not enough_data,
+        order_open=is_open,
+        order_unused=unused,
         baseline=min(leads, key=lambda lead: lead.mean),
         # Every baseline must be beaten, so these need no correction for their number.
         beats_baselines=all(lead.mean > 0 and lead.p < LEVEL for lead in leads),
         real_time=tuple(real_time),
         real_time_clear=tuple(clear),
         real_time_helps=sum(gap.mean for gap in clear) > 0 if twins else None,
-        enough_data=enough_data,
+        enough_data=judged["validation"],
         differences=(*behind, *([order] if order else []), *leads, *real_time),
     )
 
@@ -139,8 +152,16 @@ def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> s
     return min(rivals, key=lambda name: tie_break(arms[name]), default=level[0])
 
 
-def _paired(first: Seeds, second: Seeds, part: Part) -> Estimate:
+def _unlearned(leads: list[Difference], large: float) -> str | None:
+    """A baseline that is far ahead, or the majority class if the model does no better."""
+    for lead in sorted(leads, key=lambda lead: lead.mean):
+        if (lead.p < LEVEL and -lead.mean > large) or (lead.name == "majority" and lead.mean <= 0):
+            return lead.name
+    return None
+
+
+def _paired(first: Seeds, second: Seeds) -> Estimate:
     shared = sorted(first.keys() & second.keys())
     if not shared:
-        return Estimate(loss(first, part) - loss(second, part), np.inf, 1)
-    return difference(*([getattr(side[seed], part) for seed in shared] for side in (first, second)))
+        return Estimate(loss(first, "test") - loss(second, "test"), np.inf, 1)
+    return difference(*([side[seed].test for seed in shared] for side in (first, second)))

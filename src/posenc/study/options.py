@@ -9,6 +9,7 @@ from typing import Literal, get_args
 from posenc.errors import InputError, unknown
 
 Positions = Literal["time", "index", "both"]
+Loss = Literal["absolute", "squared"]
 
 UNEVEN_SHARE = 0.05  # of the steps; above it, real time is compared with row number
 _COUNTS = (
@@ -76,6 +77,7 @@ class Options:
     patch: int | None = None
     split: Split | None = None
     positions: Positions | None = None
+    loss: Loss | None = None
     steps: int | None = None
     batch: int | None = None
     dim: int | None = None
@@ -91,6 +93,8 @@ class Options:
                 object.__setattr__(self, name, at_least_one(name, value))
         if self.positions is not None and self.positions not in get_args(Positions):
             raise unknown("kind of positions", self.positions, get_args(Positions))
+        if self.loss is not None and self.loss not in get_args(Loss):
+            raise unknown("loss", self.loss, get_args(Loss))
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise InputError(f"--learning-rate must be above 0, got {self.learning_rate}.")
 

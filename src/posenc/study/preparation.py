@@ -1,11 +1,13 @@
 """A comparison made ready and checked, before anything is trained or written."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from posenc.data.datasets import Dataset
 from posenc.encodings.base import Encoding
@@ -13,6 +15,7 @@ from posenc.errors import InputError
 from posenc.study.arms import Arm, Sources, choose_arms, fingerprint
 from posenc.study.folder import file_name
 from posenc.study.models import ModelFactory, as_forward, build_model
+from posenc.study.options import Training
 from posenc.study.planning import Plan
 from posenc.study.results import FORMAT
 from posenc.study.tasks import make_task
@@ -20,6 +23,7 @@ from posenc.study.trial import Bench, reproducible
 from posenc.version import __version__
 
 _HASHED_ROWS = 1 << 16
+_PROBED = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def set_up(plan: Plan, sources: Sources | None, model: ModelFactory | None, devi
         **settings,
         "model": "reference" if model is None else _checked_model(bench, arms[0]),
     }
-    keys = {arm.name: _key(arm, built[arm.name]) for arm in arms}
+    keys = {arm.name: _key(arm, built[arm.name], training) for arm in arms}
     return Setup(bench, arms, keys, informed, identity)
 
 
@@ -78,17 +82,30 @@ def _built(arm: Arm, dim: int, heads: int) -> Encoding:
         raise InputError(f"{owner}{error}{sizes}") from error
 
 
-def _key(arm: Arm, built: Encoding) -> str:
+def _key(arm: Arm, built: Encoding, training: Training) -> str:
     """Changes when the user's own encoding or posenc does, so that no stale trial is reused."""
     own = ""
     if arm.own is not None:
-        plain = (bool, int, float, str, tuple)
-        state = [
-            {k: v for k, v in vars(m).items() if isinstance(v, plain)} for m in built.modules()
-        ]
-        weights = [x.double().sum().item() for x in built.state_dict().values()]
-        own = fingerprint(arm.own, *built.modules(), repr((built, state, weights)))
+        with reproducible():
+            own = fingerprint(arm.own, *built.modules(), repr(built), _probed(built, training))
     return file_name(arm.name, f"{arm.spec} {arm.by_time} {own} {__version__}")
+
+
+def _probed(encoding: Encoding, training: Training) -> str:
+    """What it does to a fixed input: that shows a changed constant, wherever it is kept."""
+    torch.manual_seed(0)
+    positions, x = torch.arange(_PROBED), torch.randn(1, _PROBED, training.dim)
+    q = torch.randn(1, training.heads, _PROBED, training.dim // training.heads)
+    outputs: list[Tensor | None] = []
+    with suppress(Exception):  # a trial will report it
+        outputs += [*encoding.rotate(q, q, positions), encoding.attention_bias(positions)]
+        outputs.append(encoding.embed(x, positions, times=3600 * positions.double()))
+    return " ".join(_summed(output) for output in outputs if output is not None)
+
+
+def _summed(x: Tensor) -> str:
+    """Coarse enough to be the same on any processor."""
+    return f"{(x.detach().double().flatten() * torch.arange(x.numel()).cos()).sum():.4g}"
 
 
 def _checked_model(bench: Bench, control: Arm) -> str:
@@ -104,12 +121,13 @@ def _checked_model(bench: Bench, control: Arm) -> str:
     try:
         with reproducible():
             model = build_model(control, sizes, task.training, bench.model, 0)
-            shape = tuple(as_forward(model)(batch).shape)
+            outputs = as_forward(model)(batch)
+            shape = tuple(outputs.shape)
     except Exception as error:
         raise InputError(f"The model raised {type(error).__name__}: {error} {contract}") from error
     if shape not in {(rows, n, sizes.outputs) for n in (tokens, sizes.read_last)}:
         raise InputError(f"The model gave {shape}. {contract}")
-    return f"own-{fingerprint(bench.model, model, repr(model))[:8]}"
+    return f"own-{fingerprint(bench.model, model, repr(model), _summed(outputs))[:8]}"
 
 
 def _digest(data: Dataset) -> str:

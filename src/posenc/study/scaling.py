@@ -9,7 +9,9 @@ def moments(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.
     seen = ~np.isnan(rows)
     readings = np.maximum(seen.sum(axis=0), 1)
     mean = rows.sum(axis=0, where=seen) / readings
-    squares = rows - mean
+    squares = np.abs(rows - mean)
+    size = squares.max(axis=0, where=seen, initial=1e-300)  # so that no square leaves the range
+    squares /= size
     squares *= squares
-    spread = np.sqrt(squares.sum(axis=0, where=seen) / readings)
+    spread = size * np.sqrt(squares.sum(axis=0, where=seen) / readings)
     return mean, np.where(spread > 1e-14 * np.abs(mean), spread, 0)

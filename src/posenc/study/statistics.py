@@ -7,6 +7,7 @@ analysis of variance, with Satterthwaite's degrees of freedom.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,9 @@ from scipy import stats
 from posenc.study.results import Tally
 
 LEVEL = 0.05
+
+_BORROWED = 6
+_DOUBT = 0.25
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,36 @@ class Estimate:
 
 def estimate(seeds: Sequence[Tally]) -> Estimate:
     """The mean loss of one encoding, from a tally for each seed."""
-    return _two_way(np.array([t.totals for t in seeds]), np.array([t.counts for t in seeds]))
+    return _Table(_totals(seeds), seeds).estimate()
 
 
 def difference(seeds: Sequence[Tally], others: Sequence[Tally]) -> Estimate:
     """The first's loss less the other's, paired by seed and by block. A baseline has one tally."""
-    totals = np.array([t.totals for t in seeds]) - np.array([t.totals for t in others])
-    return _two_way(totals, np.array([t.counts for t in seeds]))
+    return _Table(_totals(seeds) - _totals(others), seeds).estimate()
+
+
+def behind_first(encodings: Sequence[Sequence[Tally]]) -> list[tuple[Estimate, float]]:
+    """How far each later encoding lies behind the first, and Tukey's p-value for that.
+
+    The first was picked for being best, so the correction is for all pairs. A pair's own few seeds
+    say little about their luck, so that is blended with the luck of the median pair.
+    """
+    tables = [_Table(_totals(b) - _totals(a), a) for a, b in combinations(encodings, 2)]
+    count, own = len(encodings), len(encodings[0]) - 1
+    borrowed, usual = min(_BORROWED, (count - 2) * own), 0.0
+    if borrowed > 0:
+        median = np.median([table.seeds for table in tables])
+        usual = float(median * own / stats.chi2.median(own))
+    found = [table.estimate(usual, max(borrowed, 0)) for table in tables[: count - 1]]
+    return [(one, _tukey(one, count)) for one in found]
+
+
+def wilson(share: float, cases: float) -> tuple[float, float]:
+    """The interval of a share among independent cases."""
+    interval = stats.binomtest(round(share * cases), round(cases)).proportion_ci(
+        1 - LEVEL, "wilson"
+    )
+    return float(interval.low), float(interval.high)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -56,28 +83,48 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [float(min(p, 1)) for p in stepped[np.argsort(order)]]
 
 
-def _two_way(totals: NDArray[np.float64], counts: NDArray[np.float64]) -> Estimate:
-    seeds, blocks = totals.shape
-    mean = float((totals.sum(axis=1) / counts.sum(axis=1)).mean())
-    # Blocks differ in size, so each counts by how far its total lies from its share of the mean.
-    table = (totals - mean * counts) / counts.mean(axis=1, keepdims=True)
-    by_seed, by_block = table.mean(axis=1, keepdims=True), table.mean(axis=0, keepdims=True)
-    sources = [
-        (blocks * np.square(by_seed).sum(), seeds - 1),
-        (seeds * np.square(by_block).sum(), blocks - 1),
-        (np.square(table - by_seed - by_block).sum(), (seeds - 1) * (blocks - 1)),
-    ]
-    squares = [(float(total) / freedom, freedom) for total, freedom in sources if freedom]
-    if not squares:
-        return Estimate(mean, np.inf, 1)
-    if len(squares) == 3:
+def _tukey(found: Estimate, count: int) -> float:
+    if found.error == 0 or count == 2:
+        return found.p
+    spread = np.sqrt(2) * abs(found.mean) / found.error
+    return float(np.clip(stats.studentized_range.sf(spread, count, found.freedom), found.p, 1))
+
+
+def _totals(seeds: Sequence[Tally]) -> NDArray[np.float64]:
+    return np.array([tally.totals for tally in seeds])
+
+
+class _Table:
+    """The mean squares of summed losses by seed and block; 0 where there is only one of either."""
+
+    def __init__(self, totals: NDArray[np.float64], like: Sequence[Tally]) -> None:
+        counts = np.array([tally.counts for tally in like])
+        self.rows, self.columns = rows, columns = totals.shape
+        self.mean = float((totals.sum(axis=1) / counts.sum(axis=1)).mean())
+        # Blocks differ in size, so each counts by how far its total is from its share of the mean.
+        table = (totals - self.mean * counts) / counts.mean(axis=1, keepdims=True)
+        by_seed, by_block = table.mean(axis=1, keepdims=True), table.mean(axis=0, keepdims=True)
+        self.seeds = columns * float(np.square(by_seed).sum()) / max(rows - 1, 1)
+        self.blocks = rows * float(np.square(by_block).sum()) / max(columns - 1, 1)
+        rest = float(np.square(table - by_seed - by_block).sum())
+        self.residual = rest / max((rows - 1) * (columns - 1), 1)
+
+    def estimate(self, usual: float = 0, borrowed: int = 0) -> Estimate:
+        """`usual` is a mean square of seeds from elsewhere, worth `borrowed` degrees of freedom."""
+        if self.rows == self.columns == 1:
+            return Estimate(self.mean, np.inf, 1)
+        own = self.rows - 1
+        seed_freedom, block_freedom = max(own + borrowed, 1), max(self.columns - 1, 1)
         # Seeds and blocks each hold the residual once; neither counts for less than nothing.
-        residual, residual_freedom = squares.pop()
-        squares = [(square, freedom) for square, freedom in squares if square > residual]
-        squares.append(((1 - len(squares)) * residual, residual_freedom))
-    variance = sum(square for square, _ in squares)
-    if variance <= 0:
-        return Estimate(mean, 0, 1)
-    freedom = variance**2 / sum(square**2 / freedom for square, freedom in squares)
-    freedom = max(freedom, min(own for _, own in squares))
-    return Estimate(mean, float(np.sqrt(variance / table.size)), freedom)
+        seeds = max((own * self.seeds + borrowed * usual) / seed_freedom, self.residual)
+        blocks = max(self.blocks - self.residual, 0) if own else self.blocks
+        if self.columns == 1:
+            blocks = 0
+        if seeds + blocks == 0:
+            return Estimate(self.mean, 0, 1)
+        # A few seeds often agree by chance, and would then seem to leave many degrees of freedom.
+        # So those are worked out as if the seeds' part were at its upper confidence limit.
+        feared = seeds * seed_freedom / float(stats.chi2.ppf(_DOUBT, seed_freedom))
+        freedom = (feared + blocks) ** 2 / (feared**2 / seed_freedom + blocks**2 / block_freedom)
+        error = np.sqrt((seeds + blocks) / (self.rows * self.columns))
+        return Estimate(self.mean, float(error), freedom)

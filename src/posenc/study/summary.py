@@ -1,5 +1,6 @@
 """From finished trials to scores and a verdict."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,16 +11,10 @@ from posenc.errors import InputError
 from posenc.study.arms import Arm
 from posenc.study.decision import Seeds, decide, loss, still_improving, tie_break
 from posenc.study.results import Baseline, Difference, Metric, Score, Series, Verdict, as_metric
-from posenc.study.statistics import estimate
+from posenc.study.statistics import estimate, wilson
 from posenc.study.task import Task
 from posenc.study.trial import Measured, Trial
 from posenc.study.wording import Facts, verdict_text
-
-_PROBLEMS = {
-    "refused": "cannot take these positions",
-    "diverged": "diverged",
-    "crashed": "crashed",
-}
 
 
 @dataclass(frozen=True)
@@ -39,6 +34,7 @@ def summarise(
     trials: Iterable[Trial],
     informed: Collection[str],
     own_model: bool,
+    patch: int,
 ) -> Summary:
     measured, failed = _sorted_out(arms, trials)
     if not measured:
@@ -60,6 +56,7 @@ def summarise(
         informed=[name for name in informed if name in scores],
         improving=tuple(name for name, score in scores.items() if score.still_improving),
         training=training,
+        patch=patch,
         own_model=own_model,
         code=arm.code(dim=training.dim, heads=training.heads, length=task.sizes.length),
     )
@@ -91,14 +88,24 @@ def _sorted_out(
             measured[arm.name] = seeds
         if bad := [trial for trial in own if not trial.measured]:
             share = f" under {len(bad)} of {len(own)} seeds" if seeds else ""
-            failed[arm.name] = f"{_PROBLEMS[bad[0].status]}{share}. {bad[0].problem}"
+            failed[arm.name] = f"{_what_happened(bad[0])}{share}. {bad[0].problem}"
     return measured, failed
+
+
+def _what_happened(trial: Trial) -> str:
+    if trial.status != "refused":
+        return trial.status
+    about_positions = re.search("position|times", trial.problem or "")
+    return "cannot take these positions" if about_positions else "refused its input"
 
 
 def _score(seeds: Seeds, metric: Metric) -> Score:
     runs = list(seeds.values())
     test = estimate([run.test for run in runs])
-    ends = np.clip(test.interval or (test.mean,) * 2, 0, 1 if metric == "accuracy" else np.inf)
+    ends = np.maximum(test.interval or (test.mean,) * 2, 0)
+    if metric == "accuracy":  # a few cases, all right, show no spread and prove little
+        least = wilson(test.mean, sum(runs[0].test.counts))
+        ends = np.array([min(ends[0], least[0]), min(max(ends[1], least[1]), 1)])
     low, high = sorted(as_metric(float(end), metric) for end in ends)
     return Score(
         validation=as_metric(loss(seeds), metric),

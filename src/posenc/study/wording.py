@@ -27,6 +27,7 @@ class Facts:
     informed: Collection[str]
     improving: tuple[str, ...]
     training: Training
+    patch: int
     own_model: bool
     code: str
 
@@ -53,9 +54,12 @@ def listed(names: Iterable[str]) -> str:
 def _choice(facts: Facts) -> str:
     decision, name = facts.decision, facts.decision.recommended
     if not decision.enough_data:
-        one_seed = len(facts.scores[name].seeds) < 2
-        cause = "One seed cannot show luck: use --seeds 3." if one_seed else "More data would help."
-        return f"Too little data to tell the encodings apart. {cause} For now, use {name}."
+        remedy = "Use more data, or a --split with more validation"
+        if len(facts.scores[name].seeds) < 2:
+            remedy = "One seed cannot show luck: use --seeds 3"
+        elif facts.metric == "mse":
+            remedy = "Use more data, a shorter --horizon or a --split with more validation"
+        return f"Too little data to tell the encodings apart. {remedy}. For now, use {name}."
     if len(facts.scores) == 1:
         return f"Use {name}: nothing else was scored."
     if not decision.tied:
@@ -81,8 +85,18 @@ def _order(facts: Facts) -> str:
     )
     if facts.decision.order_matters:
         return f"Order matters: {figures}."
+    if rival := facts.decision.order_unused:
+        return (
+            f"These models learned too little to tell whether order matters: {figures}, while "
+            f"{BASELINE_NAMES[rival]} scores {shown(facts.baselines[rival].test)}."
+        )
     if facts.decision.order_open:
         return f"Too little data to tell whether order matters: {figures}, which may be luck."
+    if facts.patch > 1:
+        return (
+            f"Order does not matter here between tokens: {figures}. Every model sees the order "
+            f"of the {facts.patch} readings within a token; --patch 1 tests that too."
+        )
     return f"Order does not matter here: {figures}."
 
 

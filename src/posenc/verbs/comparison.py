@@ -14,7 +14,7 @@ from posenc.study.arms import Sources
 from posenc.study.cluster import connected, run_on_cluster
 from posenc.study.folder import PREDICTOR, RESULTS, WEIGHTS, RunFolder, file_name
 from posenc.study.models import ModelFactory, as_forward
-from posenc.study.options import Options, Positions, Split, at_least_one
+from posenc.study.options import Loss, Options, Positions, Split, at_least_one
 from posenc.study.planning import Plan, make_plan
 from posenc.study.preparation import Setup, choose_device, set_up
 from posenc.study.recipe import Recipe, restore
@@ -39,6 +39,7 @@ def compare(
     split: str | Sequence[float] | None = None,
     test: Any = None,
     positions: Positions | None = None,
+    loss: Loss | None = None,
     seeds: int = 3,
     steps: int | None = None,
     batch: int | None = None,
@@ -69,6 +70,7 @@ def compare(
         "patch": patch,
         "split": None if split is None else Split.parse(split),
         "positions": positions,
+        "loss": loss,
         "steps": steps,
         "batch": batch,
         "learning_rate": learning_rate,
@@ -126,13 +128,14 @@ def _conclude(
     setup: Setup,
     trials: list[Trial],
     folder: RunFolder,
-    settings: dict[str, object],
+    settings: dict[str, Any],
     notes: list[str],
     command: str,
     reading: dict[str, Any],
 ) -> Run:
     task, factory = setup.bench.task, setup.bench.model
-    summary = summarise(task, setup.arms, trials, setup.informed, factory is not None)
+    patch = int(settings.get("patch", 1))
+    summary = summarise(task, setup.arms, trials, setup.informed, factory is not None, patch)
     arm, seed = summary.arm, summary.seed
     weights = folder.weights(setup.keys[arm.name], seed)
     trained = restore(arm, task.sizes, task.training, factory, seed, weights)

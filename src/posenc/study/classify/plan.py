@@ -46,7 +46,7 @@ class ClassifyPlan:
 
 
 def plan_classify(data: Cases, test_data: Cases | None, options: Options) -> ClassifyPlan:
-    options.refuse("classification", "lookback", "horizon")
+    options.refuse("classification", "lookback", "horizon", "loss")
     names = np.array(_labels(data))
     if len(names) < _FEWEST_CASES:
         raise InputError(

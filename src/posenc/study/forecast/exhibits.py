@@ -47,8 +47,9 @@ def exhibit_forecaster(
     )
     exhibits = Exhibits(examples, coverage, autocorrelation=_autocorrelation(plan))
     data = plan.data
+    spreads = dict(zip(data.names, map(tuple, task.spread.tolist()), strict=True))
     return exhibits, ForecastPredictor(
-        task.window, data.columns, data.step, plan.on_grid, intervals
+        task.window, data.columns, data.step, plan.on_grid, intervals, spreads
     )
 
 

@@ -4,6 +4,7 @@ A window is named by its origin: the slot of its first target.
 """
 
 from dataclasses import dataclass
+from statistics import mode
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +62,9 @@ def choose_origins(
             f"No window of the {name} part has readings both to look back on and to forecast. "
             "Choose another --split or --target, or a longer --lookback."
         )
-    stride = coprime_stride(available, most, season)
+    # Series of one length repeat like a season: a shared factor would pick the same days in each.
+    each = int(mode(stop - start for start, stop in ranges)) if len(ranges) > 1 else 1
+    stride = coprime_stride(available, most, season * each)
     chosen, passed = [], 0
     for start, stop in ranges:
         found = np.flatnonzero(usable[start:stop])
@@ -71,17 +74,18 @@ def choose_origins(
 
 
 def find_blocks(
-    slots: NDArray[np.int64], borders: NDArray[np.int64], part: int, window: Window
+    slots: NDArray[np.int64], borders: NDArray[np.int64], part: int, window: Window, apart: bool
 ) -> NDArray[np.int64]:
     """Stretches of time at least two horizons long, which hold that period of every series.
 
-    Where the period is too short for that, many series stand in for it, in groups.
+    Where the period is too short for that, groups of series stand in, but only if they are
+    `apart`: series on one clock share their shocks, and so are not independent.
     """
     series = np.searchsorted(borders[:, 0], slots, side="right") - 1
     since = slots - borders[series, part]
     span = np.diff(borders)[series, part] - window.horizon + 1
     by_time = int(np.clip(span.max() // (2 * window.horizon), 1, _MOST_BLOCKS))
     present, rank = np.unique(series, return_inverse=True)
-    if by_time < _ENOUGH_BLOCKS <= len(present):
+    if apart and by_time < _ENOUGH_BLOCKS <= len(present):
         return np.asarray(rank % _MOST_BLOCKS)
     return np.asarray(since * by_time // span)

@@ -86,7 +86,8 @@ def find_scales(
     """The mean and the spread, `(series, columns)`, of each series over its training rows.
 
     A series with less than a lookback of those uses its first lookback, which is never forecast.
-    One that is flat or empty there takes the median spread of the others.
+    So few rows may be unusually quiet, so it takes at least the median spread of the others, as
+    does a series that is flat or empty.
     """
     mean = np.zeros((len(borders), values.shape[1]))
     spread = np.zeros_like(mean)
@@ -96,5 +97,6 @@ def find_scales(
     trained = borders[:, 1] - borders[:, 0] >= lookback
     for column in spread.T:
         known = column[trained & (column > 0)]
-        column[column == 0] = np.median(known) if len(known) else 1
+        usual = np.median(known) if len(known) else 1
+        column[(column == 0) | (~trained & (column < usual))] = usual
     return mean, spread

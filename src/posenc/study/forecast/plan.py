@@ -1,7 +1,7 @@
 """The settings of a forecast comparison, worked out from the training rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from posenc.data.datasets import SeriesSet
 from posenc.data.seasons import find_seasons
 from posenc.errors import InputError
 from posenc.study.forecast.parts import find_borders, rows_needed, training_rows, varying_columns
-from posenc.study.options import UNEVEN_SHARE, Options, Positions, Split, Training
+from posenc.study.options import UNEVEN_SHARE, Loss, Options, Positions, Split, Training
 from posenc.study.spacing import default_positions, is_uneven, strides
 
 STRETCHES = (2, 4)
@@ -21,6 +21,7 @@ _PATCHED_TOKENS = 24
 _TOKENS_A_STEP = 1000
 _PATCHES_A_STEP = 1500
 _SCORING_COST = 40_000_000  # of one part, in the units of `_cost`: some seconds on one core
+_SKEWED = 0.35  # an exponential distribution has 0.44
 _SEASON_PIECES = 32
 _SEASON_ROWS = 200_000
 
@@ -58,6 +59,7 @@ class ForecastPlan:
     seasons: tuple[int, ...]
     positions: Positions
     on_grid: bool  # gaps become masked steps; otherwise a window counts rows, whenever they are
+    loss: Loss  # what training minimises
     max_windows: int
     training: Training
     notes: tuple[str, ...]
@@ -70,6 +72,7 @@ class ForecastPlan:
             "split": str(self.split),
             "positions": self.positions,
             "window_unit": "steps" if self.on_grid else "rows",
+            "loss": self.loss,
             "max_windows": self.max_windows,
             **self.training.settings(),
         }
@@ -91,6 +94,9 @@ def plan_forecast(data: SeriesSet, options: Options) -> ForecastPlan:
     positions = options.positions or default_positions(share)
     filled = np.minimum(apart[uneven], longest_gap(window)).sum()
     on_grid = positions == "time" and share <= UNEVEN_SHARE and filled <= len(apart) + 10_000
+    on_grid = on_grid or not uneven.any()
+    if positions == "both" and not uneven.any():
+        notes.append("Every step is even, so real time and row number are the same positions.")
     if share > UNEVEN_SHARE:
         notes.append(
             f"{share:.0%} of the steps are uneven, so lookback and horizon count rows, "
@@ -110,6 +116,7 @@ def plan_forecast(data: SeriesSet, options: Options) -> ForecastPlan:
         seasons=seasons,
         positions=positions,
         on_grid=bool(on_grid),
+        loss=options.loss or _choose_loss(grid_pieces(data, borders, apart)),
         max_windows=options.max_windows or max(100, _SCORING_COST // (columns * _cost(window))),
         training=options.training(steps=steps, batch=batch, dim=32, learning_rate=5e-3),
         notes=tuple(notes),
@@ -145,6 +152,19 @@ def _cost(window: Window) -> int:
     return window.tokens * (window.tokens + 80)
 
 
+def _choose_loss(pieces: Iterable[NDArray[np.float64]]) -> Loss:
+    """Absolute error is steadier under outliers, but it aims at the median and MSE at the mean.
+
+    Where the two lie apart, as in sales that are mostly zero, only squared error will do.
+    """
+    skews = []
+    for piece in pieces:
+        seen = piece[~np.isnan(piece)]
+        if len(seen) and (offsets := seen - np.median(seen)).any():
+            skews.append(abs(offsets.mean()) / np.abs(offsets).mean())
+    return "squared" if skews and np.mean(skews) > _SKEWED else "absolute"
+
+
 def _choose_steps(examples: int, window: Window) -> int:
     """More for more data, and more where a token carries a whole patch to be learned."""
     return int(np.clip(round(examples / 30, -2), 400, 600 if window.patch == 1 else 1500))
@@ -161,8 +181,9 @@ def _choose_window(
     horizon = options.horizon
     if horizon is None:
         wanted = min(season // 2, 96) if season > 12 else season or 12
-        room = min(validation // 4, options.lookback or train // 8)
-        horizon = max(2, min(wanted, room))
+        # Ten horizons of validation give the four blocks that an error bar needs.
+        room = min(validation // 10, options.lookback or train // 8)
+        horizon = max(1, min(wanted, room))
     lookback = options.lookback
     if lookback is None:
         wanted = min(max(2 * season, 4 * horizon, 24), max(512, horizon))

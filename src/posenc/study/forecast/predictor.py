@@ -26,6 +26,7 @@ class ForecastPredictor:
     step: Step
     on_grid: bool
     intervals: Intervals
+    spreads: dict[str, tuple[float, ...]]  # in training, by series
 
     def predict(
         self, data: SeriesSet, forward: Forward, by_time: bool, level: float
@@ -39,11 +40,9 @@ class ForecastPredictor:
         self._check_step(data)
         kept, notes = self._long_enough(data)
         ahead = self._with_future(data, kept)
-        scales = [moments(data.values[data.bounds[s] : data.bounds[s + 1]]) for s in kept]
-        mean, spread = map(np.array, zip(*scales, strict=True))
-        unit = np.where(spread > 0, spread, 1)
+        mean, spread = self._scales(ahead)
         gap = longest_gap(self.window) if self.on_grid else None
-        timeline, _ = lay_out(ahead, mean, unit, gap, with_times=True)
+        timeline, _ = lay_out(ahead, mean, spread, gap, with_times=True)
 
         horizon = self.window.horizon
         series, columns = np.divmod(np.arange(len(kept) * len(self.columns)), len(self.columns))
@@ -55,8 +54,8 @@ class ForecastPredictor:
             blank = np.isnan(history).all(axis=1, keepdims=True)
             forecast[some] = np.where(blank, np.nan, batch.forecast(forward(batch), self.window))
             reach[some] = self.intervals.reach(batch.spread.numpy(), columns[some], level)
-        forecast = forecast * spread[series, columns, None] + mean[series, columns, None]
-        reach *= spread[series, columns, None]
+        unit = spread[series, columns, None]
+        forecast, reach = forecast * unit + mean[series, columns, None], reach * unit
         if empty := int(np.isnan(forecast[:, 0]).sum()):
             notes.append(f"{empty} forecasts are empty, since their lookback holds no reading.")
 
@@ -76,6 +75,16 @@ class ForecastPredictor:
             table.insert(0, _free(data.id_column or "series", table), names)
         table.attrs["notes"] = notes
         return table
+
+    def _scales(self, ahead: SeriesSet) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """A series has its spread from training, or if it is new that of its lookback."""
+        usual = np.median(list(self.spreads.values()), axis=0)
+        means, spreads = [], []
+        for name, rows in zip(ahead.names, np.split(ahead.values, ahead.bounds[1:-1]), strict=True):
+            mean, spread = moments(rows)
+            means.append(mean)
+            spreads.append(self.spreads.get(name) or np.where(spread > 0, spread, usual))
+        return np.array(means), np.array(spreads)
 
     def _check_step(self, data: SeriesSet) -> None:
         dated = data.times.dtype.kind == "M"

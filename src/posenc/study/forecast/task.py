@@ -8,7 +8,7 @@ from torch import Tensor
 
 from posenc.study.forecast.baselines import Forecaster, last_season, last_value, ridges
 from posenc.study.forecast.origins import Origins, choose_origins, find_blocks, usable_origins
-from posenc.study.forecast.parts import find_scales
+from posenc.study.forecast.parts import find_scales, shares_a_clock
 from posenc.study.forecast.plan import STRETCHES, ForecastPlan, longest_gap
 from posenc.study.forecast.timeline import WindowBatch, lay_out
 from posenc.study.results import Sample, Tally
@@ -17,6 +17,7 @@ from posenc.study.task import Losses, Part, Sizes, Task, View, epochs, evenly, i
 _TRAINING_EXAMPLES = 1_000_000
 _RIDGE_VALUES = 30_000_000
 _PENALTY_EXAMPLES = 4096
+_LOUD = 0.7  # of the way from an equal share of the error to all of it
 
 Index = NDArray[np.int64]
 
@@ -28,9 +29,10 @@ class ForecastTask(Task[WindowBatch]):
 
     def __init__(self, plan: ForecastPlan, with_times: bool) -> None:
         self.window = window = plan.window
-        self.training = plan.training
+        self.training, self.squared = plan.training, plan.loss == "squared"
         self.season = plan.seasons[0] if plan.seasons else 1
-        self.columns = len(plan.data.columns)
+        self.names, self.headings = plan.data.names, plan.data.columns
+        self.columns = len(self.headings)
         self.sizes = Sizes(
             2 * window.patch, window.patch, window.tokens, read_last=window.query_tokens
         )
@@ -52,7 +54,7 @@ class ForecastTask(Task[WindowBatch]):
             slots, available, stride = choose_origins(
                 usable, borders, number, window, plan.max_windows, self.season
             )
-            blocks = find_blocks(slots, borders, number, window)
+            blocks = find_blocks(slots, borders, number, window, not shares_a_clock(plan.data))
             sample = Sample(len(slots), available, stride, len(np.unique(blocks)))
             self.origins[part] = Origins(slots, blocks, sample)
 
@@ -90,7 +92,7 @@ class ForecastTask(Task[WindowBatch]):
 
     def objective(self, outputs: Tensor, batch: WindowBatch) -> Tensor:
         errors, seen = self.errors(outputs, batch)
-        return errors.abs().sum() / seen.sum().clamp(min=1)
+        return (errors.square() if self.squared else errors.abs()).sum() / seen.sum().clamp(min=1)
 
     def losses(self, outputs: Tensor, batch: WindowBatch) -> Losses:
         errors, seen = self.errors(outputs, batch)
@@ -99,6 +101,25 @@ class ForecastTask(Task[WindowBatch]):
 
     def sample(self, part: Part) -> Sample:
         return self.origins[part].sample
+
+    def notes(self) -> list[str]:
+        """Also names a series or a column whose errors outweigh all the others'."""
+        last, errors = last_value(self.timeline, self.window), np.zeros_like(self.mean)
+        for origins, columns, _ in self.examples("test"):
+            series = np.searchsorted(self.timeline.bounds, origins, side="right") - 1
+            np.add.at(errors, (series, columns), self._squares(last, origins, columns)[0])
+        shares = errors / max(errors.sum(), 1e-300)
+        loud = [
+            f"{kind} {names[int(share.argmax())]!r} carries {share.max():.0%} of the last-value "
+            "baseline's test error, and so may decide the scores: it varies far more there than "
+            "in training."
+            for kind, names, share in (
+                ("Series", self.names, shares.sum(axis=1)),
+                ("Column", self.headings, shares.sum(axis=0)),
+            )
+            if share.max() > _LOUD + (1 - _LOUD) / len(share) and len(share) > 1
+        ]
+        return [*loud, *super().notes()]
 
     def baselines(self) -> dict[str, dict[Part, Tally]]:
         def training() -> Iterator[tuple[Index, Index]]:
@@ -121,9 +142,16 @@ class ForecastTask(Task[WindowBatch]):
         }
 
     def _tally(self, forecast: Forecaster, part: Part, most: int | None = None) -> Tally:
-        rows = []
-        for origins, columns, blocks in self.examples(part, most):
-            _, targets = self.timeline.readings(origins, columns, 0, self.window.horizon)
-            squares = np.square(forecast(origins, columns) - targets, dtype=np.float64)
-            rows.append((blocks, np.nansum(squares, axis=1), (~np.isnan(targets)).sum(axis=1)))
+        rows = [
+            (blocks, *self._squares(forecast, origins, columns))
+            for origins, columns, blocks in self.examples(part, most)
+        ]
         return tally(*map(np.concatenate, zip(*rows, strict=True)))
+
+    def _squares(
+        self, forecast: Forecaster, origins: Index, columns: Index
+    ) -> tuple[NDArray[np.float64], Index]:
+        """Each example's summed squared error, and its number of targets."""
+        _, targets = self.timeline.readings(origins, columns, 0, self.window.horizon)
+        squares = np.square(forecast(origins, columns) - targets, dtype=np.float64)
+        return np.nansum(squares, axis=1), (~np.isnan(targets)).sum(axis=1)

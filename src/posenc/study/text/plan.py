@@ -32,7 +32,7 @@ class TextPlan:
 
 
 def plan_text(data: Text, options: Options) -> TextPlan:
-    options.refuse("text", "horizon", "patch", "positions")
+    options.refuse("text", "horizon", "patch", "positions", "loss")
     split = options.split or Split((0.8, 0.1, 0.1))
     size, lookback = len(data.content), options.lookback or 64
     split.check(size, "bytes")
