@@ -11,6 +11,7 @@ import typer
 import posenc
 from posenc.cli.compare import compare
 from posenc.cli.encodings import encodings
+from posenc.cli.inspect import inspect
 from posenc.cli.runs import predict, report
 from posenc.errors import InputError
 
@@ -25,6 +26,7 @@ app.command()(compare)
 app.command()(predict)
 app.command()(report)
 app.command()(encodings)
+app.command()(inspect)
 
 
 def _show_version(asked: bool) -> None:
