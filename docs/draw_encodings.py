@@ -8,7 +8,7 @@ from PIL import Image
 
 import posenc
 from posenc.encodings.registry import REGISTRY
-from posenc.pages.encoding_figures import portrait
+from posenc.pages.figures.portraits import portrait
 from posenc.pages.html import house_style
 
 USUAL = {"dim": 32, "heads": 4, "length": 128}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from posenc import plot as plot
     from posenc.attend import attention as attention
     from posenc.attend import attention_steps as attention_steps
     from posenc.cache import KVCache as KVCache
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from posenc.positions import positions_from_mask as positions_from_mask
     from posenc.positions import positions_from_segments as positions_from_segments
     from posenc.verbs.comparison import compare as compare
+    from posenc.verbs.explaining import explain as explain
     from posenc.verbs.run import Run as Run
     from posenc.verbs.run import load as load
     from posenc.verbs.watching import Watcher as Watcher
@@ -79,6 +81,7 @@ _HOMES = {
     "InputError": "errors",
     "Transformer": "model",
     "compare": "verbs.comparison",
+    "explain": "verbs.explaining",
     "Run": "verbs.run",
     "load": "verbs.run",
     "Watcher": "verbs.watching",
@@ -88,10 +91,12 @@ if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
+        if name == "plot":
+            return import_module("posenc.plot")
         if name not in _HOMES:
             raise AttributeError(f"module 'posenc' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"posenc.{_HOMES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
+        return [*__all__, "__version__", "plot"]

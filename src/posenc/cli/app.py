@@ -11,6 +11,7 @@ import typer
 import posenc
 from posenc.cli.compare import compare
 from posenc.cli.encodings import encodings
+from posenc.cli.explain import explain
 from posenc.cli.inspect import inspect
 from posenc.cli.runs import predict, report
 from posenc.errors import InputError
@@ -27,6 +28,7 @@ app.command()(predict)
 app.command()(report)
 app.command()(encodings)
 app.command()(inspect)
+app.command()(explain)
 
 
 def _show_version(asked: bool) -> None:

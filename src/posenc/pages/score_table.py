@@ -2,21 +2,31 @@
 
 from dataclasses import dataclass
 
-from posenc.study.results import METRIC_NAMES, Results, shown
+from posenc.study.results import METRIC_NAMES, Difference, Results, Score, shown
 
 
 @dataclass(frozen=True)
 class ScoreTable:
-    caption: str
+    measure: str
+    caption: str  # the measure, and what the short headings mean
     header: list[str]
     encodings: list[list[str]]  # best on validation first
     baselines: list[list[str]]
 
 
+def ranked(results: Results) -> dict[str, Score]:
+    """The best on validation first."""
+    higher = results.metric == "accuracy"
+    return dict(sorted(results.encodings.items(), key=lambda s: s[1].validation, reverse=higher))
+
+
+def behind_the_best(results: Results) -> list[Difference]:
+    return [gap for gap in results.differences if gap.part == "validation"]
+
+
 def score_table(results: Results) -> ScoreTable:
     higher = results.metric == "accuracy"
-    ranked = sorted(results.encodings.items(), key=lambda item: item[1].validation, reverse=higher)
-    stretches = list(ranked[0][1].longer)
+    stretches = list(results.encodings[results.verdict.recommended].longer)
     header = [
         "encoding",
         "valid.",
@@ -34,18 +44,17 @@ def score_table(results: Results) -> ScoreTable:
             shown(score.shuffled),
             *(shown(score.longer[times]) for times in stretches),
         ]
-        for name, score in ranked
+        for name, score in ranked(results).items()
     ]
     baselines = [
         [name, shown(score.validation), shown(score.test), *[""] * (len(header) - 3)]
         for name, score in results.baselines.items()
     ]
     metric = METRIC_NAMES[results.metric]
-    caption = (
+    measure = (
         f"{metric[0].upper()}{metric[1:]}{' of standardised values' * (results.metric == 'mse')} "
         f"on {results.test_cases:,} test {'cases' if higher else 'windows'}; "
         f"{'higher' if higher else 'lower'} is better."
     )
-    if stretches:
-        caption += " 2x is with twice the context."
-    return ScoreTable(caption, header, encodings, baselines)
+    caption = measure + " 2x is with twice the context." * bool(stretches)
+    return ScoreTable(measure, caption, header, encodings, baselines)

@@ -12,7 +12,7 @@ from torch import nn
 from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
 from posenc.data.reading import read
 from posenc.errors import InputError
-from posenc.pages.comparison import report_page
+from posenc.pages.comparison import notebook_summary, report_page
 from posenc.study.arms import Source, as_arm
 from posenc.study.folder import PREDICTOR, REPORT, WEIGHTS, RunFolder
 from posenc.study.forecast.intervals import LEVEL
@@ -54,6 +54,9 @@ class Run:
 
     def __str__(self) -> str:
         return self.verdict.text
+
+    def _repr_html_(self) -> str:
+        return notebook_summary(self.results)
 
     def report(self) -> Path:
         """Draw `report.html` again from the results, and give its path."""

@@ -5,10 +5,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from posenc.encodings.base import Encoding, uses
+from posenc.pages.figures.canvas import Picture, drawing
 
 _HOUR = 3600
 
 
+@drawing
 @torch.no_grad()
 def portrait(encoding: Encoding, *, dim: int, heads: int, length: int) -> Figure:
     """One panel for each way in which the encoding acts."""
@@ -17,7 +19,7 @@ def portrait(encoding: Encoding, *, dim: int, heads: int, length: int) -> Figure
         for method, draw in (("embed", _codes), ("rotate", _scores), ("attention_bias", _biases))
         if uses(encoding, method)
     ] or [_codes]
-    figure = Figure(figsize=(6, 1.9 * len(panels)))
+    figure = Picture(figsize=(6, 1.9 * len(panels)))
     for (axes,), draw in zip(figure.subplots(len(panels), squeeze=False), panels, strict=True):
         draw(axes, encoding, dim, heads, length)
     return figure

@@ -1,0 +1,1 @@
+"""Matplotlib figures, each laid out to be read at the width of a phone."""

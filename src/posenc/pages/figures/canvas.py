@@ -1,0 +1,162 @@
+"""What the figures share: their size, their labels and their scales."""
+
+import io
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache, wraps
+from typing import Any, ParamSpec
+
+import numpy as np
+import torch
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from matplotlib.image import AxesImage
+from matplotlib.text import Text
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from posenc.encodings.base import Encoding
+from posenc.pages.html import house_style
+from posenc.pages.palette import NEGATIVE, POSITIVE
+
+WIDTH = 4.6  # inches
+ROW = 0.21  # the height of a labelled row
+
+_LONGEST_LABEL = 20
+_USUAL_FONT = "DejaVu Sans"
+_SIGNED = LinearSegmentedColormap.from_list(
+    "signed", [(0, NEGATIVE), (0.5, NEGATIVE + "00"), (0.5, POSITIVE + "00"), (1, POSITIVE)], N=255
+)
+
+P = ParamSpec("P")
+
+
+class Picture(Figure):
+    """A figure that a notebook shows even when pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=130)
+        return buffer.getvalue()
+
+
+def drawing(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Draw in the house style, and find fonts for any script that the usual one lacks."""
+
+    @wraps(draw)
+    def styled(*arguments: P.args, **keywords: P.kwargs) -> Figure:
+        with house_style():
+            figure = draw(*arguments, **keywords)
+            for text in figure.findobj(Text):
+                if not text.get_text().isascii():
+                    fonts = dict.fromkeys([_USUAL_FONT, *map(_font_with, text.get_text())])
+                    text.set_fontfamily(list(fonts))
+        return figure
+
+    return styled
+
+
+def panel(height: float = 2.6) -> tuple[Figure, Axes]:
+    figure = Picture(figsize=(WIDTH, height))
+    return figure, figure.subplots()
+
+
+def label(text: str, longest: int = _LONGEST_LABEL) -> str:
+    """On one line, and cut in the middle, since long names tend to differ at an end."""
+    text = " ".join("".join(c if c >= " " else " " for c in text).split())
+    if len(text) <= longest:
+        return text
+    return f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
+
+
+def figures(value: float, _: Any = None) -> str:
+    """A number on an axis, with no offset or exponent set apart from it."""
+    return f"{value:,.10g}".replace("-", "\N{MINUS SIGN}")
+
+
+def numbered(axis: Axis, *, whole: bool = False, log: bool = False) -> None:
+    """A few round ticks, which are all that a phone has room for."""
+    low, high = sorted(axis.get_view_interval())
+    if log and high > 30 * low:
+        axis.set_major_locator(LogLocator(numticks=5))
+    elif log:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    else:
+        bins = 5 if axis.axis_name == "x" else 6  # type: ignore[attr-defined]
+        axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=3))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(lambda value, _: figures(round(value, 12) + 0.0))
+
+
+def name_rows(axes: Axes, names: Sequence[str], bold: str | None = None) -> None:
+    """Row `i` lies at `y = i`, from the top down."""
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)
+    for row, name in enumerate(names):
+        beside(axes, row, label(name), left=True, weight="bold" if name == bold else "normal")
+
+
+def beside(axes: Axes, y: float, text: str, *, left: bool = False, **style: Any) -> None:
+    axes.annotate(
+        text,
+        (0 if left else 1, y),
+        (-5 if left else 5, 0),
+        xycoords=("axes fraction", "data"),
+        textcoords="offset points",
+        ha="right" if left else "left",
+        va="center",
+        annotation_clip=False,
+        **style,
+    )
+
+
+def legend_above(axes: Axes, columns: int = 4) -> None:
+    axes.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=columns,
+        borderpad=0,
+        handlelength=1.2,
+        handletextpad=0.4,
+        columnspacing=0.9,
+        fontsize="small",
+    )
+
+
+def signed_image(axes: Axes, values: ArrayLike) -> AxesImage:
+    """Values from -1 to 1, where 0 lets the paper through, be it light or dark."""
+    return axes.imshow(values, _SIGNED, vmin=-1, vmax=1, aspect="auto", interpolation="none")
+
+
+def shades(colour: str) -> LinearSegmentedColormap:
+    """From the paper to a colour that text can still be read on."""
+    return LinearSegmentedColormap.from_list("shades", [colour + "00", colour + "d0"])
+
+
+def codes(encoding: Encoding, positions: Tensor, dim: int) -> NDArray[np.float64]:
+    """What an encoding adds at each position, `(T, dim)`."""
+    length = positions.shape[1 if positions.ndim > 1 else 0]
+    return encoding.embed(torch.zeros(1, length, dim, dtype=torch.float64), positions)[0].numpy()
+
+
+def floats(values: Iterable[float | None]) -> NDArray[np.float64]:
+    """None becomes NaN, which breaks a line."""
+    return np.array(list(values), dtype=float)
+
+
+@cache
+def _font_with(character: str) -> str:
+    installed = sorted(font_manager.fontManager.ttflist, key=lambda f: f.name != _USUAL_FONT)
+    for font in installed:
+        # Last Resort has a placeholder for every character.
+        plain = font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name
+        with suppress(OSError, RuntimeError):
+            if plain and FT2Font(font.fname).get_char_index(ord(character)):
+                return font.name
+    return _USUAL_FONT

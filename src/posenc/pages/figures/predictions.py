@@ -1,0 +1,89 @@
+"""What the recommended model predicted, against the truth."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from posenc.errors import InputError
+from posenc.pages.figures.canvas import (
+    drawing,
+    floats,
+    label,
+    legend_above,
+    numbered,
+    panel,
+    shades,
+)
+from posenc.pages.html import GREY, INK
+from posenc.pages.palette import looks
+from posenc.study.forecast.intervals import LEVEL
+from posenc.study.results import Results
+
+_HORIZONS_SHOWN = 3  # of the history; more would leave the forecast no room
+_MOST_COUNTED = 12  # classes whose cells are large enough for a number
+_MOST_NAMED = 24
+
+
+@drawing
+def forecast(results: Results, example: int = 0) -> Figure:
+    """One of the run's example test windows: the history, the truth and the forecast."""
+    examples = results.exhibits.examples
+    if not -len(examples) <= example < len(examples):
+        raise InputError(
+            f"This {results.task} run has {len(examples)} example forecasts, so there is no "
+            f"number {example}. They count from 0, and come with --task forecast."
+        )
+    window = examples[example]
+    colour = looks(results.encodings)[results.verdict.recommended].colour
+    figure, axes = panel(2.5)
+    recent = slice(-max(48, _HORIZONS_SHOWN * len(window.truth.x)), None)
+    for series, part, name, tone, width in (
+        (window.history, recent, "history", GREY, 1.1),
+        (window.truth, slice(None), "truth", INK, 1.1),
+        (window.forecast, slice(None), "forecast", colour, 1.8),
+    ):
+        x, y = floats(series.x)[part], floats(series.y)[part]
+        axes.plot(x, y, color=tone, lw=width, label=name)
+        gap = np.pad(np.isnan(y), 1, constant_values=True)
+        alone = gap[:-2] & gap[2:]  # a line cannot show these
+        axes.plot(x[alone], y[alone], "o", color=tone, ms=1.5 * width)
+    x, low, high = floats(window.low.x), floats(window.low.y), floats(window.high.y)
+    if len(x) == 1:
+        x = x + np.array([-0.4, 0.4])
+    axes.fill_between(x, low, high, color=colour, alpha=0.2, lw=0, label=f"{LEVEL:.0%} interval")
+    axes.axvline(0, color=GREY, lw=0.6, ls=":")
+    axes.set(xlabel="steps from the last reading", ylabel=label(window.column))
+    axes.margins(x=0.01)
+    numbered(axes.xaxis, whole=True)
+    numbered(axes.yaxis)
+    axes.grid(axis="y")
+    legend_above(axes)
+    return figure
+
+
+@drawing
+def confusion(results: Results) -> Figure:
+    """Test cases by true and predicted class, shaded by their share of the true class."""
+    classes, counts = results.exhibits.classes, np.array(results.exhibits.confusion)
+    if not classes:
+        raise InputError(f"A {results.task} run has no classes. They come with --task classify.")
+    colour = looks(results.encodings)[results.verdict.recommended].colour
+    figure, axes = panel(min(4.4, 1.7 + 0.3 * len(classes)))
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    axes.imshow(shares, shades(colour), vmin=0, vmax=1, interpolation="none")
+    named = range(0, len(classes), -(-len(classes) // _MOST_NAMED))
+    names = [label(classes[number], 14) for number in named]
+    size = "medium" if len(classes) <= _MOST_COUNTED else "small"
+    axes.set_yticks(named, names, size=size)
+    if len(names) * max(map(len, names)) <= 20:
+        axes.set_xticks(named, names, size=size)
+    else:
+        axes.set_xticks(named, names, size=size, rotation=90, rotation_mode="anchor")
+        for text in axes.get_xticklabels():
+            text.set(ha="right", va="center")
+    if len(classes) <= _MOST_COUNTED:
+        for true, guess in np.argwhere(counts):
+            axes.text(guess, true, str(counts[true, guess]), ha="center", va="center", size=9)
+    axes.spines[:].set_visible(True)
+    axes.tick_params(length=0)
+    axes.set(xlabel="predicted", ylabel="true class")
+    return figure

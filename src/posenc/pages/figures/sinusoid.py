@@ -1,0 +1,159 @@
+"""The sinusoid from five sides. In the guide, a script redraws the artists marked `live`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from numpy.typing import NDArray
+
+from posenc.encodings.sinusoidal import Sinusoidal
+from posenc.errors import InputError
+from posenc.guards import positive
+from posenc.pages.figures.canvas import (
+    codes,
+    drawing,
+    legend_above,
+    name_rows,
+    numbered,
+    panel,
+    signed_image,
+)
+from posenc.pages.html import GREY, INK
+from posenc.pages.palette import COLOURS
+
+DIM, BASE, LENGTH, POSITION = 64, 10000, 128, 5
+CLOCKS, CLOCKS_A_ROW, HAND, ROW_DROP = 8, 4, 0.36, 1.15
+WAVES, WAVE_HEIGHT, WAVE_POINTS = 4, 0.38, 6  # points for each position
+
+_COLOUR = COLOURS["sinusoidal"]
+
+
+def sampled_pairs(dim: int) -> list[int]:
+    """As many as there are clocks, evenly spaced from the fastest."""
+    return sorted({number * (dim // 2) // CLOCKS for number in range(CLOCKS)})
+
+
+def in_pairs(dim: int, base: float) -> Sinusoidal:
+    if positive("dim", dim) % 2:
+        raise InputError(f"These pictures show whole pairs, so dim must be even, got {dim}.")
+    return Sinusoidal(dim, base)
+
+
+def broken(pieces: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """Pieces `(2, n)` as the x and y of one line that lifts its pen between them."""
+    gap = np.full((2, 1), np.nan)
+    return np.hstack([part for piece in pieces for part in (piece, gap)])
+
+
+def dial(axes: Axes, centre: tuple[float, float] = (0, 0), radius: float = 1) -> None:
+    axes.add_patch(Circle(centre, radius, fill=False, color=GREY, lw=1))
+    axes.set_aspect("equal")
+    axes.set_axis_off()
+
+
+@drawing
+def heat_map(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Figure:
+    """The whole table: a column for each position, and a row for each channel."""
+    figure, axes = panel(2.7)
+    table = codes(Sinusoidal(dim, base), torch.arange(positive("length", length)), dim)
+    image = signed_image(axes, table.T)
+    image.set_gid("live:heat")
+    axes.set_yticks([-0.5, dim - 0.5], ["first", "last"])
+    axes.set_xlabel("position")
+    axes.set_ylabel("channel", labelpad=-16)
+    numbered(axes.xaxis, whole=True)
+    figure.colorbar(image, ticks=[-1, 0, 1], aspect=25, pad=0.03)
+    return figure
+
+
+@drawing
+def waves(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Figure:
+    """The sine and the cosine of four pairs, each slower than the one above."""
+    pairs = sampled_pairs(dim)[:WAVES]
+    x = torch.arange(positive("length", length) * WAVE_POINTS, dtype=torch.float64) / WAVE_POINTS
+    table = codes(in_pairs(dim, base), x, dim)
+    figure, axes = panel(2.6)
+    name_rows(axes, [f"pair {pair}" for pair in pairs])
+    for row, text in enumerate(axes.texts):
+        text.set_gid(f"text:wave{row}")
+    for offset, name, colour, width in ((1, "cosine", GREY, 0.8), (0, "sine", _COLOUR, 1.3)):
+        rows = [
+            np.stack((x.numpy(), row - WAVE_HEIGHT * table[:, 2 * pair + offset]))
+            for row, pair in enumerate(pairs)
+        ]
+        axes.plot(*broken(rows), color=colour, lw=width, label=name, gid=f"live:{name}")
+    axes.set(xlabel="position", xlim=(0, length))
+    numbered(axes.xaxis, whole=True)
+    legend_above(axes)
+    return figure
+
+
+@drawing
+def wavelengths(*, dim: int = DIM, base: float = BASE) -> Figure:
+    """The ladder: how many positions each pair takes to come round."""
+    lengths = in_pairs(dim, base).wavelengths().numpy()
+    heights = np.linspace(0, 1, len(lengths))
+    rungs = [np.array([[1, end], [y, y]]) for end, y in zip(lengths, heights, strict=True)]
+    figure, axes = panel(2.5)
+    axes.plot(*broken(rungs), color=_COLOUR, lw=1.6, solid_capstyle="butt", gid="live:ladder")
+    axes.set(xscale="log", xlim=(1, max(1e7, 2 * lengths.max())), ylim=(1.04, -0.04))
+    axes.set_yticks([0, 1], ["first", "last"])
+    axes.set_xlabel("positions in one turn")
+    axes.set_ylabel("pair", labelpad=-16)
+    numbered(axes.xaxis, log=True)
+    axes.grid(axis="x")
+    return figure
+
+
+@drawing
+def clocks(position: float = POSITION, *, dim: int = DIM, base: float = BASE) -> Figure:
+    """Pairs as clock hands: the sine points right and the cosine up."""
+    pairs = sampled_pairs(dim)
+    code = codes(in_pairs(dim, base), torch.tensor([position], dtype=torch.float64), dim)[0]
+    figure, axes = panel(2.6)
+    hands = []
+    for number, pair in enumerate(pairs):
+        x, y = number % CLOCKS_A_ROW, -ROW_DROP * (number // CLOCKS_A_ROW)
+        dial(axes, (x, y), HAND + 0.03)
+        axes.plot([x, x], [y + HAND - 0.03, y + HAND + 0.03], color=GREY, lw=1)
+        sine, cosine = code[2 * pair : 2 * pair + 2]
+        hands.append(np.array([[x, x + HAND * sine], [y, y + HAND * cosine]]))
+        axes.text(x, y - 0.57, f"pair {pair}", ha="center", gid=f"text:clock{number}")
+    axes.plot(*broken(hands), color=_COLOUR, lw=2.5, solid_capstyle="round", gid="live:hands")
+    axes.plot(*np.array(hands)[:, :, 0].T, "o", color=INK, ms=3)
+    axes.set(xlim=(-0.45, CLOCKS_A_ROW - 0.55), ylim=(-1.8, 0.45))
+    return figure
+
+
+@drawing
+def sine_and_cosine() -> Figure:
+    """Two angles that share their sine, and that only the cosine tells apart."""
+    degrees = [30, 150]
+    points = codes(Sinusoidal(2), torch.tensor(degrees, dtype=torch.float64).deg2rad(), 2)
+    figure, axes = panel(2.1)
+    dial(axes)
+    axes.plot([-1, 1, np.nan, 0, 0], [0, 0, np.nan, -1, 1], color=GREY, lw=0.5)
+    axes.plot(*points.T, ":", color=INK, lw=1)
+    for angle, (sine, cosine) in zip(degrees, points, strict=True):
+        axes.plot([0, sine], [0, cosine], "o-", color=_COLOUR, lw=2.5, ms=5, markevery=[1])
+        axes.text(1.15, cosine * 0.9, f"{angle}°", weight="bold")
+        axes.text(1.15, cosine * 0.9 - 0.24, f"sine {sine:.2f}, cosine {cosine:+.2f}")
+    axes.set(xlim=(-1.1, 3.6), ylim=(-1.1, 1.1))
+    return figure
+
+
+@drawing
+def similarity(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Figure:
+    """The cosine between two codes, by how far apart their positions lie."""
+    table = codes(in_pairs(dim, base), torch.arange(positive("length", length)), dim)
+    figure, axes = panel(2.3)
+    axes.axhline(0, color=GREY, lw=0.6)
+    axes.plot(table @ table[0] / (dim / 2), color=_COLOUR, gid="live:similarity")
+    axes.set(xlabel="distance between two positions", ylabel="similarity")
+    axes.set(xlim=(0, length), ylim=(-0.6, 1.05), yticks=[-0.5, 0, 0.5, 1])
+    numbered(axes.xaxis, whole=True)
+    axes.grid(axis="y")
+    return figure

@@ -1,0 +1,128 @@
+"""The table that stands behind each chart of the report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from posenc.pages.figures.curves import contexts, lags, mean_curve
+from posenc.pages.figures.scores import change
+from posenc.pages.score_table import behind_the_best, ranked
+from posenc.study.results import Difference, Example, Results, shown
+
+_MOST_ROWS = 300
+_MOST_CLASSES = 30  # in a full matrix
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+def scores(results: Results) -> Table:
+    rows = [
+        [
+            name,
+            shown(score.validation),
+            shown(score.test),
+            _interval(score.interval),
+            ", ".join(map(shown, score.seeds)),
+        ]
+        for name, score in ranked(results).items()
+    ]
+    rows += [
+        [name, shown(s.validation), shown(s.test), "", ""] for name, s in results.baselines.items()
+    ]
+    return Table(["encoding", "validation", "test", "95% interval", "test, by seed"], rows)
+
+
+def differences(results: Results) -> Table:
+    def row(gap: Difference) -> list[str]:
+        p = f"{gap.p:.3f}" if gap.p >= 0.001 else "< 0.001"
+        return [gap.name, gap.against, gap.part, shown(gap.mean), _interval(gap.interval), p]
+
+    first = behind_the_best(results)
+    return Table(
+        ["this", "against", "on", "worse by", "95% interval", "p"],
+        [row(gap) for gap in (*first, *(g for g in results.differences if g not in first))],
+        "Every comparison behind the verdict. p is corrected for the number of encodings.",
+    )
+
+
+def forecast(example: Example) -> Table:
+    columns = example.truth.x, example.truth.y, example.forecast.y, example.low.y, example.high.y
+    rows = [["-" if x is None else f"{x:,.6g}" for x in row] for row in zip(*columns, strict=True)]
+    return _thinned(["step", "truth", "forecast", "lower", "upper"], rows)
+
+
+def confusion(results: Results) -> Table:
+    classes, counts = results.exhibits.classes, np.array(results.exhibits.confusion)
+    if len(classes) <= _MOST_CLASSES:
+        rows = [[name, *map(str, row)] for name, row in zip(classes, counts, strict=True)]
+        return Table(["true class", *classes], rows, "A column for each predicted class.")
+    wrong = counts - np.diag(counts.diagonal())
+    rows = [
+        [name, str(row.sum()), str(row[i]), classes[miss.argmax()] if miss.any() else "-"]
+        for i, (name, row, miss) in enumerate(zip(classes, counts, wrong, strict=True))
+    ]
+    return _thinned(["true class", "cases", "right", "most often taken for"], rows)
+
+
+def shuffle(results: Results) -> Table:
+    rows = [
+        [name, shown(s.test), shown(s.shuffled), change(s.test, s.shuffled, results)]
+        for name, s in ranked(results).items()
+    ]
+    return Table(["encoding", "in order", "shuffled", "change"], rows)
+
+
+def context(results: Results) -> Table:
+    found = contexts(results)
+    lengths = [f"{results.settings['lookback'] * n:,}" for n in next(iter(found.values()))]
+    rows = [[name, *map(shown, row.values())] for name, row in found.items()]
+    return Table(["context", *lengths], rows)
+
+
+def attention(results: Results) -> Table:
+    columns = {
+        name: {lag: f"{weight:.2%}" for lag, weight in zip(x, y, strict=True) if weight >= 0}
+        for name, (x, y) in lags(results).items()
+    }
+    every = sorted({lag for column in columns.values() for lag in column})
+    named = list(columns.items())
+    if series := results.exhibits.autocorrelation:
+        known = dict(zip(series.x, map(shown, series.y), strict=True))
+        named.insert(0, ("autocorrelation", known))
+    rows = [[f"{lag:g}", *(column.get(lag, "-") for _, column in named)] for lag in every]
+    return _thinned(["lag", *(name for name, _ in named)], rows)
+
+
+def learning(results: Results) -> Table:
+    curves = {name: mean_curve(score.curves) for name, score in ranked(results).items()}
+    steps = next(iter(curves.values()))[0]
+    rows = [[name, *map(shown, y)] for name, (_, y) in curves.items()]
+    return Table(["step", *(f"{step:,.0f}" for step in steps)], rows)
+
+
+def settings(results: Results) -> dict[str, str]:
+    def written(value: Any) -> str:
+        if not isinstance(value, list | tuple):
+            return f"{value:.6g}" if isinstance(value, float) else str(value)
+        more = f" and {len(value) - 12:,} more" if len(value) > 12 else ""
+        return ", ".join(map(str, value[:12])) + more
+
+    given = {name: value for name, value in results.settings.items() if value is not None}
+    return {name.replace("_", " "): written(value) for name, value in given.items()}
+
+
+def _interval(ends: tuple[float, float] | None) -> str:
+    return " to ".join(map(shown, ends)) if ends and ends[0] != ends[1] else "-"
+
+
+def _thinned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    stride = max(1, -(-len(rows) // _MOST_ROWS))
+    note = f"One row in {stride}; results.json has them all." if stride > 1 else ""
+    return Table(header, rows[::stride], note)

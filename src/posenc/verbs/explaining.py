@@ -1,0 +1,53 @@
+"""`posenc.explain`: read, work out the guide's numbers, draw."""
+
+from dataclasses import dataclass, field
+from html import escape
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from posenc.data.reading import read
+from posenc.errors import InputError
+from posenc.files import write_whole
+from posenc.lessons.course import work_out
+from posenc.pages.guide import guide_page
+
+
+@dataclass(frozen=True)
+class Guide:
+    """What `posenc.explain` gives. A notebook shows it as the page itself."""
+
+    html: str = field(repr=False)
+    path: Path | None  # where it was written
+    notes: tuple[str, ...] = field(repr=False)  # on reading the data
+
+    def _repr_html_(self) -> str:
+        return (
+            f'<iframe srcdoc="{escape(self.html)}" sandbox="allow-scripts" title="posenc explain" '
+            'style="width: 100%; height: 80vh; border: 0"></iframe>'
+        )
+
+
+def explain(
+    data: Any = None,
+    *,
+    sentence: str | None = None,
+    out: str | PathLike[str] | None = None,
+    **reading: Any,
+) -> Guide:
+    """A visual guide to positional encodings, as one HTML page, written to `out` if given.
+
+    It works through five readings of `data`, which is whatever `posenc.read` takes, and the words
+    of `sentence`; both have built-in examples. Further arguments go to `posenc.read`.
+    """
+    path = None if out is None else Path(out)
+    if path and path.is_dir():
+        raise InputError(f"--out {path} is a folder. Name a file, such as {path / 'guide.html'}.")
+    named = isinstance(data, str | PathLike) and Path(data).exists()
+    if path and named and path.exists() and path.samefile(data):
+        raise InputError(f"--out {path} is the data itself. Choose another file.")
+    dataset = None if data is None and not reading else read(data, **reading)
+    page = guide_page(work_out(dataset, sentence))
+    if path:
+        write_whole(path, page.encode())
+    return Guide(page, path, dataset.notes if dataset else ())
