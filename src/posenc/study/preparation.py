@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-import posenc
 from posenc.data.datasets import Dataset
 from posenc.encodings.base import Encoding
 from posenc.errors import InputError
@@ -18,6 +17,7 @@ from posenc.study.planning import Plan
 from posenc.study.results import FORMAT
 from posenc.study.tasks import make_task
 from posenc.study.trial import Bench, reproducible
+from posenc.version import __version__
 
 _HASHED_ROWS = 1 << 16
 
@@ -72,12 +72,10 @@ def _built(arm: Arm, dim: int, heads: int) -> Encoding:
     torch.manual_seed(0)
     try:
         return arm.build(dim=dim, heads=heads, length=64)
-    except InputError:
-        raise
     except (ValueError, TypeError) as error:
-        raise InputError(
-            f"{arm.name} cannot be built with --dim {dim} and --heads {heads}: {error}"
-        ) from error
+        sizes = f" Here head_dim is --dim {dim} over --heads {heads}." * ("head_dim" in str(error))
+        owner = "" if isinstance(error, InputError) else f"{arm.name} cannot be built: "
+        raise InputError(f"{owner}{error}{sizes}") from error
 
 
 def _key(arm: Arm, built: Encoding) -> str:
@@ -90,7 +88,7 @@ def _key(arm: Arm, built: Encoding) -> str:
         ]
         weights = [x.double().sum().item() for x in built.state_dict().values()]
         own = fingerprint(arm.own, *built.modules(), repr((built, state, weights)))
-    return file_name(arm.name, f"{arm.spec} {arm.by_time} {own} {posenc.__version__}")
+    return file_name(arm.name, f"{arm.spec} {arm.by_time} {own} {__version__}")
 
 
 def _checked_model(bench: Bench, control: Arm) -> str:
