@@ -14,6 +14,9 @@ from posenc.lessons.examples import identity
 
 DIM = 8
 
+# Any weights teach the same. These keep the examples' results far enough apart to see.
+_SEED, _SHARPNESS = 35, 1.4
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -33,7 +36,7 @@ def embed_readings(values: Sequence[float]) -> Tensor:
     x = torch.tensor(values, dtype=torch.float64)
     x = x / x.abs().max()  # so that no square overflows
     weight, bias = _drawn(1, 2, DIM)
-    return ((x - x.mean()) / x.std())[:, None] * weight + bias / 2
+    return torch.outer((x - x.mean()) / x.std(), weight).add(bias / 2)
 
 
 def embed_words(words: Sequence[str]) -> Tensor:
@@ -46,7 +49,8 @@ def attend(tokens: Tensor, encoding: str = "none") -> Pass:
     spec = "alibi(max_bias=1)" if encoding == "alibi" else encoding
     built = create(spec, dim=DIM, heads=1, length=len(tokens))
     x = built.embed(tokens[None])
-    q, k, v = (x @ matrix * DIM**-0.5 for matrix in _drawn(2, 3, DIM, DIM))
+    q, k, v = (x @ matrix * DIM**-0.5 for matrix in _drawn(_SEED, 3, DIM, DIM))
+    q, k = _SHARPNESS * q, _SHARPNESS * k
     steps = attention_steps(q[None], k[None], v[None], built)
     return Pass(x[0], q[0], k[0], v[0], steps.scores[0, 0], steps.weights[0, 0], steps.output[0, 0])
 

@@ -1,12 +1,10 @@
 """The guide: one page, from five readings to every encoding."""
 
-import math
 from collections.abc import Iterable
 
 import torch
 from markupsafe import Markup
 
-import posenc
 from posenc.checks.scorecard import NUMBERS
 from posenc.encodings.sinusoidal import Sinusoidal
 from posenc.lessons import order
@@ -23,7 +21,7 @@ BASES = (10, 100, 1000, 10_000, 100_000, 1_000_000)
 _FULL_SHADE = 1.5  # the entry of a vector that gets the strongest colour
 
 
-def guide_page(course: Course) -> str:
+def guide_page(course: Course, version: str) -> str:
     figures = {
         "scaling": (attempts.scaling(), "The largest attention weight, by head width"),
         "recurrence": (attempts.recurrence(course.readings.labels), "A chain and a web of links"),
@@ -47,7 +45,7 @@ def guide_page(course: Course) -> str:
     return render(
         "guide.html",
         course=course,
-        version=posenc.__version__,
+        version=version,
         svg={name: inline_svg(*figure) for name, figure in figures.items()},
         looks=looks(course.cards),
         switches=order.ENCODINGS,
@@ -62,7 +60,6 @@ def guide_page(course: Course) -> str:
         live=_LIVE,
         strip=_strip,
         fixed=_fixed,
-        sqrt=math.sqrt,
     )
 
 

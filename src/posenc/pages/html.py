@@ -94,7 +94,7 @@ def _adapted(tag: str, frames: dict[str, str]) -> str:
 def _frame(axes: Axes) -> str:
     """Where the axes lie in the SVG, and the data's limits at those edges."""
     left, bottom, right, top = axes.get_position().extents
-    width, height = axes.figure.bbox.size / axes.figure.dpi * 72
+    width, height = (72 * pixels / axes.figure.dpi for pixels in axes.figure.bbox.size)
     frame = {
         "x": [left * width, right * width, *axes.get_xlim()],
         "y": [(1 - bottom) * height, (1 - top) * height, *axes.get_ylim()],

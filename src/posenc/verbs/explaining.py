@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import posenc
 from posenc.data.reading import read
 from posenc.errors import InputError
 from posenc.files import write_whole
@@ -22,8 +23,10 @@ class Guide:
     notes: tuple[str, ...] = field(repr=False)  # on reading the data
 
     def _repr_html_(self) -> str:
+        # Without a base of its own, a link to a section would lead to the notebook's address.
+        page = self.html.replace("<head>", '<head><base href="about:srcdoc">', 1)
         return (
-            f'<iframe srcdoc="{escape(self.html)}" sandbox="allow-scripts" title="posenc explain" '
+            f'<iframe srcdoc="{escape(page)}" sandbox="allow-scripts" title="posenc explain" '
             'style="width: 100%; height: 80vh; border: 0"></iframe>'
         )
 
@@ -47,7 +50,7 @@ def explain(
     if path and named and path.exists() and path.samefile(data):
         raise InputError(f"--out {path} is the data itself. Choose another file.")
     dataset = None if data is None and not reading else read(data, **reading)
-    page = guide_page(work_out(dataset, sentence))
+    page = guide_page(work_out(dataset, sentence), posenc.__version__)
     if path:
         write_whole(path, page.encode())
     return Guide(page, path, dataset.notes if dataset else ())

@@ -18,14 +18,14 @@ from posenc.pages.figures.canvas import (
     codes,
     drawing,
     floats,
-    label,
     legend_above,
     numbered,
     panel,
     shades,
 )
+from posenc.pages.figures.labels import label
 from posenc.pages.html import GREY, INK, PAPER
-from posenc.pages.palette import COLOURS, POSITIVE
+from posenc.pages.palette import COLOURS
 
 
 @drawing
@@ -33,7 +33,7 @@ def scaling() -> Figure:
     """Why scores are divided by the root of the width: without it, one key takes all."""
     widths, keys = [2, 8, 32, 128, 512], 5
     figure, axes = panel(2.2)
-    for scaled, name, colour in ((False, "unscaled", POSITIVE), (True, "divided by √d", INK)):
+    for scaled, name, colour in ((False, "unscaled", GREY), (True, "divided by √d", INK)):
         shares = largest_weights(widths, keys, scaled=scaled)
         axes.plot(np.log2(widths), shares, "o-", color=colour, ms=4, label=name)
     axes.axhline(1 / keys, color=GREY, ls=":", lw=1, label="even split")
@@ -97,7 +97,7 @@ def fraction() -> Figure:
         axes.text(length - 1, code[-1] + 0.06, f"{length} tokens", ha="center")
         axes.plot(chosen, code[chosen], "o", color=INK, ms=5)
         axes.text(chosen + 0.4, code[chosen] - 0.1, f"{code[chosen]:g}", weight="bold")
-    axes.axvline(chosen, color=GREY, ls=":", lw=1, zorder=0)
+    axes.axvline(chosen, ymax=0.7, color=GREY, ls=":", lw=1, zorder=0)
     axes.set(xlabel="position", ylabel="code", xlim=(-0.5, 21.5), ylim=(0, 1.15))
     axes.set(xticks=range(0, 21, chosen), yticks=[0, 0.5, 1])
     return figure
@@ -116,7 +116,7 @@ def binary() -> Figure:
     between = positions[1:] - 0.5
     steps, even = (np.linalg.norm(np.diff(code, axis=0), axis=1) for code in (counter, waves))
     below.bar(between, steps, width=0.6, color=COLOURS["binary"], label="binary")
-    below.plot(between, even, color=COLOURS["sinusoidal"], label="sinusoidal")
+    below.plot(between, even, color=COLOURS["sinusoidal"], label="the sinusoid, to come")
     below.set(xlabel="position", ylabel="step size", xticks=range(0, 32, 4), yticks=[0, 1, 2])
     legend_above(below)
     return figure

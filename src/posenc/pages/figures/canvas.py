@@ -21,13 +21,14 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from posenc.encodings.base import Encoding
+from posenc.pages.figures.labels import labels
 from posenc.pages.html import house_style
 from posenc.pages.palette import NEGATIVE, POSITIVE
 
 WIDTH = 4.6  # inches
 ROW = 0.21  # the height of a labelled row
 
-_LONGEST_LABEL = 20
+_MOST_POINTS = 600  # about one for each pixel across
 _USUAL_FONT = "DejaVu Sans"
 _SIGNED = LinearSegmentedColormap.from_list(
     "signed", [(0, NEGATIVE), (0.5, NEGATIVE + "00"), (0.5, POSITIVE + "00"), (1, POSITIVE)], N=255
@@ -66,14 +67,6 @@ def panel(height: float = 2.6) -> tuple[Figure, Axes]:
     return figure, figure.subplots()
 
 
-def label(text: str, longest: int = _LONGEST_LABEL) -> str:
-    """On one line, and cut in the middle, since long names tend to differ at an end."""
-    text = " ".join("".join(c if c >= " " else " " for c in text).split())
-    if len(text) <= longest:
-        return text
-    return f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
-
-
 def figures(value: float, _: Any = None) -> str:
     """A number on an axis, with no offset or exponent set apart from it."""
     return f"{value:,.10g}".replace("-", "\N{MINUS SIGN}")
@@ -98,8 +91,8 @@ def name_rows(axes: Axes, names: Sequence[str], bold: str | None = None) -> None
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
-    for row, name in enumerate(names):
-        beside(axes, row, label(name), left=True, weight="bold" if name == bold else "normal")
+    for row, (name, text) in enumerate(zip(names, labels(names), strict=True)):
+        beside(axes, row, text, left=True, weight="bold" if name == bold else "normal")
 
 
 def beside(axes: Axes, y: float, text: str, *, left: bool = False, **style: Any) -> None:
@@ -125,7 +118,7 @@ def legend_above(axes: Axes, columns: int = 4) -> None:
         handlelength=1.2,
         handletextpad=0.4,
         columnspacing=0.9,
-        fontsize="small",
+        fontsize=9,
     )
 
 
@@ -148,6 +141,17 @@ def codes(encoding: Encoding, positions: Tensor, dim: int) -> NDArray[np.float64
 def floats(values: Iterable[float | None]) -> NDArray[np.float64]:
     """None becomes NaN, which breaks a line."""
     return np.array(list(values), dtype=float)
+
+
+def outline(y: NDArray[np.float64]) -> NDArray[np.int64]:
+    """The points of a long line that can be seen: the lowest and highest of each stretch."""
+    if len(y) <= _MOST_POINTS:
+        return np.arange(len(y))
+    kept = [0, len(y) - 1]
+    for stretch in np.array_split(np.arange(len(y)), _MOST_POINTS // 2):
+        order = stretch[np.argsort(y[stretch])]  # NaN comes last
+        kept += [order[0], order[max(np.isfinite(y[stretch]).sum() - 1, 0)]]
+    return np.unique(kept)
 
 
 @cache

@@ -16,11 +16,12 @@ from posenc.pages.figures.canvas import (
     beside,
     drawing,
     floats,
-    label,
     name_rows,
     numbered,
+    outline,
     panel,
 )
+from posenc.pages.figures.labels import labels
 from posenc.pages.html import GREY, INK, PAPER
 from posenc.pages.palette import looks
 from posenc.pages.score_table import ranked
@@ -106,13 +107,15 @@ def attention(results: Results) -> Figure:
     axes = column[-1]
     if correlation:
         column[0].axhline(0, color=GREY, lw=0.6)
-        column[0].plot(correlation.x, floats(correlation.y), color=INK, lw=1.1)
+        seen = outline(y := floats(correlation.y))
+        column[0].plot(floats(correlation.x)[seen], y[seen], color=INK, lw=1.1)
         column[0].set(title="autocorrelation of the data", yticks=[0, 1])
         column[0].grid(axis="x")
     name_rows(axes, list(rows), results.verdict.recommended)
     for row, (name, (x, y)) in enumerate(rows.items()):
         peak, floor = float(np.nanmax(y, initial=0)), row + 0.4
-        top = floor - 0.85 * y / (peak or 1)
+        seen = outline(y)
+        x, top = x[seen], floor - 0.85 * y[seen] / (peak or 1)
         colour, gid = look[name].colour, look[name].gid
         alpha = 0.15 if look[name].twin else 0.4
         axes.fill_between(x, floor, top, color=colour, alpha=alpha, lw=0, gid=gid)
@@ -160,6 +163,7 @@ def _named_lines(
     shares = {name: to_share.transform(end) for name, end in ends.items()}
     names = sorted(lines, key=lambda name: shares[name][1])
     places = _spread([shares[name][1] for name in names], _LABEL_HEIGHT / height)
+    short = dict(zip(lines, labels(list(lines), 17), strict=True))
     for name, place in zip(names, places, strict=True):
         across, up = shares[name]
         shared: dict[str, Any] = {
@@ -167,13 +171,14 @@ def _named_lines(
             "clip_on": False,
             "gid": look[name].gid,
         }
-        style = shared | {"color": look[name].colour, "scalex": False, "scaley": False}
+        style: dict[str, Any] = {"color": look[name].colour, "scalex": False, "scaley": False}
+        style |= shared
         if across < 0.9 and len(lines[name][0]) > 1:  # a leader would pass for the line going on
             axes.plot(1.06, place, "o", ms=4, mfc=PAPER if look[name].twin else None, **style)
         else:
             axes.plot([across, 1.06, 1.08], [up, place, place], lw=0.7, **style)
         weight = "bold" if name == bold else "normal"
-        axes.text(1.1, place, label(name, 17), va="center", size=9, weight=weight, **shared)
+        axes.text(1.1, place, short[name], va="center", size=9, weight=weight, **shared)
     return figure, axes
 
 

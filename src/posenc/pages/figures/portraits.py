@@ -31,7 +31,12 @@ def _codes(axes: Axes, encoding: Encoding, dim: int, heads: int, length: int) ->
     codes = encoding.embed(torch.zeros(1, length, dim), positions, times=_HOUR * positions)[0]
     largest = float(codes.abs().max()) or 1
     image = axes.imshow(
-        codes.T, cmap="RdBu_r", vmin=-largest, vmax=largest, aspect="auto", interpolation="nearest"
+        codes.T.numpy(),
+        cmap="RdBu_r",
+        vmin=-largest,
+        vmax=largest,
+        aspect="auto",
+        interpolation="nearest",
     )
     axes.figure.colorbar(image, ax=axes, pad=0.02)
     axes.set(xlabel="hour" if encoding.reads_times else "position", ylabel="channel")

@@ -7,12 +7,13 @@ from posenc.errors import InputError
 from posenc.pages.figures.canvas import (
     drawing,
     floats,
-    label,
     legend_above,
     numbered,
+    outline,
     panel,
     shades,
 )
+from posenc.pages.figures.labels import label, labels
 from posenc.pages.html import GREY, INK
 from posenc.pages.palette import looks
 from posenc.study.forecast.intervals import LEVEL
@@ -20,7 +21,7 @@ from posenc.study.results import Results
 
 _HORIZONS_SHOWN = 3  # of the history; more would leave the forecast no room
 _MOST_COUNTED = 12  # classes whose cells are large enough for a number
-_MOST_NAMED = 24
+_MOST_NAMED = 16
 
 
 @drawing
@@ -42,11 +43,14 @@ def forecast(results: Results, example: int = 0) -> Figure:
         (window.forecast, slice(None), "forecast", colour, 1.8),
     ):
         x, y = floats(series.x)[part], floats(series.y)[part]
+        x, y = x[outline(y)], y[outline(y)]
         axes.plot(x, y, color=tone, lw=width, label=name)
         gap = np.pad(np.isnan(y), 1, constant_values=True)
         alone = gap[:-2] & gap[2:]  # a line cannot show these
         axes.plot(x[alone], y[alone], "o", color=tone, ms=1.5 * width)
     x, low, high = floats(window.low.x), floats(window.low.y), floats(window.high.y)
+    seen = np.union1d(outline(low), outline(high))
+    x, low, high = x[seen], low[seen], high[seen]
     if len(x) == 1:
         x = x + np.array([-0.4, 0.4])
     axes.fill_between(x, low, high, color=colour, alpha=0.2, lw=0, label=f"{LEVEL:.0%} interval")
@@ -71,7 +75,7 @@ def confusion(results: Results) -> Figure:
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     axes.imshow(shares, shades(colour), vmin=0, vmax=1, interpolation="none")
     named = range(0, len(classes), -(-len(classes) // _MOST_NAMED))
-    names = [label(classes[number], 14) for number in named]
+    names = labels([classes[number] for number in named], 14)
     size = "medium" if len(classes) <= _MOST_COUNTED else "small"
     axes.set_yticks(named, names, size=size)
     if len(names) * max(map(len, names)) <= 20:

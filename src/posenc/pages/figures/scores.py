@@ -11,17 +11,17 @@ from posenc.pages.figures.canvas import (
     ROW,
     beside,
     drawing,
-    label,
     legend_above,
     name_rows,
     numbered,
     panel,
 )
+from posenc.pages.figures.labels import label
 from posenc.pages.html import GREY, INK, PAPER
 from posenc.pages.palette import Look, looks
 from posenc.pages.score_table import behind_the_best, ranked
 from posenc.study.arms import CONTROL
-from posenc.study.results import METRIC_NAMES, Results, shown
+from posenc.study.results import METRIC_NAMES, Results, Score, shown
 
 _FAR = 2.5  # times the best error; anything worse would squeeze the rest into a corner
 
@@ -34,9 +34,7 @@ def scores(results: Results) -> Figure:
     simple = [baseline.test for baseline in results.baselines.values()]
     higher = results.metric == "accuracy"
     strongest = max(simple) if higher else min(simple)
-    most = 1 if higher else _FAR * min(score.test for score in arms.values())
-    near = [s for name, s in arms.items() if s.test <= most or name == CONTROL]
-    _span(axes, [strongest, *(x for s in near for x in (*s.interval, *s.seeds))])
+    _span(axes, [strongest, *(x for s in _near(results) for x in (*s.interval, *s.seeds))])
 
     for row, (name, score) in enumerate(arms.items()):
         _bar(axes, row, score.interval, look[name])
@@ -79,7 +77,7 @@ def shuffle(results: Results) -> Figure:
     """Each encoding's test score with the inputs in order, and with them shuffled."""
     arms, look = ranked(results), looks(results.encodings)
     figure, axes = _rows(list(arms), results.verdict.recommended, extra=0.2)
-    _span(axes, [x for score in arms.values() for x in (score.test, score.shuffled)])
+    _span(axes, [x for score in _near(results) for x in (score.test, score.shuffled)])
     for row, (name, score) in enumerate(arms.items()):
         style: dict[str, Any] = {"color": look[name].colour, "gid": look[name].gid}
         axes.plot([score.test, score.shuffled], [row, row], lw=1.2, **style)
@@ -98,6 +96,13 @@ def change(before: float, after: float, results: Results) -> str:
     if results.metric == "accuracy":
         return f"{round(100 * (after - before)):+d} pts".replace("+0 ", "0 ")
     return f"{round(100 * (after / before - 1)):+,d}%".replace("+0%", "0%") if before else "-"
+
+
+def _near(results: Results) -> list[Score]:
+    """The scores that an axis must hold."""
+    arms, always = results.encodings, (CONTROL, results.verdict.recommended)
+    most = 1 if results.metric == "accuracy" else _FAR * min(s.test for s in arms.values())
+    return [score for name, score in arms.items() if score.test <= most or name in always]
 
 
 def _rows(names: Sequence[str], bold: str, extra: float = 0) -> tuple[Figure, Axes]:

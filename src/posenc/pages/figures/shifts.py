@@ -19,13 +19,13 @@ from posenc.pages.figures.canvas import (
     Picture,
     codes,
     drawing,
-    label,
     name_rows,
     numbered,
     panel,
     shades,
 )
 from posenc.pages.figures.sinusoid import dial
+from posenc.pages.figures.labels import label
 from posenc.pages.html import GREY, INK, PAPER
 from posenc.pages.palette import COLOURS
 from posenc.positions import grid as grid_positions
@@ -33,7 +33,7 @@ from posenc.positions import grid as grid_positions
 # The second pair of a sinusoid or rotary of width 16, which turns 18 degrees a position.
 PAIR_DIM, PAIR = 16, 1
 START, SHIFT = 2, 4
-QUERY, KEY = (0.6, 0.8), (0.8, 0.6)
+QUERY, KEY = (0.8, 0.6), (0.6, 0.8)
 ARC_POINTS, ARC_RADIUS = 40, 0.4
 UNEVEN = tuple(f"2024-03-04T{hour:02d}:00" for hour in (0, 1, 2, 3, 9, 10, 11, 17, 18))
 
@@ -74,7 +74,8 @@ def rotation(position: float = START, distance: float = SHIFT) -> Figure:
     """One pair of a key at a position and of a query `distance` later, as rotary turns them."""
     query, key = turned(position, distance)
     figure, axes = panel(2.3)
-    _hands(axes, "rotary", ("key", key), ("query", query), COLOURS["rotary"])
+    # The first channel points up, so that these hands go clockwise too.
+    _hands(axes, "rotary", ("key", key[::-1]), ("query", query[::-1]), COLOURS["rotary"])
     return figure
 
 

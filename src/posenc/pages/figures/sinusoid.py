@@ -15,6 +15,7 @@ from posenc.guards import positive
 from posenc.pages.figures.canvas import (
     codes,
     drawing,
+    figures,
     legend_above,
     name_rows,
     numbered,
@@ -24,7 +25,7 @@ from posenc.pages.figures.canvas import (
 from posenc.pages.html import GREY, INK
 from posenc.pages.palette import COLOURS
 
-DIM, BASE, LENGTH, POSITION = 64, 10000, 128, 5
+DIM, BASE, LENGTH, POSITION = 64, 10000, 128, 40
 CLOCKS, CLOCKS_A_ROW, HAND, ROW_DROP = 8, 4, 0.36, 1.15
 WAVES, WAVE_HEIGHT, WAVE_POINTS = 4, 0.38, 6  # points for each position
 
@@ -140,7 +141,7 @@ def sine_and_cosine() -> Figure:
     for angle, (sine, cosine) in zip(degrees, points, strict=True):
         axes.plot([0, sine], [0, cosine], "o-", color=_COLOUR, lw=2.5, ms=5, markevery=[1])
         axes.text(1.15, cosine * 0.9, f"{angle}°", weight="bold")
-        axes.text(1.15, cosine * 0.9 - 0.24, f"sine {sine:.2f}, cosine {cosine:+.2f}")
+        axes.text(1.15, cosine * 0.9 - 0.24, f"sine {sine:.2f}, cosine {figures(round(cosine, 2))}")
     axes.set(xlim=(-1.1, 3.6), ylim=(-1.1, 1.1))
     return figure
 

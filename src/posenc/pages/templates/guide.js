@@ -115,7 +115,7 @@ function drawRotary({ both, distance }) {
   const query = turn(live.query, live.frequency * (both + distance));
   write("asking", both + distance);
   write("score", dot(query, key), 3);
-  drawDial("rotary", key, query);
+  drawDial("rotary", key.reverse(), query.reverse());
 }
 
 const sliders = all("input[type=range]");
