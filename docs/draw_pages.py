@@ -11,7 +11,11 @@ from playwright.sync_api import sync_playwright
 # Of each page, the parts to show: from the top of the first to the foot of the second.
 PARTS = {
     "report": [("header", "#scores .pair"), ("#attention", "#attention")],
-    "guide": [("#attention .pair",) * 2, ("#sinusoid h2", "#sinusoid .pair"), ("#sinusoid .pair:has([data-live=hands])",) * 2],
+    "guide": [
+        ("#attention .pair",) * 2,
+        ("#sinusoid h2", "#sinusoid .pair"),
+        ("#sinusoid .pair:has([data-live=hands])",) * 2,
+    ],
 }
 MARGIN = 20
 
@@ -26,13 +30,14 @@ def photograph(page, name: str) -> None:
     picture = Image.new("RGB", (whole.width, sum(cut.height for cut in cuts)))
     for number, cut in enumerate(cuts):
         picture.paste(cut, (0, sum(above.height for above in cuts[:number])))
-    small = picture.quantize(255, Image.Quantize.FASTOCTREE)
-    small.save(Path(__file__).parent / "images" / f"{name}.png", optimize=True)
+    picture.save(Path(__file__).parent / "images" / f"{name}.png", optimize=True)
 
 
 if __name__ == "__main__":
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+        )
         for name, file in zip(PARTS, sys.argv[1:], strict=True):
             page = browser.new_page(viewport={"width": 1100, "height": 900})
             page.goto(Path(file).resolve().as_uri())

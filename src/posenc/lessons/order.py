@@ -25,7 +25,10 @@ class Reordering:
     @property
     def moved(self) -> list[float]:
         """How far the output of the token in each new place lies from what it was."""
-        return [float(row.dist(self.before[token])) for row, token in zip(self.after, self.order, strict=True)]
+        return [
+            float(row.dist(self.before[token]))
+            for row, token in zip(self.after, self.order, strict=True)
+        ]
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def numbered(axis: Axis, *, whole: bool = False, log: bool = False) -> None:
     if log and high > 30 * low:
         axis.set_major_locator(LogLocator(numticks=5))
     elif log:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 12 * low else (1, 2, 3, 5, 7)))
     else:
         bins = 5 if axis.axis_name == "x" else 6  # type: ignore[attr-defined]
         axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=3))
@@ -99,7 +99,7 @@ def beside(axes: Axes, y: float, text: str, *, left: bool = False, **style: Any)
     axes.annotate(
         text,
         (0 if left else 1, y),
-        (-5 if left else 5, 0),
+        (-5 if left else 7, 0),
         xycoords=("axes fraction", "data"),
         textcoords="offset points",
         ha="right" if left else "left",

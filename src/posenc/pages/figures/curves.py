@@ -74,13 +74,13 @@ def context(results: Results) -> Figure:
             "long enough for twice the --lookback."
         )
     lines = {name: (np.log2(list(row)), floats(row.values())) for name, row in rows.items()}
-    figure, axes = _named_lines(lines, results.verdict.recommended, results, dots=True)
+    figure, axes = _named_lines(lines, results, dots=True)
     stretches = list(next(iter(rows.values())))
     lookback = results.settings["lookback"]
     axes.set_xticks(np.log2(stretches), [f"{lookback * times:,}" for times in stretches])
     unit = results.settings.get("window_unit", "bytes")
     axes.set_xlabel(f"context in {unit} (trained on {lookback:,})")
-    axes.set_ylabel(f"test {METRIC_NAMES[results.metric]}")
+    _name_scale(axes, f"test {METRIC_NAMES[results.metric]}")
     return figure
 
 
@@ -89,9 +89,10 @@ def learning(results: Results) -> Figure:
     """Validation loss during training, as the mean over the seeds."""
     lines = {name: mean_curve(score.curves) for name, score in ranked(results).items()}
     single = all(len(x) == 1 for x, _ in lines.values())
-    figure, axes = _named_lines(lines, results.verdict.recommended, results, dots=single)
+    figure, axes = _named_lines(lines, results, dots=single)
     numbered(axes.xaxis, whole=True)
-    axes.set(xlabel="training step", ylabel=f"validation {curve_metric(results)}")
+    axes.set_xlabel("training step")
+    _name_scale(axes, f"validation {curve_metric(results)}")
     return figure
 
 
@@ -130,11 +131,9 @@ def attention(results: Results) -> Figure:
     return figure
 
 
-def _named_lines(
-    lines: Mapping[str, Line], bold: str, results: Results, *, dots: bool
-) -> tuple[Figure, Axes]:
+def _named_lines(lines: Mapping[str, Line], results: Results, *, dots: bool) -> tuple[Figure, Axes]:
     """Each line is named at its right end, so that colour is never the only clue."""
-    look = looks(results.encodings)
+    look, bold = looks(results.encodings), results.verdict.recommended
     height = max(2.1, _LABEL_HEIGHT * len(lines))
     figure, axes = panel(height + 0.6)
     for name, (x, y) in reversed(list(lines.items())):
@@ -180,6 +179,10 @@ def _named_lines(
         weight = "bold" if name == bold else "normal"
         axes.text(1.1, place, short[name], va="center", size=9, weight=weight, **shared)
     return figure, axes
+
+
+def _name_scale(axes: Axes, name: str) -> None:
+    axes.set_ylabel(name + " (log)" * (axes.get_yscale() == "log"))
 
 
 def _spread(wanted: Sequence[float], gap: float) -> NDArray[np.float64]:

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
-from os.path import commonprefix
+from itertools import accumulate, takewhile
 from unicodedata import east_asian_width
 
 _LONGEST = 20  # in Latin letters
@@ -24,7 +23,8 @@ def labels(names: Sequence[str], longest: int = _LONGEST) -> list[str]:
     found = list(cut)
     for shared in (text for text, count in Counter(cut).items() if count > 1):
         group = [i for i, text in enumerate(cut) if text == shared]
-        same = commonprefix([names[i] for i in group])
+        columns = zip(*(names[i] for i in group), strict=False)
+        same = "".join(c[0] for c in takewhile(lambda c: len(set(c)) == 1, columns))
         word = max(len(re.sub(r"[\w.]*$", "", same)), len(same) - longest // 3)
         for i in group:
             rest = _start(names[i][word:], longest - longest // 3 - 2)

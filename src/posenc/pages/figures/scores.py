@@ -68,7 +68,7 @@ def differences(results: Results) -> Figure:
         _dot(axes, row, gap.mean, **_marker(look[gap.name]))
         beside(axes, row, "tied" if gap.name in level else "worse")
     axes.axvline(0, color=INK, lw=0.8, zorder=1)
-    axes.set_xlabel(f"behind {label(gaps[0].against)} on validation")
+    axes.set_xlabel(f"{METRIC_NAMES[results.metric]} behind {label(gaps[0].against)}")
     return figure
 
 

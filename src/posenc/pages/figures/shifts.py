@@ -24,8 +24,8 @@ from posenc.pages.figures.canvas import (
     panel,
     shades,
 )
-from posenc.pages.figures.sinusoid import dial
 from posenc.pages.figures.labels import label
+from posenc.pages.figures.sinusoid import dial
 from posenc.pages.html import GREY, INK, PAPER
 from posenc.pages.palette import COLOURS
 from posenc.positions import grid as grid_positions

@@ -57,14 +57,14 @@ def dial(axes: Axes, centre: tuple[float, float] = (0, 0), radius: float = 1) ->
 
 @drawing
 def heat_map(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Figure:
-    """The whole table: a column for each position, and a row for each channel."""
+    """The whole table: a column for each position, and a row for each sine and cosine."""
     figure, axes = panel(2.7)
-    table = codes(Sinusoidal(dim, base), torch.arange(positive("length", length)), dim)
-    image = signed_image(axes, table.T)
+    table = codes(in_pairs(dim, base), torch.arange(positive("length", length)), dim).T
+    image = signed_image(axes, np.vstack((table[0::2], table[1::2])))
     image.set_gid("live:heat")
-    axes.set_yticks([-0.5, dim - 0.5], ["first", "last"])
+    axes.set_yticks([dim / 4 - 0.5, 3 * dim / 4 - 0.5], ["sines", "cosines"])
+    axes.tick_params("y", length=0)
     axes.set_xlabel("position")
-    axes.set_ylabel("channel", labelpad=-16)
     numbered(axes.xaxis, whole=True)
     figure.colorbar(image, ticks=[-1, 0, 1], aspect=25, pad=0.03)
     return figure

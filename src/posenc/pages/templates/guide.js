@@ -32,7 +32,8 @@ function paint(table) {
   const rgb = (colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
   const [negative, positive] = [rgb(live.negative), rgb(live.positive)];
   table.forEach((column, x) =>
-    column.forEach((value, y) => {
+    column.forEach((value, channel) => {
+      const y = (channel >> 1) + ((channel % 2) * column.length) / 2; // the sines come first
       const colour = [...(value < 0 ? negative : positive), 255 * Math.abs(value)];
       pixels.data.set(colour, 4 * (y * canvas.width + x));
     }),
