@@ -56,5 +56,5 @@ def score_table(results: Results) -> ScoreTable:
         f"on {results.test_cases:,} test {'cases' if higher else 'windows'}; "
         f"{'higher' if higher else 'lower'} is better."
     )
-    caption = measure + " 2x is with twice the context." * bool(stretches)
+    caption = measure + " 2x is twice the context." * bool(stretches)
     return ScoreTable(measure, caption, header, encodings, baselines)
