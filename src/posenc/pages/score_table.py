@@ -16,8 +16,10 @@ class ScoreTable:
 
 def ranked(results: Results) -> dict[str, Score]:
     """The best on validation first."""
-    higher = results.metric == "accuracy"
-    return dict(sorted(results.encodings.items(), key=lambda s: s[1].validation, reverse=higher))
+    sign, chosen = -1 if results.metric == "accuracy" else 1, results.verdict.recommended
+    return dict(
+        sorted(results.encodings.items(), key=lambda s: (sign * s[1].validation, s[0] != chosen))
+    )
 
 
 def behind_the_best(results: Results) -> list[Difference]:
