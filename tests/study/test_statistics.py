@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from posenc.study.results import Tally
-from posenc.study.statistics import difference, estimate, holm
+from posenc.study.statistics import behind_first, difference, estimate, holm, wilson
 
 
 def tallies(table):
@@ -22,6 +22,26 @@ def test_equal_encodings_are_seldom_called_different(seed_luck, block_luck):
     rng = np.random.default_rng(0)
     draws = [[simulated(rng, seed_luck, block_luck) for _ in "ab"] for _ in range(600)]
     assert np.mean([difference(*pair).p < 0.05 for pair in draws]) <= 0.1
+
+
+@pytest.mark.parametrize("seed_luck", [0, 0.5, 3])
+def test_the_best_of_eight_equals_seldom_beats_any_other(seed_luck):
+    rng, wrong = np.random.default_rng(0), []
+    for _ in range(100):
+        equals = [simulated(rng, seed_luck, 0.5) for _ in range(8)]
+        equals.sort(key=lambda seeds: sum(tally.mean for tally in seeds))
+        wrong.append(any(p < 0.05 for _, p in behind_first(equals)))
+    assert np.mean(wrong) <= 0.1
+
+
+def test_among_eight_the_one_that_is_worse_is_found():
+    rng = np.random.default_rng(0)
+    encodings = [simulated(rng, 0.5, 0.5, mean) for mean in (0,) * 7 + (4,)]
+    assert [p < 0.05 for _, p in behind_first(encodings)] == [False] * 6 + [True]
+
+
+def test_five_right_of_five_proves_little():
+    assert wilson(1, 5) == pytest.approx((5 / (5 + 1.96**2), 1), abs=1e-4)
 
 
 def test_a_real_difference_is_found_though_the_blocks_vary_far_more():

@@ -72,6 +72,16 @@ def test_too_little_data_claims_nothing(little):
     assert not any((found.enough_data, found.order_matters, found.beats_baselines))
 
 
+def test_models_far_behind_a_baseline_do_not_show_that_order_is_useless():
+    found = decided({"none": arm(1), "a": arm(1.001)}, baseline=0.02)
+    assert (found.order_matters, found.order_unused) == (False, "last")
+
+
+def test_with_patches_the_verdict_speaks_of_order_between_tokens(compare):
+    frame = hourly(np.random.default_rng(0).normal(size=2000))
+    assert "between tokens" in compare(frame, steps=60, patch=4, **WINDOW).verdict.text
+
+
 def test_knowing_the_hour_is_not_taken_for_a_sense_of_order():
     arms = {"none": arm(2), "a": arm(2.001), "a+calendar": arm(1)}
     found = decided(arms, informed=["a+calendar"])

@@ -148,3 +148,44 @@ def test_the_demo_keeps_its_gaps_and_counts_as_regular():
     data = posenc.read()
     assert (data.names, len(data.times)) == (("EWR", "JFK", "LGA"), 26115)
     assert preview(replace(data, notes=()))["positions"] == "time"
+
+
+@pytest.mark.parametrize("rows", [130, 600, 3650])
+def test_the_default_horizon_leaves_enough_blocks_for_an_error_bar(rows):
+    task = task_of(hourly(wave(rows, period=rows // 10)), lookback=None, horizon=None)
+    assert task.sample("validation").blocks >= 4
+
+
+def test_skewed_data_is_trained_on_squared_error():
+    sales = 5.0 * (np.random.default_rng(0).random(500) < 0.03)
+    losses = [preview(posenc.read(hourly(values)))["loss"] for values in (sales, wave())]
+    assert losses == ["squared", "absolute"]
+
+
+def shops(count=40, rows=60):
+    return pd.concat(hourly(wave(rows, seed=n), shop=f"s{n}") for n in range(count))
+
+
+def test_series_on_one_clock_never_count_as_independent_blocks():
+    dated = task_of(shops(), {"id": "shop"})
+    undated = task_of(shops().drop(columns="time"), {"id": "shop"})
+    assert (dated.sample("validation").blocks, undated.sample("validation").blocks) == (1, 20)
+
+
+def test_a_stride_over_many_series_meets_every_day():
+    task = task_of(shops(), {"id": "shop"}, max_windows=40)
+    assert len(set(task.origins["test"].slots % 60)) == 9
+
+
+def test_a_series_that_outweighs_the_rest_is_named():
+    frame = shops(3, 200)
+    frame.loc[(frame.shop == "s1") & (frame.index > 170), "value"] *= 1000
+    assert task_of(frame, {"id": "shop"}).notes()[0].startswith("Series 's1' carries 100%")
+    assert task_of(shops(3, 200), {"id": "shop"}).notes() == []
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_the_unit_of_the_readings_changes_nothing(unit):
+    plain, scaled = (task_of(hourly(factor * wave())) for factor in (1, unit))
+    np.testing.assert_allclose(plain.timeline.values, scaled.timeline.values, atol=1e-6)
+    assert plain.season == scaled.season

@@ -53,8 +53,9 @@ def variogram(piece: NDArray[np.floating]) -> NDArray[np.float64]:
         return np.empty(0)
     rows = np.flatnonzero(seen)
     x = np.zeros(len(piece))
-    x[seen] = piece[seen] - np.polynomial.Polynomial.fit(rows, piece[seen], 1)(rows)
-    if x[seen].std() <= 1e-6 * piece[seen].std() or not np.ptp(piece[seen]):
+    readings = (piece[seen] - piece[seen].min()) / (np.ptp(piece[seen]) or 1)
+    x[seen] = readings - np.polynomial.Polynomial.fit(rows, readings, 1)(rows)
+    if x[seen].std() <= 1e-6 * readings.std() or not readings.any():
         return np.empty(0)
     x /= x[seen].std()
     size = fft.next_fast_len(len(x) + lags)

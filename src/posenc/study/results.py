@@ -104,6 +104,7 @@ class Verdict:
     recommended: str
     tied: tuple[str, ...]
     order_matters: bool
+    order_ruled_out: bool  # shown not to matter, as against not shown to
     beats_baselines: bool
     real_time_helps: bool | None  # None unless real time and row number were both tried
     enough_data: bool

@@ -5,6 +5,7 @@ variance of the table's mean has a part from each, found from the mean squares o
 analysis of variance, with Satterthwaite's degrees of freedom.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -86,6 +87,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def _tukey(found: Estimate, count: int) -> float:
     if found.error == 0 or count == 2:
         return found.p
+    if found.p > LEVEL or found.p < 1e-9:  # Bonferroni's bound settles it, and the integral is slow
+        return min(1, found.p * math.comb(count, 2))
     spread = np.sqrt(2) * abs(found.mean) / found.error
     return float(np.clip(stats.studentized_range.sf(spread, count, found.freedom), found.p, 1))
 

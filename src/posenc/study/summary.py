@@ -64,6 +64,9 @@ def summarise(
         recommended=decision.recommended,
         tied=decision.tied,
         order_matters=decision.order_matters,
+        order_ruled_out=not (
+            decision.order_matters or decision.order_open or decision.order_unused
+        ),
         beats_baselines=decision.beats_baselines,
         real_time_helps=decision.real_time_helps,
         enough_data=decision.enough_data,

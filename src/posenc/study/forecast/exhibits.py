@@ -14,7 +14,7 @@ from posenc.study.results import Example, Exhibits, Series
 from posenc.study.spacing import strides
 from posenc.study.task import Forward, Part
 
-_EXAMPLES = 3
+_EXAMPLES = (0.1, 0.5, 0.9)  # of the way through the test windows
 _CALIBRATION_VALUES = 4_000_000
 
 
@@ -40,7 +40,7 @@ def exhibit_forecaster(
         for level in LEVELS
     }
     count = len(task.origins["test"].slots)
-    places = np.unique((np.arange(_EXAMPLES) + 0.5) * count // _EXAMPLES).astype(int)
+    places = np.unique((np.array(_EXAMPLES) * count).astype(int))
     examples = tuple(
         _example(plan, task, forward, by_time, intervals, place, (-1 - number) % task.columns)
         for number, place in enumerate(places)
