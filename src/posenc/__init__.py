@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from posenc.encodings.xpos import XPos as XPos
     from posenc.errors import InputError as InputError
     from posenc.model import Transformer as Transformer
+    from posenc.verbs.auditing import audit as audit
     from posenc.positions import grid as grid
     from posenc.positions import positions_from_mask as positions_from_mask
     from posenc.positions import positions_from_segments as positions_from_segments
@@ -68,6 +69,7 @@ _HOMES = {
     "positions_from_segments": "positions",
     "InputError": "errors",
     "Transformer": "model",
+    "audit": "verbs.auditing",
 }
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt name

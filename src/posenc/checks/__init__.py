@@ -1,0 +1,1 @@
+"""Measurements of how a model, or an encoding, treats position."""

@@ -1,0 +1,136 @@
+"""Decoding a few tokens at a time, through whichever kind of cache a model has."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor, nn
+
+from posenc.cache import KVCache
+from posenc.checks.auditing import names
+from posenc.checks.auditing.batches import Batch
+from posenc.checks.auditing.outputs import named_fields
+from posenc.checks.auditing.subject import Refused, Subject, one_line
+
+Step = Callable[[Tensor, Any], tuple[Any, Any]]
+
+_MAKERS = ("init_cache", "new_cache", "make_cache", "create_cache", "empty_cache", "init_kv_cache")
+_METHODS = ("decode_step", "step", "forward_step", "decode", "forward_cached")
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """One guess at how a model's cache is driven."""
+
+    method: Callable[..., Any] | None  # in place of the model itself
+    slot: str | None  # the cache's argument; None if the model keeps it inside
+    empty: Callable[[], Any]
+    offset: str | None = None
+    flags: dict[str, bool] = field(default_factory=dict)
+    whole_input: bool = False  # x-transformers is given every token, and skips those it has
+
+    def decode(self, subject: Subject, batch: Batch, stops: list[int]) -> list[Tensor]:
+        """The last token's output after each call, which feeds the tokens up to its stop."""
+        subject.reset()
+        try:
+            cache = self.empty()
+        except Exception as error:
+            raise Refused(one_line(error)) from error
+        outputs = []
+        for start, stop in pairwise([0, *stops]):
+            arguments = self._arguments(subject, batch, start, stop)
+            if self.slot:
+                arguments[self.slot] = cache
+            result = subject.call(arguments, through=self.method)
+            if self.slot and (returned := _cache_in(result, self.slot)) is not None:
+                cache = returned
+            out = subject.read(result, batch.rows)
+            if subject.layout.kind == "tokens" and out.shape[1] not in (1, stop - start):
+                raise Refused("it recomputed the cached tokens")
+            outputs.append(last_of(subject, out).clone())
+        return outputs
+
+    def _arguments(self, subject: Subject, batch: Batch, start: int, stop: int) -> dict[str, Any]:
+        convention = subject.convention
+        arguments = convention.arguments(batch.span(0, stop))
+        if not self.whole_input:  # the masks go on covering every key
+            new = convention.arguments(batch.span(start, stop))
+            arguments |= {name: new[name] for name in (*batch.content, *batch.clocks)}
+            arguments |= {name: arguments[name][..., start:, :] for name in convention.squares}
+        return arguments | self.flags | ({self.offset: start} if self.offset else {})
+
+
+def last_of(subject: Subject, out: Tensor) -> Tensor:
+    return out[:, -1] if subject.layout.kind == "tokens" else out
+
+
+def protocols(subject: Subject, step: Step | None) -> Iterator[Protocol]:
+    """The ways to drive a cache that the model's arguments suggest, likeliest first."""
+    main = subject.convention.main
+    if step:
+        yield Protocol(lambda **given: step(given[main], given["cache"]), "cache", lambda: None)
+        return
+    yield from _suggested(subject, None, set(subject.convention.parameters))
+    for name in _METHODS:
+        method = getattr(subject.model, name, None)
+        if callable(method) and (parameters := list(names.parameters_of(method))):
+            yield from _suggested(
+                subject, partial(_call, method, main, parameters), set(parameters)
+            )
+
+
+def _call(method: Callable[..., Any], main: str, parameters: list[str], **given: Any) -> Any:
+    return method(
+        given.pop(main), **{name: given[name] for name in parameters[1:] if name in given}
+    )
+
+
+def _suggested(
+    subject: Subject, method: Callable[..., Any] | None, parameters: set[str]
+) -> Iterator[Protocol]:
+    slot, offset = (
+        next((name for name in usual if name in parameters), None)
+        for usual in (names.CACHES, names.OFFSETS)
+    )
+    flags = {name: True for name in names.ASK_FOR_CACHE if name in parameters}
+    if slot is None:
+        if offset or "use_cache" in flags:
+            yield Protocol(method, None, lambda: None, offset, flags)
+        return
+    if subject.has_shared_signature:
+        flags = flags or {"use_cache": True}
+        yield Protocol(method, slot, lambda: None, None, flags, "return_intermediates" in flags)
+        return
+    for empty in _empty_caches(subject, slot):
+        yield Protocol(method, slot, empty, offset, flags)
+    yield Protocol(method, slot, lambda: None, offset, flags, whole_input=True)
+
+
+def _empty_caches(subject: Subject, slot: str) -> Iterator[Callable[[], Any]]:
+    if (given := subject.convention.caches.get(slot)) is not None:
+        yield partial(copy.deepcopy, given)
+    for name in _MAKERS:
+        if callable(make := getattr(subject.model, name, None)):
+            yield from (make, partial(make, subject.base.rows))
+            yield partial(make, subject.base.rows, subject.base.length)
+    yield from (lambda: None, dict, list)
+    stacks = [m for m in subject.modules.values() if isinstance(m, nn.ModuleList | nn.Sequential)]
+    for layers in dict.fromkeys([*map(len, stacks), 1]):
+        for make in (KVCache, dict, list, lambda: None):
+            yield partial(_for_each_layer, make, layers)
+    yield KVCache
+
+
+def _for_each_layer(make: Callable[[], Any], layers: int) -> list[Any]:
+    return [make() for _ in range(layers)]
+
+
+def _cache_in(result: Any, slot: str) -> Any:
+    fields = named_fields(result)
+    for name in (slot, *names.CACHES):
+        if fields.get(name) is not None:
+            return fields[name]
+    return result[-1] if isinstance(result, tuple | list) and len(result) > 1 else None

@@ -1,0 +1,196 @@
+"""Where does the model stop working as its input grows?"""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from posenc.checks.auditing.batches import Batch
+from posenc.checks.auditing.findings import Finding
+from posenc.checks.auditing.modes import Largest
+from posenc.checks.auditing.state import tensors_of
+from posenc.checks.auditing.subject import Refused, Subject
+
+_LIVE_COPIES = 4  # of the largest tensor: scores, bias, masked scores and weights
+_SCORED = 128  # tokens at the end of each input, scored with all their context and with little
+_BINS = 32
+
+
+@dataclass(frozen=True)
+class Budget:
+    tokens: int
+    seconds: float
+    gigabytes: float
+
+
+@dataclass(frozen=True)
+class _Stop:
+    length: int
+    what: str
+    is_nan: bool = False
+
+
+class _Climb:
+    """Runs ever longer inputs, and forecasts from the last ones whether the next is affordable."""
+
+    def __init__(self, subject: Subject, budget: Budget) -> None:
+        self.subject, self.budget = subject, budget
+        self.began = time.perf_counter()
+        self.reach = subject.base.length
+        self.stop: _Stop | None = None
+        self.costs: list[tuple[int, float, int]] = []  # length, seconds, bytes
+        self.losses: Tensor | None = None  # of each token of the longest input
+        self.late: dict[int, tuple[float, float]] = {}  # with all the context, and with little
+
+    def obstacle(self, length: int) -> str | None:
+        """The part of the budget that `length` would overrun."""
+        if not self.costs:
+            return None
+        last, seconds, size = self.costs[-1]
+        _, earlier_seconds, earlier_size = self.costs[max(-2, -len(self.costs))]
+        ratio = length / last
+
+        def grown(cost: float, earlier: float) -> float:
+            return cost * (ratio**2 if cost > 2.5 * earlier else ratio**1.5)
+
+        spent = time.perf_counter() - self.began
+        if spent + grown(seconds, earlier_seconds) > self.budget.seconds:
+            return "time"
+        size_then = size * (ratio**2 if size > 2.5 * earlier_size else ratio)
+        return "memory" if _LIVE_COPIES * size_then > self.budget.gigabytes * 1e9 else None
+
+    def run(self, length: int) -> None:
+        subject, largest = self.subject, Largest()
+        batch = subject.source.own(subject.fewest_rows, length)
+        began = time.perf_counter()
+        try:
+            subject.reset()
+            out = subject.read(
+                subject.call(subject.convention.arguments(batch), largest), batch.rows
+            )
+        except Refused as refusal:
+            self.stop = _Stop(length, f"raises {refusal}")
+            return
+        seconds = time.perf_counter() - began
+        if subject.layout.kind == "tokens" and out.shape[1] != length:
+            self.stop = _Stop(length, f"silently returns only {out.shape[1]:,} outputs")
+        elif out.sum().isnan() and out.isnan().any():
+            self.stop = _Stop(length, "returns NaN", is_nan=True)
+        else:
+            self.reach = length
+            self.costs.append((length, seconds, max(largest.bytes, out.nbytes)))
+            if _predicts_tokens(subject, batch, out):
+                self._score(batch, out)
+
+    def _score(self, batch: Batch, logits: Tensor) -> None:
+        self.losses = _losses(batch, logits)
+        if batch.length >= 4 * _SCORED:
+            # The same targets both ways, since some stretches of a text are harder than others.
+            window = self.subject.source.own(batch.rows, 2 * _SCORED)
+            window = window.mixed(batch.span(-2 * _SCORED, batch.length), torch.ones(1, 1).bool())
+            near = _losses(window, self.subject.run(window))
+            self.late[batch.length] = (
+                float(self.losses[-_SCORED:].mean()),
+                float(near[-_SCORED:].mean()),
+            )
+
+    def narrow(self, stride: int) -> None:
+        """Close in on the last length that works, trying the sizes of the model's tables first."""
+        sizes = {size for _, x in tensors_of(self.subject.modules) for size in x.shape}
+        while self.stop and self.stop.length - self.reach > stride:
+            low, high = self.reach, self.stop.length
+            likely = [n for n in sorted(sizes) if low < n < high and n % stride == 0]
+            middle = low + max(1, (high - low) // stride // 2) * stride
+            if low in sizes or low.bit_count() == 1:
+                length = low + stride
+            else:
+                length = likely[len(likely) // 2] if likely else middle
+            if self.obstacle(length):
+                return
+            self.run(length)
+
+
+def check_length(subject: Subject, budget: Budget) -> Finding:
+    start = subject.base.length
+    if subject.stride is None:
+        return Finding(
+            "warn",
+            f"The model runs at {start:,} tokens, and raises at the other lengths tried.",
+            "A table or a layer is sized for one length. Slice the table to the input, and pool "
+            "instead of flattening, if other lengths are needed.",
+            {"longest": start},
+        )
+    climb, obstacle = _Climb(subject, budget), None
+    top = budget.tokens // subject.stride * subject.stride
+    while not climb.stop and climb.reach < top:
+        doubled = 1 << climb.reach.bit_length()
+        length = min(top, -(-doubled // subject.stride) * subject.stride)
+        if obstacle := climb.obstacle(length):
+            break
+        climb.run(length)
+    climb.narrow(subject.stride)
+    return _finding(climb, obstacle)
+
+
+def _finding(climb: _Climb, obstacle: str | None) -> Finding:
+    budget, stop = climb.budget, climb.stop
+    measures: dict[str, Any] = {"longest": climb.reach, "breaks_at": stop and stop.length}
+    evidence = f"The model runs at {climb.reach:,} tokens"
+    if stop:
+        evidence += f", and at {stop.length:,} it {stop.what}."
+    else:
+        evidence += ", where the budget" + (f" of {obstacle}" if obstacle else "")
+        evidence += (
+            f" ends ({budget.tokens:,} tokens, {budget.seconds:g} s, {budget.gigabytes:g} GB)."
+        )
+    if climb.losses is not None:
+        parts = climb.losses.split(max(8, -(-len(climb.losses) // _BINS)))
+        ends = torch.tensor([len(part) for part in parts]).cumsum(0) + 1
+        pairs = zip(ends.tolist(), parts, strict=True)
+        measures["loss"] = [[end, float(x.mean())] for end, x in pairs if x.isfinite().all()]
+    climbed = [n for n, (far, near) in climb.late.items() if far > 1.25 * near + 0.25]
+    if climb.late:
+        length = max(climbed or climb.late)
+        far, near = climb.late[length]
+        measures |= {"late_loss": far, "short_context_loss": near}
+        evidence += (
+            f" By position {length:,} its loss is {far:.2f}, against {near:.2f} on the same "
+            "tokens with a short context."
+        )
+    if stop and stop.is_nan:
+        advice = "Something that grows with position overflows. Compute the encoding in float32."
+        return Finding("fail", evidence, advice, measures)
+    if climbed:
+        measures["climbs_at"] = min(climbed)
+        advice = (
+            f"The loss has climbed by {min(climbed):,} tokens, likely past the training length. "
+            "Keep inputs shorter, or scale a rotary encoding: posenc.hf.patch(model, scaling=...)."
+        )
+        return Finding("warn", evidence, advice, measures)
+    if stop:
+        advice = (
+            "A position table or a mask probably ends there. Keep inputs within it, or use an "
+            "encoding given by a formula, such as sinusoidal or rotary."
+        )
+        return Finding("warn", evidence, advice, measures)
+    if climb.reach == climb.subject.base.length:
+        return Finding("skip", evidence, "Raise max_length to try longer inputs.", measures)
+    return Finding("pass", evidence, measures=measures)
+
+
+def _predicts_tokens(subject: Subject, batch: Batch, out: Tensor) -> bool:
+    tokens = batch.tokens
+    if tokens.is_floating_point() or tokens.ndim != 2 or out.ndim != 3 or not subject.is_causal:
+        return False
+    sizes = [m.num_embeddings for m in subject.modules.values() if hasattr(m, "num_embeddings")]
+    return out.shape[2] > tokens.max() and (not sizes or out.shape[2] in sizes)
+
+
+def _losses(batch: Batch, logits: Tensor) -> Tensor:
+    """The loss on each next token of the first row, a few at a time to spare memory."""
+    targets = batch.tokens[0, 1:].long().to(logits.device)
+    pairs = zip(logits[0, :-1].split(256), targets.split(256), strict=True)
+    return torch.cat([cross_entropy(x.float(), y, reduction="none") for x, y in pairs]).cpu()

@@ -1,0 +1,140 @@
+"""Ways to watch or alter the torch operations of one forward pass, without touching the model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+HALVES = (torch.float16, torch.bfloat16)
+ATTENTION = {"scaled_dot_product_attention", "multi_head_attention_forward"}
+DENSE = {"linear", "addmm", "multi_head_attention_forward"}
+PRODUCTS = ATTENTION | {"linear", "addmm", "matmul", "bmm", "baddbmm", "einsum"}
+PRODUCTS |= {"conv1d", "conv2d", "lstm", "gru", "rnn_tanh", "rnn_relu"}
+
+
+def tensors_in(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for held in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(held)
+
+
+@contextmanager
+def fused_layers(enabled: bool) -> Iterator[None]:
+    """Allow or forbid the fused path that `torch.nn`'s transformer layers take in inference."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(enabled)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+
+
+class Mode(TorchFunctionMode):
+    """Hands every operation to `handle`, under one name for `a + b`, `a += b` and `add(a, b)`."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        name = getattr(func, "__name__", "").strip("_")
+        name = name[1:] if name in ("iadd", "radd", "imul", "rmul", "isub", "rsub") else name
+        return self.handle(name, func, args, kwargs or {})
+
+    def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError
+
+
+class Jitter(Mode):
+    """Rounds every product differently, as another kernel or another batch shape would.
+
+    The change in the output is then the model's own numerical noise, amplified by its own layers.
+    """
+
+    def __init__(self) -> None:
+        self.dtypes: set[torch.dtype] = set()
+
+    def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        result = func(*args, **kwargs)
+        if name in PRODUCTS and (out := next(tensors_in(result))).is_floating_point():
+            self.dtypes.add(out.dtype)
+            step = max(torch.finfo(out.dtype).eps, torch.finfo(torch.float32).eps)
+            wide = torch.promote_types(out.dtype, torch.float32)
+            out.copy_(out * (1 + step * (2 * torch.rand_like(out, dtype=wide) - 1)))
+        return result
+
+
+class Widen(Mode):
+    """Turns casts to half precision into casts to float32, and switches autocast off."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if name in ("half", "bfloat16"):
+            return args[0].float()
+        args = [self._wide(value) for value in args]
+        kwargs = {key: self._wide(value) for key, value in kwargs.items()}
+        if not torch.is_autocast_enabled(self.device.type):
+            return func(*args, **kwargs)
+        with torch.autocast(self.device.type, enabled=False):
+            return func(*args, **kwargs)
+
+    @staticmethod
+    def _wide(value: object) -> object:
+        return torch.float32 if isinstance(value, torch.dtype) and value in HALVES else value
+
+
+class NoDropout(Mode):
+    """Switches off the dropout that evaluation mode does not reach, as in `F.dropout(x, 0.1)`."""
+
+    def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if "dropout" in name and args:
+            return args[0]
+        if name == "scaled_dot_product_attention" and len(args) > 4:
+            args = (*args[:4], 0.0, *args[5:])
+        elif name == "scaled_dot_product_attention":
+            kwargs = kwargs | {"dropout_p": 0.0}
+        return func(*args, **kwargs)
+
+
+class Largest(Mode):
+    """Notes the size of the largest tensor that is made."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+
+    def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        result = func(*args, **kwargs)
+        given = {x.data_ptr() for x in tensors_in(args) if x.layout == torch.strided}
+        for out in tensors_in(result):
+            if out.layout == torch.strided and out.data_ptr() not in given:  # not a view
+                self.bytes = max(self.bytes, out.nbytes)
+        if name == "multi_head_attention_forward" and result[1] is not None:
+            self.bytes = max(self.bytes, result[1].nbytes * args[4])  # before the mean over heads
+        return result
+
+
+class Bounds(Mode):
+    """Refuses a look-up past the end of a table before it runs.
+
+    The audit asks for such look-ups on purpose. On an accelerator they would not raise: they would
+    leave the device unusable for the rest of the process.
+    """
+
+    def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if name == "assert_async" and not args[0].all():
+            raise ValueError(*args[1:])
+        if name == "embedding":
+            self._check(*sorted(args[:2], key=Tensor.is_floating_point))
+        elif name == "getitem" and isinstance(args[1], Tensor) and args[1].dtype == torch.long:
+            self._check(args[1], args[0])
+        return func(*args, **kwargs)
+
+    @staticmethod
+    def _check(index: Tensor, table: Tensor) -> None:
+        if index.numel() and (last := int(index.max())) >= len(table):
+            raise IndexError(f"index {last} is past the end of a table of {len(table)} rows")

@@ -1,0 +1,76 @@
+"""What the arguments of a model are usually called."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+# In order of preference.
+POSITIONS = ("position_ids", "positions", "pos", "position", "pos_ids", "pos_idx", "input_pos")
+POSITIONS += ("token_positions", "position_index", "position_indices", "src_pos", "src_positions")
+TIMES = ("timestamps", "times", "timestamp", "time_stamps", "time", "time_idx", "time_index")
+MASKS = ("src_key_padding_mask", "key_padding_mask", "attention_mask", "padding_mask", "pad_mask")
+MASKS += ("src_padding_mask", "src_pad_mask", "padding_masks", "valid_mask", "input_mask")
+MASKS += ("key_mask", "token_mask", "seq_mask", "valid", "is_pad", "mask", "src_mask", "attn_mask")
+LENGTHS = ("lengths", "lens", "seq_lens", "seq_lengths", "valid_lens", "src_lengths", "src_lens")
+KEY_VALUE_CACHES = ("past_key_values", "cache_params", "cache", "kv_cache", "kv_caches", "caches")
+KEY_VALUE_CACHES += ("past", "past_kv", "past_kvs", "past_key_value", "layer_past", "kv")
+CACHES = (*KEY_VALUE_CACHES, "state", "hx", "hidden")
+OFFSETS = ("start_pos", "offset", "pos_offset", "position_offset", "start", "past_length")
+ASK_FOR_CACHE = ("use_cache", "return_cache", "return_kv", "return_state", "return_intermediates")
+
+_CLOCK = "pos|positions?|times?|timestamps?|timesteps|stamps?|ts|t|dt|deltas?|marks?|dates?|coords"
+_CLOCK += "|calendar|hours?|days?|weekdays?|months?"
+_OTHER_SEQUENCE = "decoder|dec|tgt|trg|targets?|future|labels?|y|memory|encoder_hidden|static"
+
+
+def is_clock(name: str) -> bool:
+    """Whether an argument says when each token is, rather than what it is."""
+    return _has_word(name, _CLOCK) and not _has_word(name, "series|values?|mask")
+
+
+def is_of_other_sequence(name: str) -> bool:
+    return _has_word(name, _OTHER_SEQUENCE)
+
+
+def marks_padding(name: str) -> bool:
+    """Whether a mask of this name is usually true for padding, and not for real tokens."""
+    return _has_word(name, "pad|padding")
+
+
+def _has_word(name: str, words: str) -> bool:
+    return re.search(f"(^|_)({words})($|_)", name.lower()) is not None
+
+
+def forward_of(model: Any) -> Callable[..., Any]:
+    """The function whose arguments `model` takes, below torch.compile, DataParallel and PEFT."""
+    if hasattr(model, "_orig_mod"):
+        return forward_of(model._orig_mod)
+    if hasattr(model, "get_base_model"):
+        return forward_of(model.get_base_model())
+    if type(model).__name__.endswith("DataParallel"):
+        return forward_of(model.module)
+    forward: Callable[..., Any] = getattr(model, "forward", model)
+    return forward
+
+
+def parameters_of(model: Any) -> dict[str, inspect.Parameter]:
+    """The named arguments of a call to `model`, in order; none if they cannot be read."""
+    forward = forward_of(model)
+    if schema := getattr(forward, "schema", None):  # TorchScript
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        names = [argument.name for argument in schema.arguments if argument.name != "self"]
+        return {name: inspect.Parameter(name, kind, default=None) for name in names}
+    try:
+        parameters = inspect.signature(forward).parameters
+    except (TypeError, ValueError):
+        return {}
+    return {n: p for n, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def takes_any_keyword(model: Any) -> bool:
+    try:
+        parameters = inspect.signature(forward_of(model)).parameters.values()
+    except (TypeError, ValueError):
+        return True
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)

@@ -1,0 +1,125 @@
+"""The tensor in what a model returns, its axes, and how far two outputs are apart."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_USUAL = ("logits", "prediction_outputs", "quantile_preds", "start_logits", "last_hidden_state")
+
+
+def main_tensor(result: Any) -> Tensor | None:
+    """The logits or hidden states if they are named, or else the first tensor that is no loss."""
+    found = _floats(result, depth=3)
+    return next((x for x in found if x.ndim), found[0] if found else None)
+
+
+def _floats(result: Any, depth: int) -> list[Tensor]:
+    if isinstance(result, np.ndarray) and result.dtype.kind == "f":
+        return [torch.tensor(result)]
+    if isinstance(result, Tensor):
+        if result.is_complex():
+            return [torch.view_as_real(result)]
+        return [result] if result.is_floating_point() else []
+    if isinstance(result, torch.distributions.Distribution):
+        return [getattr(result, "logits", result.mean)]
+    if not depth:
+        return []
+    fields = named_fields(result)
+    ordered = [fields[name] for name in _USUAL if name in fields] + list(fields.values())
+    return [x for value in ordered for x in _floats(value, depth - 1)]
+
+
+def named_fields(result: Any) -> dict[Any, Any]:
+    if isinstance(result, Mapping):
+        return dict(result)
+    if isinstance(result, list | tuple):
+        return dict(zip(getattr(result, "_fields", range(len(result))), result, strict=True))
+    return {} if isinstance(result, Tensor) else dict(getattr(result, "__dict__", {}))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where an output has its batch and its time.
+
+    `tokens` has one vector for each token, `pooled` does not grow with the input, and `other`
+    grows in some other way: patches, or an added class token.
+    """
+
+    kind: Literal["tokens", "pooled", "other"]
+    batch: int | None  # None for a loss, which has no rows
+    time: int | None
+    time_first: bool = False  # of a batch and a time that share one axis
+
+    def arrange(self, out: Tensor, rows: int) -> Tensor:
+        """`(B, T, ...)` if the output has a time axis, or else `(B, ...)`."""
+        if self.batch is None:
+            return out[None] if self.time is None else out.movedim(self.time, 0)[None]
+        if self.time is None or self.time == self.batch:
+            out = out.movedim(self.batch, 0)
+            if self.time_first:
+                return out.unflatten(0, (-1, rows)).transpose(0, 1)
+            return out if self.time is None and len(out) == rows else out.unflatten(0, (rows, -1))
+        out = out.movedim((self.batch, self.time), (0, 1))
+        return out.unflatten(0, (rows, -1)).movedim(2, 1) if len(out) != rows else out
+
+
+def find_layout(
+    shape: torch.Size,
+    size: tuple[int, int],
+    other_rows: torch.Size | None,
+    other_length: tuple[int, torch.Size] | None,
+    time_dim: int,
+) -> Layout:
+    """Read the axes off the output's shape at `size`, `(B, T)`, and at another `B` and `T`.
+
+    Where the model runs at one size only, an axis is recognised by its size.
+    """
+    rows, length = size
+    axes = range(len(shape))
+    if other_rows is not None and len(other_rows) == len(shape):
+        batch = next((a for a in axes if other_rows[a] != shape[a]), None)
+    else:
+        usual = (1, 0) if time_dim == 0 else (0, 1)
+        batch = next((a for a in usual if a in axes and shape[a] == rows), None)
+    if other_length is None or len(other_length[1]) != len(shape):
+        time = next(
+            (a for a in (time_dim, *axes) if a in axes and a != batch and shape[a] == length), None
+        )
+        return Layout("pooled" if time is None else "tokens", batch, time)
+    second, second_shape = other_length
+    time = next((a for a in axes if second_shape[a] != shape[a]), None)
+    if time is None:
+        return Layout("pooled", batch, None)
+    each = rows if time == batch else 1
+    per_token = (shape[time], second_shape[time]) == (each * length, each * second)
+    return Layout("tokens" if per_token else "other", batch, time, time == batch and time_dim == 0)
+
+
+def change(reference: Tensor, other: Tensor) -> float:
+    """The size of the difference relative to that of `reference`, as a ratio of norms.
+
+    Entries that are not finite in `reference`, such as forbidden logits, are left out.
+    """
+    if reference.shape != other.shape:
+        return math.inf
+    kept = reference.isfinite() & (reference.abs() < 1e30)
+    reference, other = reference.where(kept, 0).double(), other.where(kept, 0).double()
+    distance, size = float((reference - other).norm()), float(reference.norm())
+    if not math.isfinite(distance):
+        return math.inf
+    return distance / size if size else float(distance > 0)
+
+
+def change_beyond_order(reference: Tensor, other: Tensor) -> float:
+    """The change that is left once the outputs are allowed to trade places along any one axis."""
+    sorted_changes = (
+        change(reference.sort(axis).values, other.sort(axis).values)
+        for axis in range(1, reference.ndim)
+        if 1 < reference.shape[axis] and (axis == 1 or reference.shape[axis] <= 4096)
+    )
+    return min([change(reference, other), *sorted_changes])
