@@ -1,1 +1,5 @@
-"""Hugging Face configs and models."""
+"""Hugging Face models and their configs."""
+
+from posenc.hf.patching import patch
+
+__all__ = ["patch"]
