@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from posenc import hf as hf
     from posenc.attend import attention as attention
     from posenc.attend import attention_steps as attention_steps
     from posenc.cache import KVCache as KVCache
+    from posenc.checks.auditing.findings import AuditReport as AuditReport
     from posenc.clock import timestamps as timestamps
     from posenc.data.reading import read as read
     from posenc.encodings.alibi import ALiBi as ALiBi
@@ -36,10 +38,10 @@ if TYPE_CHECKING:
     from posenc.errors import InputError as InputError
     from posenc.hf.configs import from_config as from_config
     from posenc.model import Transformer as Transformer
-    from posenc.verbs.auditing import audit as audit
     from posenc.positions import grid as grid
     from posenc.positions import positions_from_mask as positions_from_mask
     from posenc.positions import positions_from_segments as positions_from_segments
+    from posenc.verbs.auditing import audit as audit
     from posenc.verbs.comparison import compare as compare
     from posenc.verbs.run import Run as Run
     from posenc.verbs.run import load as load
@@ -75,6 +77,7 @@ _HOMES = {
     "from_config": "hf.configs",
     "InputError": "errors",
     "Transformer": "model",
+    "AuditReport": "checks.auditing.findings",
     "audit": "verbs.auditing",
     "compare": "verbs.comparison",
     "Run": "verbs.run",
@@ -86,10 +89,12 @@ if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
+        if name == "hf":
+            return import_module("posenc.hf")
         if name not in _HOMES:
             raise AttributeError(f"module 'posenc' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"posenc.{_HOMES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
+        return [*__all__, "hf", "__version__"]

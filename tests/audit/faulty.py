@@ -1,12 +1,12 @@
 """Models with one planted fault each: the check that must catch it, the model and an example."""
 
 import torch
+from audit import nets
+from audit.nets import DIM, HEADS, ids, ladder, sinusoid, unix_times, values, variant
 from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
 
 import posenc
-from audit import nets
-from audit.nets import DIM, HEADS, ids, ladder, sinusoid, unix_times, values, variant
 
 FAULTY = {}
 

@@ -2,11 +2,11 @@
 
 import torch
 import x_transformers
+from audit import nets
+from audit.nets import DIM, HEADS, LENGTH, VOCABULARY, ids, sinusoid, unix_times, values, variant
 from torch import nn
 
 import posenc
-from audit import nets
-from audit.nets import DIM, HEADS, LENGTH, VOCABULARY, ids, sinusoid, unix_times, values, variant
 
 HEALTHY = {}
 

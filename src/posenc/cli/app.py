@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import posenc
+from posenc.cli.audit import audit
 from posenc.cli.compare import compare
 from posenc.cli.runs import predict, report
 from posenc.errors import InputError
@@ -23,6 +24,7 @@ app = typer.Typer(
 app.command()(compare)
 app.command()(predict)
 app.command()(report)
+app.command()(audit)
 
 
 def _show_version(asked: bool) -> None:

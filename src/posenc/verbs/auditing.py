@@ -1,15 +1,25 @@
 """`posenc.audit`: find position bugs in a model that already exists."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from posenc.checks.auditing import factories
 from posenc.checks.auditing.arguments import Convention
 from posenc.checks.auditing.findings import AuditReport
 from posenc.checks.auditing.length import Budget
 from posenc.checks.auditing.running import run_audit
-from posenc.errors import InputError
+from posenc.checks.auditing.state import modules_of
+from posenc.errors import InputError, unknown
+from posenc.files import write_whole
+from posenc.hf.loading import load_pretrained
+
+_MAX_LENGTH = 8192
 
 
 def audit(
@@ -22,7 +32,7 @@ def audit(
     mask: str | None = None,
     output: Callable[[Any], Any] | None = None,
     step: Callable[[Tensor, Any], tuple[Any, Any]] | None = None,
-    max_length: int = 8192,
+    max_length: int = _MAX_LENGTH,
     seconds: float = 60,
     gigabytes: float = 4,
     progress: Callable[[str], None] | None = None,
@@ -65,3 +75,48 @@ def audit(
         budget=Budget(int(max_length), seconds, gigabytes),
         progress=progress or (lambda check: None),
     )
+
+
+def audit_named(
+    name: str, *, text: Path | None, dtype: str | None, out: Path | None, **options: Any
+) -> AuditReport:
+    """The audit of a Hugging Face name or folder, or of `package.module:factory`."""
+    if out and (out.is_dir() or (text and out.resolve() == text.resolve())):
+        raise InputError(f"--out must name a new page, such as audit.html; got {out}.")
+    notes: tuple[str, ...] = ()
+    if factories.is_factory(name):
+        if text:
+            raise InputError(
+                "--text needs a tokenizer, which only a Hugging Face model brings. Have the "
+                "factory return a long run of real tokens as its example."
+            )
+        arguments = factories.build(name) | options
+        for option in arguments.keys() - (known := inspect.signature(audit).parameters).keys():
+            raise unknown("option of posenc.audit", str(option), known)
+    else:
+        prose = _read_text(text) if text else None
+        loaded = load_pretrained(name, prose, options.get("max_length", _MAX_LENGTH))
+        arguments, notes = {"model": loaded.model, "example": loaded.tokens} | options, loaded.notes
+    if dtype:
+        for module in modules_of(arguments["model"]).values():
+            module.to(getattr(torch, dtype))
+        arguments["example"] = factories.cast(arguments["example"], getattr(torch, dtype))
+    report = audit(**arguments)
+    report = replace(report, model=name, notes=(*notes, *report.notes))
+    if out:
+        from posenc.pages.findings import audit_page  # Matplotlib loads only for a page
+
+        write_whole(out, audit_page(report).encode())
+    return report
+
+
+def _read_text(path: Path) -> str:
+    from charset_normalizer import from_bytes
+
+    try:
+        decoded = from_bytes(path.read_bytes()).best()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check --text.") from None
+    if decoded is None or not str(decoded).strip():
+        raise InputError(f"{path} holds no text. Pass a file of plain prose to --text.")
+    return str(decoded)

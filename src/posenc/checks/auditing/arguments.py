@@ -200,7 +200,8 @@ class Convention:
 
     def _read(self) -> Batch:
         content = {self.main: self.axes[self.main].to_batch_first(self.given[self.main], self.rows)}
-        clocks, real = {}, None
+        clocks: dict[str, Tensor] = {}
+        real = None
         for name, x in self.given.items():
             if name == self.main or not isinstance(x, Tensor) or not x.ndim:
                 continue
@@ -214,11 +215,16 @@ class Convention:
                 series = axes.to_batch_first(x, self.rows)
                 rises = series.ndim == 2 and self.length > 7 and (series.diff(dim=1) > 0).all()
                 (clocks if self._is_clock(name) or rises else content)[name] = series
-            elif "mask" not in name or x.ndim != 2 or x.shape[0] != x.shape[1] or "pad" in name:
-                for axis in (0, self.batch_dim)[:: -1 if "mask" not in name else 1]:
-                    if x.ndim > axis and x.shape[axis] == self.rows:
-                        self._per_row.setdefault(name, axis)
+            elif (axis := self._row_axis(name, x)) is not None:
+                self._per_row[name] = axis
         return Batch(content, clocks, torch.arange(self.rows), real)
+
+    def _row_axis(self, name: str, x: Tensor) -> int | None:
+        """The batch axis of an argument that does not run along this sequence."""
+        if "mask" in name and "pad" not in name and x.ndim == 2 and _is_triangle(x == x[0, 0]):
+            return None
+        usual = (0,) if "mask" in name else (self.batch_dim, 0)
+        return next((axis for axis in usual if x.shape[axis : axis + 1] == (self.rows,)), None)
 
     def _axes_of(self, name: str, x: Tensor) -> Axes | None:
         for batch, time in ((self.batch_dim, self.time_dim), (0, 1)):
@@ -228,20 +234,20 @@ class Convention:
                 if x.shape[batch] == 1:
                     return Axes(batch, time, is_shared=True)
         is_shared = self._is_clock(name) and len(x) == self.length
-        return Axes(None, 0, is_shared=True) if is_shared and x.unique().numel() > 1 else None
+        return Axes(None, 0, is_shared=True) if is_shared and (x != x[0]).any() else None
 
     def _is_square(self, name: str, x: Tensor) -> bool:
         return x.shape[-2:] == (self.length, self.length) and ("mask" in name or "bias" in name)
 
     def _resized_square(self, square: Tensor, batch: Batch) -> Tensor:
-        """A causal or banded `(..., T, T)` mask at another length, continued along its diagonals."""
+        """A causal or banded `(..., T, T)` mask at another length, its diagonals continued."""
         if batch.length > self.length:
             steps = torch.arange(batch.length, device=square.device)
             behind = (steps[:, None] - steps).clamp(1 - self.length, self.length - 1)
             square = square[..., behind.clamp(min=0), (-behind).clamp(min=0)]
         square = square[..., : batch.length, : batch.length]
         if square.ndim > 2 and len(square) % self.rows == 0:  # (B, ...), or (B * H, ...)
-            square = square.unflatten(0, (self.rows, -1))[batch.origins].flatten(0, 1)
+            square = torch.unflatten(square, 0, (self.rows, -1))[batch.origins].flatten(0, 1)
         return square
 
     def _mask_in(self, name: str, x: Tensor) -> Mask | None:
@@ -267,7 +273,9 @@ class Convention:
 
 
 def _is_triangle(flags: Tensor) -> bool:
-    return torch.equal(flags, torch.ones_like(flags).tril())
+    return flags.shape[0] == flags.shape[1] > 1 and torch.equal(
+        flags, torch.ones_like(flags).tril()
+    )
 
 
 def _by_name(example: Any, parameters: list[str]) -> tuple[dict[str, Any], list[str]]:

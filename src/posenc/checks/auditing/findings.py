@@ -39,12 +39,20 @@ class AuditReport:
     model: str
     findings: dict[str, Finding]
     notes: tuple[str, ...] = ()
-    _exhibits: Exhibits = field(default_factory=Exhibits, compare=False)
+    exhibits: Exhibits = field(default_factory=Exhibits, compare=False)
 
     @property
     def ok(self) -> bool:
         """Whether no check failed. Warnings do not count."""
         return not self._failures()
+
+    @property
+    def summary(self) -> str:
+        """The verdict in one line."""
+        failed = ", ".join(self._failures())
+        warned = ", ".join(c for c, found in self.findings.items() if found.status == "warn")
+        verdict = f"Position bugs found in: {failed}." if failed else "No position bug was found."
+        return verdict + (f" Limits to know of: {warned}." if warned else "")
 
     def raise_for_failures(self) -> None:
         """Raise `AssertionError` with the evidence and the advice of every failed check."""

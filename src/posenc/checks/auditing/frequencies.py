@@ -57,12 +57,7 @@ def _ladders_in(prefix: str, module: nn.Module) -> list[Ladder]:
     ladders = []
     for name, x in stored.items():
         values, label = x.detach().cpu().double(), f"{prefix}.{name}".lstrip(".")
-        # Dynamic scaling rewrites inv_freq as it goes, and keeps the configured ones beside it.
-        if (
-            "long_inv" in name
-            or name.replace("inv_freq", "original_inv_freq") in stored.keys() - {name}
-            and _is_dynamic(module)
-        ):
+        if _is_rescaled(module, name):
             continue
         configured = getattr(fresh, name, None)
         if isinstance(configured, Tensor) and not x.requires_grad:
@@ -72,8 +67,10 @@ def _ladders_in(prefix: str, module: nn.Module) -> list[Ladder]:
     return ladders
 
 
-def _is_dynamic(module: nn.Module) -> bool:
-    return re.search("dynamic|longrope", str(getattr(module, "rope_type", ""))) is not None
+def _is_rescaled(module: nn.Module, name: str) -> bool:
+    """Some scalings rewrite `inv_freq` as they go, and keep the configured one beside it."""
+    varies = re.search("dynamic|longrope", str(getattr(module, "rope_type", "")))
+    return varies is not None and "original" not in name
 
 
 def _unrounded(values: Tensor) -> Tensor | None:

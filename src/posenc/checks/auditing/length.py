@@ -147,7 +147,7 @@ def _finding(climb: _Climb, obstacle: str | None) -> Finding:
             f" ends ({budget.tokens:,} tokens, {budget.seconds:g} s, {budget.gigabytes:g} GB)."
         )
     if climb.losses is not None:
-        parts = climb.losses.split(max(8, -(-len(climb.losses) // _BINS)))
+        parts = torch.split(climb.losses, max(8, -(-len(climb.losses) // _BINS)))
         ends = torch.tensor([len(part) for part in parts]).cumsum(0) + 1
         pairs = zip(ends.tolist(), parts, strict=True)
         measures["loss"] = [[end, float(x.mean())] for end, x in pairs if x.isfinite().all()]
@@ -186,11 +186,11 @@ def _predicts_tokens(subject: Subject, batch: Batch, out: Tensor) -> bool:
     if tokens.is_floating_point() or tokens.ndim != 2 or out.ndim != 3 or not subject.is_causal:
         return False
     sizes = [m.num_embeddings for m in subject.modules.values() if hasattr(m, "num_embeddings")]
-    return out.shape[2] > tokens.max() and (not sizes or out.shape[2] in sizes)
+    return out.shape[2] > int(tokens.max()) and (not sizes or out.shape[2] in sizes)
 
 
 def _losses(batch: Batch, logits: Tensor) -> Tensor:
     """The loss on each next token of the first row, a few at a time to spare memory."""
     targets = batch.tokens[0, 1:].long().to(logits.device)
-    pairs = zip(logits[0, :-1].split(256), targets.split(256), strict=True)
+    pairs = zip(torch.split(logits[0, :-1], 256), torch.split(targets, 256), strict=True)
     return torch.cat([cross_entropy(x.float(), y, reduction="none") for x, y in pairs]).cpu()

@@ -6,15 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 # In order of preference.
-POSITIONS = ("position_ids", "positions", "pos", "position", "pos_ids", "pos_idx", "input_pos")
-POSITIONS += ("token_positions", "position_index", "position_indices", "src_pos", "src_positions")
+POSITIONS = (
+    *("position_ids", "positions", "pos", "position", "pos_ids", "pos_idx", "input_pos"),
+    *("token_positions", "position_index", "position_indices", "src_pos", "src_positions"),
+)
 TIMES = ("timestamps", "times", "timestamp", "time_stamps", "time", "time_idx", "time_index")
-MASKS = ("src_key_padding_mask", "key_padding_mask", "attention_mask", "padding_mask", "pad_mask")
-MASKS += ("src_padding_mask", "src_pad_mask", "padding_masks", "valid_mask", "input_mask")
-MASKS += ("key_mask", "token_mask", "seq_mask", "valid", "is_pad", "mask", "src_mask", "attn_mask")
+MASKS = (
+    *("src_key_padding_mask", "key_padding_mask", "attention_mask", "padding_mask", "pad_mask"),
+    *("src_padding_mask", "src_pad_mask", "padding_masks", "valid_mask", "input_mask", "key_mask"),
+    *("token_mask", "seq_mask", "valid", "is_pad", "mask", "src_mask", "attn_mask"),
+)
 LENGTHS = ("lengths", "lens", "seq_lens", "seq_lengths", "valid_lens", "src_lengths", "src_lens")
-KEY_VALUE_CACHES = ("past_key_values", "cache_params", "cache", "kv_cache", "kv_caches", "caches")
-KEY_VALUE_CACHES += ("past", "past_kv", "past_kvs", "past_key_value", "layer_past", "kv")
+KEY_VALUE_CACHES = (
+    *("past_key_values", "cache_params", "cache", "kv_cache", "kv_caches", "caches", "past"),
+    *("past_kv", "past_kvs", "past_key_value", "layer_past", "kv"),
+)
 CACHES = (*KEY_VALUE_CACHES, "state", "hx", "hidden")
 OFFSETS = ("start_pos", "offset", "pos_offset", "position_offset", "start", "past_length")
 ASK_FOR_CACHE = ("use_cache", "return_cache", "return_kv", "return_state", "return_intermediates")

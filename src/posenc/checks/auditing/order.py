@@ -107,7 +107,7 @@ def _fused_gap(subject: Subject) -> float:
 
 
 def _shuffle(length: int, size: int) -> Tensor:
-    """Shuffles blocks of `size`. The ends stay, as reading out the last token is not seeing order."""
+    """Shuffles blocks of `size`. The ends stay: to read out the last is not to see order."""
     blocks = torch.arange(length).view(-1, size)
     cycle = 1 + torch.randperm(len(blocks) - 2, generator=generator(0))
     blocks[cycle] = blocks[cycle.roll(1)]
@@ -128,7 +128,7 @@ def _blind(subject: Subject, evidence: str, measures: dict[str, float]) -> Findi
     zeros = [
         name
         for name, x in tensors_of(subject.modules)
-        if isinstance(x, nn.Parameter) and x.requires_grad and "bias" != name[-4:] and not x.any()
+        if isinstance(x, nn.Parameter) and x.requires_grad and name[-4:] != "bias" and not x.any()
     ]
     isolated = not any(subject.flow)
     if zeros and isolated:

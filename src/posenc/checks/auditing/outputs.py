@@ -62,10 +62,11 @@ class Layout:
         if self.time is None or self.time == self.batch:
             out = out.movedim(self.batch, 0)
             if self.time_first:
-                return out.unflatten(0, (-1, rows)).transpose(0, 1)
-            return out if self.time is None and len(out) == rows else out.unflatten(0, (rows, -1))
+                return torch.unflatten(out, 0, (-1, rows)).transpose(0, 1)
+            is_whole = self.time is None and len(out) == rows
+            return out if is_whole else torch.unflatten(out, 0, (rows, -1))
         out = out.movedim((self.batch, self.time), (0, 1))
-        return out.unflatten(0, (rows, -1)).movedim(2, 1) if len(out) != rows else out
+        return out if len(out) == rows else torch.unflatten(out, 0, (rows, -1)).movedim(2, 1)
 
 
 def find_layout(
@@ -120,6 +121,6 @@ def change_beyond_order(reference: Tensor, other: Tensor) -> float:
     sorted_changes = (
         change(reference.sort(axis).values, other.sort(axis).values)
         for axis in range(1, reference.ndim)
-        if 1 < reference.shape[axis] and (axis == 1 or reference.shape[axis] <= 4096)
+        if reference.shape[axis] > 1 and (axis == 1 or reference.shape[axis] <= 4096)
     )
     return min([change(reference, other), *sorted_changes])

@@ -43,7 +43,8 @@ def find_mask(subject: Subject) -> Mask | None:
     base = subject.source.own(3, subject.base.length) if subject.any_rows else subject.base
     plain, everything = subject.run(base), torch.ones(base.rows, base.length).bool()
     ranked: list[tuple[int, Mask]] = []
-    for convention.mask in convention.open_masks():
+    for mask in convention.open_masks():
+        convention.mask = mask
         whole = subject.attempt(replace(base, real=everything))
         if whole is None or whole.shape != plain.shape:
             continue
@@ -52,8 +53,8 @@ def find_mask(subject: Subject) -> Mask | None:
         hides = [trial.leak <= subject.noise.tolerance for trial in trials if trial]
         if hides and (neutral or all(hides)):
             if neutral and all(hides):
-                return convention.mask
-            ranked.append((2 * neutral + sum(hides), convention.mask))
+                return mask
+            ranked.append((2 * neutral + sum(hides), mask))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
@@ -107,9 +108,7 @@ def _check(subject: Subject, clocks: list[Clock], amount: int) -> Finding | None
     pad_there = f"Pad on the {safe[0]}" if safe else "Batch rows of equal length"
     pad_there += f", with {fillers[0]}" if fillers else ""
     if mask is None:
-        advice = (
-            f"The model takes no mask. {pad_there}, or add one; if it has one, pass mask='name'."
-        )
+        advice = f"No mask was found; if the model has one, pass mask='name'. {pad_there}."
         return Finding("warn", evidence, advice, measures)
     if fillers:
         advice = f"{mask.name} alone does not hide the padding. {pad_there}."

@@ -166,7 +166,7 @@ def _shared_codes(codes: list[Code]) -> Finding | None:
     tables = [code.table for code in codes if code.table is not None]
     if not tables or len(tables) < len(codes):
         return None
-    different = len(torch.cat(tables, dim=1).unique(dim=0))
+    different = len(torch.unique(torch.cat(tables, dim=1), dim=0))
     if different > 0.75 * len(tables[0]):
         return None
     return Finding(
@@ -183,20 +183,19 @@ def _distorted(comparison: _Comparison) -> Finding | None:
     for early, late in zip(comparison.early, comparison.late, strict=False):
         if early.table is None or late.table is None or min(early.table.shape) < 4:
             continue
-        if len(early.table) >= _EARLY and _roughness(early.table) < 0.06:
-            if (rough := _roughness(late.table)) > 0.25:
-                evidence = (
-                    f"The sinusoids are off by {percent(rough)} of their size {comparison.where}."
-                )
-                return Finding("fail", evidence, comparison.advice, {"distortion": rough})
+        is_sinusoid = len(early.table) >= _EARLY and _roughness(early.table, 0.75) < 0.08
+        if is_sinusoid and (rough := _roughness(late.table, 0.6)) > 0.2:  # not just at one seam
+            evidence = f"The sinusoids are off by {percent(rough)} of their size"
+            evidence += f" {comparison.where}."
+            return Finding("fail", evidence, comparison.advice, {"distortion": rough})
     return None
 
 
-def _roughness(table: Tensor) -> float:
+def _roughness(table: Tensor, quantile: float) -> float:
     """How far the worst channel is from `x[p-1] + x[p+1] = c x[p]`, which every sinusoid obeys."""
     middle, around = table[1:-1], table[:-2] + table[2:]
     c = (middle * around).sum(0) / middle.square().sum(0).clamp(min=1e-30)
-    return float((around - c * middle).square().mean(0).sqrt().max() / table.abs().max())
+    return float((around - c * middle).abs().quantile(quantile, dim=0).max() / table.abs().max())
 
 
 def _by_output(subject: Subject, clock: Clock) -> tuple[Finding | None, list[str]]:

@@ -51,11 +51,9 @@ def check_batch(subject: Subject, clocks: list[Clock]) -> Finding:
                 "repeat_interleave was meant, and for a batch axis broadcast against the heads.",
                 measures | {"place": moved},
             )
-    return Finding(
-        "pass",
-        f"Neither its place nor the other rows change a row's output ({percent(max(place, company))}).",
-        measures=measures,
-    )
+    most = percent(max(place, company))
+    evidence = f"Neither its place nor the other rows change a row's output ({most})."
+    return Finding("pass", evidence, measures=measures)
 
 
 def _moved(subject: Subject, batch: Batch) -> float:

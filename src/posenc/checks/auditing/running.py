@@ -26,8 +26,10 @@ from posenc.checks.auditing.state import Snapshot, modules_of, random_state_kept
 from posenc.checks.auditing.subject import Refused, Subject
 from posenc.errors import InputError
 
-CHECKS = ("order", "batch", "direction", "positions", "offset", "padding", "precision", "cache")
-CHECKS += ("length",)
+CHECKS = (
+    *("order", "batch", "direction", "positions", "offset"),
+    *("padding", "precision", "cache", "length"),
+)
 _DECODER = "decoder_input_ids"
 _EARLIER_SECONDS = 2  # for the long call that goes before a short one
 _DRAWN = 256  # positions and channels of the table
@@ -71,10 +73,9 @@ def run_audit(
         reach = ask("length", check_length, subject, budget).measures.get("longest", 0)
         codes = long_codes(subject, max(reach, subject.base.length))
         ask("precision", check_precision, subject, clocks, codes, ladders)
-        affordable = subject.base.length * (_EARLIER_SECONDS / subject.seconds) ** 0.5
-        longer = min(
-            reach, subject.base.length << int(affordable / subject.base.length).bit_length()
-        )
+        # Cost grows at most with the square of the length. Whole multiples keep patches whole.
+        times = max(2, int((_EARLIER_SECONDS / subject.seconds) ** 0.5))
+        longer = min(reach, times * subject.base.length)
         findings["cache"] = check_history(subject, clocks, longer) or findings["cache"]
     return AuditReport(
         getattr(model, "__name__", type(model).__name__),
@@ -152,7 +153,8 @@ def _notes(subject: Subject, clocks: list[Clock], widened: bool) -> Iterator[str
         meanings |= {"additive": "added to the scores", "lengths": "the length of each row"}
         yield f"Mask: {mask.name}, {meanings[mask.meaning]}."
     if subject.noise.randomness:
-        yield f"Two identical calls differ by {percent(subject.noise.randomness)}, which hides smaller effects."
+        gap = percent(subject.noise.randomness)
+        yield f"Two identical calls differ by {gap}, which hides smaller effects."
     elif subject.drops_out:
         yield "The model applies dropout even in evaluation mode. The audit switched it off."
     if widened:

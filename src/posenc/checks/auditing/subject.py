@@ -57,6 +57,11 @@ class Noise:
 
 
 class Subject:
+    reference: Tensor  # the output for `base`
+    noise: Noise
+    dtype: torch.dtype  # the coarsest that it computes in
+    seconds: float  # that one call on `base` takes
+
     def __init__(
         self,
         model: Callable[..., Any],
@@ -75,7 +80,9 @@ class Subject:
         table = next((m for m in modules.values() if isinstance(m, nn.Embedding)), None)
         pad_id = getattr(self.config, "pad_token_id", getattr(table, "padding_idx", None))
         self.pad_id = pad_id if isinstance(pad_id, int) and pad_id >= 0 else None
-        self.source = Source(convention.example, self.pad_id, table and table.num_embeddings)
+        self.source = Source(
+            convention.example, self.pad_id, getattr(table, "num_embeddings", None)
+        )
         self.base, shape = self._first_batch()
         rows, length = self.base.rows, self.base.length
         other_rows = self._shape_at(rows + 1, length)
