@@ -151,6 +151,17 @@ def positions_that_wrap_around():
 
 
 @warned_by("padding")
+def last_logits_only_unless_given_targets():
+    def forward(self, idx, targets=None):
+        logits = nets.Decoder.forward(self, idx)[0]
+        if targets is None:
+            return logits[:, -1:], None
+        return logits, nn.functional.cross_entropy(logits.mT, targets)
+
+    return variant(nets.Decoder, forward=forward)(), {"idx": ids(), "targets": ids()}
+
+
+@warned_by("padding")
 def lstm():
     return nets.Recurrent(num_layers=2, dropout=0.3), values()
 

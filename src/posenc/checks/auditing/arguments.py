@@ -76,6 +76,8 @@ class Convention:
     ) -> None:
         self.parameters = names.parameters_of(model)
         self.given, self._positional = _by_name(example, list(self.parameters))
+        if hasattr(getattr(model, "config", None), "model_type"):
+            self.given.pop("labels", None)  # they only add a loss, and would pin the length
         known = [*self.given, *self.parameters]
         for told in (inputs, positions, mask):
             if told is not None and told not in known and not names.takes_any_keyword(model):
@@ -206,6 +208,8 @@ class Convention:
             if name == self.main or not isinstance(x, Tensor) or not x.ndim:
                 continue
             ours = names.is_of_other_sequence(name) == names.is_of_other_sequence(self.main)
+            if name in ("labels", "targets") and not x.is_floating_point():
+                ours = x.shape == self.given[self.main].shape  # the next token of each token
             if ours and not self.mask and self._is_mask(name) and (mask := self._mask_in(name, x)):
                 self.mask, real = mask, mask.read(x, self.length)
             elif ours and self._is_square(name, x):

@@ -101,8 +101,9 @@ def _suggested(
             yield Protocol(method, None, lambda: None, offset, flags)
         return
     if subject.has_shared_signature:
-        flags = flags or {"use_cache": True}
-        yield Protocol(method, slot, lambda: None, None, flags, "return_intermediates" in flags)
+        skips_seen = "return_intermediates" in flags or "return_hiddens" in flags  # x-transformers
+        flags = flags if skips_seen else {"use_cache": True}
+        yield Protocol(method, slot, lambda: None, None, flags, whole_input=skips_seen)
         return
     for empty in _empty_caches(subject, slot):
         yield Protocol(method, slot, empty, offset, flags)

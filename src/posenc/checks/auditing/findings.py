@@ -80,6 +80,8 @@ def percent(change: float) -> str:
     """A relative change, to two digits."""
     if not math.isfinite(change):
         return "an undefined amount (NaN or infinity)"
+    if 0 < change < 1e-5:
+        return "less than 0.001%"
     return f"{100 * change:,.0f}%" if change >= 0.1 else f"{100 * change:.2g}%"
 
 

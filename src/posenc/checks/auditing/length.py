@@ -41,7 +41,7 @@ class _Climb:
         self.began = time.perf_counter()
         self.reach = subject.base.length
         self.stop: _Stop | None = None
-        self.costs: list[tuple[int, float, int]] = []  # length, seconds, bytes
+        self.costs: list[tuple[int, float, Largest]] = []  # length, seconds, memory
         self.losses: Tensor | None = None  # of each token of the longest input
         self.late: dict[int, tuple[float, float]] = {}  # with all the context, and with little
 
@@ -49,28 +49,21 @@ class _Climb:
         """The part of the budget that `length` would overrun."""
         if not self.costs:
             return None
-        last, seconds, size = self.costs[-1]
-        _, earlier_seconds, earlier_size = self.costs[max(-2, -len(self.costs))]
+        last, seconds, largest = self.costs[-1]
+        earlier_seconds = self.costs[-2][1] if len(self.costs) > 1 else seconds
         ratio = length / last
-
-        def grown(cost: float, earlier: float) -> float:
-            return cost * (ratio**2 if cost > 2.5 * earlier else ratio**1.5)
-
-        spent = time.perf_counter() - self.began
-        if spent + grown(seconds, earlier_seconds) > self.budget.seconds:
+        seconds *= ratio ** (2 if seconds > 2.5 * earlier_seconds else 1.5)
+        if time.perf_counter() - self.began + seconds > self.budget.seconds:
             return "time"
-        size_then = size * (ratio**2 if size > 2.5 * earlier_size else ratio)
-        return "memory" if _LIVE_COPIES * size_then > self.budget.gigabytes * 1e9 else None
+        size = max(largest.linear * ratio, largest.square * ratio**2)
+        return "memory" if _LIVE_COPIES * size > self.budget.gigabytes * 1e9 else None
 
     def run(self, length: int) -> None:
-        subject, largest = self.subject, Largest()
+        subject, largest = self.subject, Largest(length)
         batch = subject.source.own(subject.fewest_rows, length)
         began = time.perf_counter()
         try:
-            subject.reset()
-            out = subject.read(
-                subject.call(subject.convention.arguments(batch), largest), batch.rows
-            )
+            out = subject.run(batch, largest, whole=True)
         except Refused as refusal:
             self.stop = _Stop(length, f"raises {refusal}")
             return
@@ -81,7 +74,7 @@ class _Climb:
             self.stop = _Stop(length, "returns NaN", is_nan=True)
         else:
             self.reach = length
-            self.costs.append((length, seconds, max(largest.bytes, out.nbytes)))
+            self.costs.append((length, seconds, largest))
             if _predicts_tokens(subject, batch, out):
                 self._score(batch, out)
 
@@ -91,7 +84,7 @@ class _Climb:
             # The same targets both ways, since some stretches of a text are harder than others.
             window = self.subject.source.own(batch.rows, 2 * _SCORED)
             window = window.mixed(batch.span(-2 * _SCORED, batch.length), torch.ones(1, 1).bool())
-            near = _losses(window, self.subject.run(window))
+            near = _losses(window, self.subject.run(window, whole=True))
             self.late[batch.length] = (
                 float(self.losses[-_SCORED:].mean()),
                 float(near[-_SCORED:].mean()),

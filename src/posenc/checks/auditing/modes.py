@@ -102,19 +102,24 @@ class NoDropout(Mode):
 
 
 class Largest(Mode):
-    """Notes the size of the largest tensor that is made."""
+    """Notes the largest tensors that are made: those of `(T, T)` apart, as they grow faster."""
 
-    def __init__(self) -> None:
-        self.bytes = 0
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self.linear = self.square = 0  # bytes
 
     def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         result = func(*args, **kwargs)
         given = {x.data_ptr() for x in tensors_in(args) if x.layout == torch.strided}
+        # Its weights are returned as a mean over the heads.
+        heads = args[4] if name == "multi_head_attention_forward" else 1
         for out in tensors_in(result):
-            if out.layout == torch.strided and out.data_ptr() not in given:  # not a view
-                self.bytes = max(self.bytes, out.nbytes)
-        if name == "multi_head_attention_forward" and result[1] is not None:
-            self.bytes = max(self.bytes, result[1].nbytes * args[4])  # before the mean over heads
+            if out.layout != torch.strided or out.data_ptr() in given:  # a view costs nothing
+                continue
+            if sum(0 <= size - self.length < 8 for size in out.shape) > 1:
+                self.square = max(self.square, heads * out.nbytes)
+            else:
+                self.linear = max(self.linear, out.nbytes)
         return result
 
 

@@ -23,7 +23,10 @@ KEY_VALUE_CACHES = (
 )
 CACHES = (*KEY_VALUE_CACHES, "state", "hx", "hidden")
 OFFSETS = ("start_pos", "offset", "pos_offset", "position_offset", "start", "past_length")
-ASK_FOR_CACHE = ("use_cache", "return_cache", "return_kv", "return_state", "return_intermediates")
+ASK_FOR_CACHE = (
+    *("use_cache", "return_cache", "return_kv", "return_state"),
+    *("return_intermediates", "return_hiddens"),
+)
 
 _CLOCK = "pos|positions?|times?|timestamps?|timesteps|stamps?|ts|t|dt|deltas?|marks?|dates?|coords"
 _CLOCK += "|calendar|hours?|days?|weekdays?|months?"

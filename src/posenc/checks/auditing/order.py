@@ -68,7 +68,7 @@ def check_order(subject: Subject, may_fuse: bool) -> Finding:
         )
     if moved < _FAINT * subject.content_effect:
         return Finding(
-            "warn",
+            "pass",
             f"{seen}; other tokens change them by {percent(subject.content_effect)}.",
             "Position is faint. That is common before training; after it, check that the inputs "
             "are standardised and that the encoding is not scaled away.",

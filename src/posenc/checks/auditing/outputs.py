@@ -121,6 +121,6 @@ def change_beyond_order(reference: Tensor, other: Tensor) -> float:
     sorted_changes = (
         change(reference.sort(axis).values, other.sort(axis).values)
         for axis in range(1, reference.ndim)
-        if reference.shape[axis] > 1 and (axis == 1 or reference.shape[axis] <= 4096)
+        if reference.shape[axis] > 1
     )
     return min([change(reference, other), *sorted_changes])

@@ -13,6 +13,7 @@ from posenc.checks.auditing.findings import Finding, percent
 from posenc.checks.auditing.outputs import change
 from posenc.checks.auditing.spacing import Clock
 from posenc.checks.auditing.subject import Subject
+from posenc.encodings.base import Encoding
 
 Side = Literal["left", "right"]
 
@@ -150,6 +151,9 @@ def _diagnose(
         return False, "Positions count from the start of the row, so left padding shifts them."
     if "left" in trials and "left" not in harmed:
         return False, "Positions count from the end of the row, so right padding shifts them."
+    for encoding in subject.modules.values():
+        if isinstance(encoding, Encoding) and not encoding.abilities.length_independent:
+            return False, f"{type(encoding).__name__} depends on the padded length, by design."
     return not subject.has_shared_signature, (
         "The output depends on the padded length. Look for positions divided by the length or "
         "counted from the end, and for a mean that counts the padding."

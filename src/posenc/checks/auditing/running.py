@@ -23,7 +23,7 @@ from posenc.checks.auditing.precision import check_precision, long_codes
 from posenc.checks.auditing.rows import check_batch
 from posenc.checks.auditing.spacing import Clock, check_offset, check_positions, find_clocks
 from posenc.checks.auditing.state import Snapshot, modules_of, random_state_kept
-from posenc.checks.auditing.subject import Refused, Subject
+from posenc.checks.auditing.subject import Refused, Subject, one_line
 from posenc.errors import InputError
 
 CHECKS = (
@@ -53,6 +53,10 @@ def run_audit(
             findings[check] = question(*arguments)
         except Refused as refusal:
             findings[check] = Finding("skip", f"The model raised during this check: {refusal}.")
+        except (IndexError, RuntimeError) as error:  # an odd output must not cost the other checks
+            findings[check] = Finding(
+                "skip", f"This check cannot handle the model: {one_line(error)}."
+            )
         return findings[check]
 
     may_fuse = torch.backends.mha.get_fastpath_enabled()
@@ -68,7 +72,7 @@ def run_audit(
             ask("direction", check_direction, subject, order)
             ask("positions", check_positions, subject, clocks, order)
             padding = ask("padding", check_padding, subject, clocks)
-            ask("offset", check_offset, subject, clocks, padding)
+            ask("offset", check_offset, subject, clocks, order, padding)
             ask("cache", _decoding, subject, step)
         reach = ask("length", check_length, subject, budget).measures.get("longest", 0)
         codes = long_codes(subject, max(reach, subject.base.length))
@@ -128,7 +132,6 @@ def _decoding(subject: Subject, step: Step | None) -> Finding:
     if step or subject.convention.main == _DECODER or _DECODER not in subject.convention.given:
         return check_decoding(subject, step)
     example = subject.convention.arguments(subject.base)
-    example.pop("labels", None)
     convention = Convention(subject.model, example, inputs=_DECODER)
     return check_decoding(subject.through(convention), None)
 

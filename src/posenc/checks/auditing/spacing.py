@@ -140,7 +140,11 @@ def check_positions(subject: Subject, clocks: list[Clock], order: Finding) -> Fi
     )
 
 
-def check_offset(subject: Subject, clocks: list[Clock], padding: Finding) -> Finding:
+def check_offset(
+    subject: Subject, clocks: list[Clock], order: Finding, padding: Finding
+) -> Finding:
+    if order.status in ("fail", "skip"):
+        return Finding("skip", "The model was not found to see order at all.")
     ramps = [clock for clock in clocks if clock.used and is_ramp(clock.values(subject.base))]
     for length in (subject.base.length, subject.base.length // 2):  # a table may end at the first
         if ramps and (moved := _shifted(subject, ramps, subject.base.span(0, length))) is not None:

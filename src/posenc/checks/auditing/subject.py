@@ -20,8 +20,9 @@ from posenc.checks.auditing.state import Snapshot, seed_all, tensors_of
 from posenc.errors import InputError
 
 SHORTEST = 8  # tokens; fewer leave too little to shuffle
-_MOST_IDS = 48  # of a long text, for the checks that need no length
+_MOST_IDS = 32  # of a long text, for the checks that need no length
 _MOST_WIDENED = 600_000_000  # weights, which take 2.4 GB in float32
+_MOST_COMPARED = 4096  # logits of a large vocabulary
 _COARSE = 1e-3
 
 
@@ -143,17 +144,27 @@ class Subject:
         self._start.restore()
         seed_all(seed, self.convention.device)
 
-    def read(self, result: Any, rows: int) -> Tensor:
-        """The output in `result`, batch first."""
+    def read(self, result: Any, rows: int, *, whole: bool = False) -> Tensor:
+        """The output in `result`, batch first. Of token logits, a sample serves to compare."""
         try:
-            return self.layout.arrange(self._tensor_in(result), rows)
-        except (IndexError, RuntimeError) as error:  # as when a model squeezes a batch of one
+            out = self.layout.arrange(self._tensor_in(result), rows)
+        except (
+            IndexError,
+            RuntimeError,
+            TypeError,
+        ) as error:  # as when a model squeezes a batch of one
             raise Refused("its output has other axes than it has for the example") from error
+        if whole or out.ndim != 3 or self.base.tokens.is_floating_point():
+            return out
+        return out[..., :: -(-out.shape[2] // _MOST_COMPARED)]
 
-    def run(self, batch: Batch, mode: Mode | None = None, *, seed: int = 0) -> Tensor:
+    def run(
+        self, batch: Batch, mode: Mode | None = None, *, seed: int = 0, whole: bool = False
+    ) -> Tensor:
         """The output for `batch`, as if no call had gone before. Raises `Refused`."""
         self.reset(seed)
-        return self.read(self.call(self.convention.arguments(batch), mode), batch.rows).clone()
+        out = self.read(self.call(self.convention.arguments(batch), mode), batch.rows, whole=whole)
+        return out if whole else out.clone()  # the model may reuse the memory
 
     def attempt(self, batch: Batch) -> Tensor | None:
         try:

@@ -1,0 +1,40 @@
+"""Every planted fault is caught by the right check, and no healthy model fails."""
+
+import pytest
+from audit.faulty import FAULTY
+from audit.healthy import HEALTHY
+
+import posenc
+
+pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+
+# One fault, two true findings: an encoding that misses the time axis also leaves the model blind.
+ALSO_FAILS = {
+    "rotary_along_the_heads": "positions",
+    "time_first_table_on_batch_first_input": "order",
+    "lstm_across_the_rows": "order",
+}
+
+
+def checks_with(status, report):
+    return {check for check, finding in report.findings.items() if finding.status == status}
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_planted_fault_fails_its_own_check_and_no_other(name):
+    check, build = FAULTY[name]
+    report = posenc.audit(*build(), max_length=2200 if "_float16_" in name else 400)
+    assert checks_with("fail", report) == {check, ALSO_FAILS.get(name, check)}, report
+    assert report.findings[check].advice
+    with pytest.raises(AssertionError, match=check):
+        report.raise_for_failures()
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_model_is_only_warned_of_its_limits(name):
+    limits, build = HEALTHY[name]
+    model, example, *options = build()
+    report = posenc.audit(model, example, max_length=400, **(options[0] if options else {}))
+    report.raise_for_failures()
+    assert checks_with("warn", report) == limits, report
+    assert not checks_with("skip", report) & {"order", "batch", "direction", "cache"}, report
