@@ -162,6 +162,25 @@ def last_logits_only_unless_given_targets():
 
 
 @warned_by("padding")
+def lstm_from_a_given_state():
+    state = (torch.randn(1, 4, DIM), torch.randn(1, 4, DIM))
+    return nets.Recurrent(), {"x": values(), "state": state}
+
+
+@warned_by("padding")
+def one_dict_for_a_batch():
+    model = nets.Timed()
+    batch = {"past": values(), "time": unix_times(), "shop": torch.rand(4, 1, 1)}
+    return lambda batch: model(batch["past"], batch["time"]) * batch["shop"], batch
+
+
+@warned_by("padding", "cache")
+def sampling_in_evaluation():
+    model = nets.Encoder()
+    return lambda past: model(past + 0.01 * torch.randn_like(past)), values()
+
+
+@warned_by("padding")
 def lstm():
     return nets.Recurrent(num_layers=2, dropout=0.3), values()
 

@@ -79,6 +79,12 @@ def test_a_folder_its_cast_and_its_page(run, tmp_path):
     assert name not in page
 
 
+def test_the_page_of_a_model_with_a_bias(run, tmp_path):
+    tiny("t5", "AutoModel").save_pretrained(tmp_path / "t5")
+    assert run("t5", "--out", "audit.html")[0] == 0
+    assert "<h2>Attention bias</h2>" in (tmp_path / "audit.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -20,6 +20,7 @@ Model = TypeVar("Model", bound=nn.Module)
 
 _ORIGINAL, _MOST = "original_max_position_embeddings", "max_position_embeddings"
 _ALL_LAYERS = "all"
+_READ_BY_MODELS = ("rope_type", "layer_types", "mrope_section")  # off their rotary module
 _SECTION_ORDERS: tuple[Literal["bands", "turns"], ...] = ("bands", "turns")
 # How the families hand the cosines and sines of the pairs to their attention layers.
 _FORMS: dict[str, Callable[[Tensor, Tensor], Any]] = {
@@ -90,6 +91,9 @@ class ExactTables(nn.Module):
     ) -> None:
         super().__init__()
         self.config = config = original.config
+        for name in _READ_BY_MODELS:
+            if hasattr(original, name):
+                setattr(self, name, getattr(original, name))
         self.length: int | None = None
         if isinstance(original, ExactTables):
             kinds = list(original.encodings)

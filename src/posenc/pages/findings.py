@@ -10,20 +10,25 @@ from posenc.checks.auditing.findings import AuditReport, Finding
 from posenc.pages.html import GREY, house_style, inline_svg, render
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")
+_MOST_HEADS = 16
 
 
 def audit_page(report: AuditReport) -> str:
     exhibits, length = report.exhibits, report.findings["length"]
-    table = frequencies = loss = None
+    table = bias = frequencies = loss = None
     if exhibits.table is not None:
         figure = _table(exhibits.table.numpy())
         table = inline_svg(figure, "The model's position code, by position and channel")
+    if exhibits.bias is not None:
+        bias = inline_svg(_bias(exhibits.bias.numpy()), "Each head's bias, by distance")
     if exhibits.frequencies:
         figure = _wavelengths(exhibits.frequencies, length.measures.get("longest"))
         frequencies = inline_svg(figure, "The wavelength of each pair of channels")
     if length.measures.get("loss"):
         loss = inline_svg(_loss(length), "The loss on the next token, by position")
-    return render("audit.html", report=report, table=table, frequencies=frequencies, loss=loss)
+    return render(
+        "audit.html", report=report, table=table, bias=bias, frequencies=frequencies, loss=loss
+    )
 
 
 @house_style()
@@ -38,6 +43,16 @@ def _table(codes: np.ndarray) -> Figure:
     axes.set(xlabel="position", ylabel="channel")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.colorbar(image, label="value")
+    return figure
+
+
+@house_style()
+def _bias(around: np.ndarray) -> Figure:
+    figure = Figure(figsize=(7.5, 3.2))
+    axes = figure.subplots()
+    axes.plot(np.arange(len(around)) - len(around) // 2, around[:, :_MOST_HEADS], linewidth=1.2)
+    axes.set(xlabel="key's position minus query's", ylabel="added to the score")
+    axes.grid(axis="y")
     return figure
 
 

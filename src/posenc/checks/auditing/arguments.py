@@ -76,6 +76,9 @@ class Convention:
     ) -> None:
         self.parameters = names.parameters_of(model)
         self.given, self._positional = _by_name(example, list(self.parameters))
+        self._as_dict = isinstance(example, Mapping) and _takes_one_dict(model, example)
+        if self._as_dict:
+            self.parameters = {}
         if hasattr(getattr(model, "config", None), "model_type"):
             self.given.pop("labels", None)  # they only add a loss, and would pin the length
         known = [*self.given, *self.parameters]
@@ -145,7 +148,7 @@ class Convention:
         """Fresh copies, since a model may write to its input."""
         call = dict(self.given)
         for name, axis in self._per_row.items():
-            call[name] = call[name].index_select(axis, batch.origins.to(call[name].device))
+            call[name] = _pick_rows(call[name], axis, batch.origins)
         for name in self.squares:
             call[name] = self._resized_square(call[name], batch)
         for name, x in (batch.content | batch.clocks).items():
@@ -164,6 +167,8 @@ class Convention:
         }
 
     def call(self, model: Any, arguments: dict[str, Any]) -> Any:
+        if self._as_dict:
+            return model(arguments)
         keywords = {name: x for name, x in arguments.items() if name not in self._positional}
         return model(*(arguments[name] for name in self._positional), **keywords)
 
@@ -205,6 +210,9 @@ class Convention:
         clocks: dict[str, Tensor] = {}
         real = None
         for name, x in self.given.items():
+            if name in names.CACHES and name != self.main and self._is_recurrent_state(x):
+                self._per_row[name] = 1
+                continue
             if name == self.main or not isinstance(x, Tensor) or not x.ndim:
                 continue
             ours = names.is_of_other_sequence(name) == names.is_of_other_sequence(self.main)
@@ -222,6 +230,14 @@ class Convention:
             elif (axis := self._row_axis(name, x)) is not None:
                 self._per_row[name] = axis
         return Batch(content, clocks, torch.arange(self.rows), real)
+
+    def _is_recurrent_state(self, x: Any) -> bool:
+        """`(layers, B, width)`, or an LSTM's pair of those."""
+        parts = x if isinstance(x, tuple) and x else (x,)
+        return all(
+            isinstance(p, Tensor) and p.ndim == 3 and p.shape[1] == self.rows != self.length
+            for p in parts
+        )
 
     def _row_axis(self, name: str, x: Tensor) -> int | None:
         """The batch axis of an argument that does not run along this sequence."""
@@ -280,6 +296,19 @@ def _is_triangle(flags: Tensor) -> bool:
     return flags.shape[0] == flags.shape[1] > 1 and torch.equal(
         flags, torch.ones_like(flags).tril()
     )
+
+
+def _pick_rows(x: Any, axis: int, rows: Tensor) -> Any:
+    if isinstance(x, tuple):
+        return tuple(_pick_rows(part, axis, rows) for part in x)
+    return x.index_select(axis, rows.to(x.device))
+
+
+def _takes_one_dict(model: Any, example: Mapping[str, Any]) -> bool:
+    """As in `model(batch)`, rather than `model(**batch)`."""
+    parameters = names.parameters_of(model)
+    required = [name for name, p in parameters.items() if p.default is p.empty]
+    return len(required) == 1 and not parameters.keys() & example.keys()
 
 
 def _by_name(example: Any, parameters: list[str]) -> tuple[dict[str, Any], list[str]]:

@@ -19,6 +19,7 @@ from posenc.checks.auditing.subject import Subject
 
 _MEETINGS = ATTENTION | {"add", "sub", "mul", "addcmul", "cat", "concat", "baddbmm", "einsum"}
 _MOST_MEETINGS = 100  # a few layers; the later ones repeat them
+_AROUND = 128
 _ADDED_TOKENS = 4  # a class token or registers, ahead of the input's own
 
 
@@ -26,6 +27,7 @@ _ADDED_TOKENS = 4  # a class token or registers, ahead of the input's own
 class Code:
     steps: Tensor  # (T - 1, F): what changes from each position to the next
     table: Tensor | None  # (T, F); None for a bias, which belongs to a pair of positions
+    around: Tensor | None = None  # (2n + 1, F): a bias on the keys around the middle query
     depth: int = 0  # how many dense layers ran before its first use
 
 
@@ -86,7 +88,13 @@ class _Tracer(Mode):
         if len(axes) > 1 and x.shape[axes[0]] == x.shape[axes[1]]:
             own, behind = (x.diagonal(k, axes[0], axes[1]).cpu().double() for k in (0, -1))
             steps = (own[..., 1:] - behind).movedim(-1, 0).reshape(behind.shape[-1], -1)
-            return Code(steps.where(steps.abs() < 1e4, 0)[1 - self.length :], None)  # not masks
+            middle, size = x.shape[axes[0]] // 2, x.shape[axes[0]]
+            reach = min(_AROUND, (size - 1) // 2)
+            row = x.movedim((axes[0], axes[1]), (0, 1))[middle, middle - reach : middle + reach + 1]
+            row = row.reshape(len(row), -1).cpu().float()
+            # A mask's large values say nothing of position.
+            steps, row = steps.where(steps.abs() < 1e4, 0), row.where(row.abs() < 1e4, torch.nan)
+            return Code(steps[1 - self.length :], None, row)
         table = x.movedim(axes[0], 0).reshape(x.shape[axes[0]], -1)[-self.length :].cpu().double()
         return Code(table.diff(dim=0).nan_to_num(0, 0, 0), table)
 

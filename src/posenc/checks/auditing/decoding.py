@@ -73,12 +73,15 @@ def protocols(subject: Subject, step: Step | None) -> Iterator[Protocol]:
     if step:
         yield Protocol(lambda **given: step(given[main], given["cache"]), "cache", lambda: None)
         return
-    yield from _suggested(subject, None, set(subject.convention.parameters))
+    # An input may be called `past` or `hidden` too.
+    yield from _suggested(
+        subject, None, subject.convention.parameters.keys() - subject.convention.axes
+    )
     for name in _METHODS:
         method = getattr(subject.model, name, None)
         if callable(method) and (parameters := list(names.parameters_of(method))):
             yield from _suggested(
-                subject, partial(_call, method, main, parameters), set(parameters)
+                subject, partial(_call, method, main, parameters), set(parameters[1:])
             )
 
 

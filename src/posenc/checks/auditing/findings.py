@@ -29,6 +29,7 @@ class Exhibits:
     """What the page draws besides the findings."""
 
     table: Tensor | None = None  # (T, D): the codes that the model applies to each position
+    bias: Tensor | None = None  # (2n + 1, H): on the keys around one query; NaN where hidden
     frequencies: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by where stored
 
 

@@ -159,7 +159,7 @@ def _finding(climb: _Climb, obstacle: str | None) -> Finding:
     if climbed:
         measures["climbs_at"] = min(climbed)
         advice = (
-            f"The loss has climbed by {min(climbed):,} tokens, likely past the training length. "
+            f"By {min(climbed):,} tokens the loss has climbed, likely past the training length. "
             "Keep inputs shorter, or scale a rotary encoding: posenc.hf.patch(model, scaling=...)."
         )
         return Finding("warn", evidence, advice, measures)

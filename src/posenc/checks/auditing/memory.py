@@ -54,6 +54,19 @@ def check_history(subject: Subject, clocks: list[Clock], longer: int) -> Finding
     return None
 
 
+def check_repeatability(subject: Subject) -> Finding | None:
+    if subject.noise.randomness <= replace(subject.noise, randomness=0).tolerance:
+        return None
+    return Finding(
+        "warn",
+        f"Two identical calls differ by {percent(subject.noise.randomness)}, which hides smaller "
+        "effects from every check.",
+        "The model draws random numbers in evaluation mode. If it is not meant to sample, look "
+        "for a table or a layer that is built anew in forward.",
+        {"randomness": subject.noise.randomness},
+    )
+
+
 def _other_calls(subject: Subject, clocks: list[Clock]) -> Iterator[tuple[str, Batch]]:
     base = subject.base
     yield "with other tokens", subject.other(base)

@@ -7,15 +7,15 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from posenc.checks.auditing.arguments import Convention
 from posenc.checks.auditing.codes import Code
 from posenc.checks.auditing.decoding import Step
-from posenc.checks.auditing.findings import AuditReport, Exhibits, Finding, percent
-from posenc.checks.auditing.frequencies import stored_ladders
+from posenc.checks.auditing.findings import AuditReport, Exhibits, Finding
+from posenc.checks.auditing.frequencies import Ladder, stored_ladders
 from posenc.checks.auditing.length import Budget, check_length
-from posenc.checks.auditing.memory import check_decoding, check_history
+from posenc.checks.auditing.memory import check_decoding, check_history, check_repeatability
 from posenc.checks.auditing.modes import fused_layers
 from posenc.checks.auditing.order import check_direction, check_order
 from posenc.checks.auditing.padding import check_padding, find_mask
@@ -80,12 +80,14 @@ def run_audit(
         # Cost grows at most with the square of the length. Whole multiples keep patches whole.
         times = max(2, int((_EARLIER_SECONDS / subject.seconds) ** 0.5))
         longer = min(reach, times * subject.base.length)
-        findings["cache"] = check_history(subject, clocks, longer) or findings["cache"]
+        if findings["cache"].status != "fail":
+            between_calls = check_history(subject, clocks, longer) or check_repeatability(subject)
+            findings["cache"] = between_calls or findings["cache"]
     return AuditReport(
         getattr(model, "__name__", type(model).__name__),
         {check: findings[check] for check in CHECKS},
         tuple(_notes(subject, clocks, widened)),
-        Exhibits(_table(codes), {ladder.name: tuple(ladder.stored.tolist()) for ladder in ladders}),
+        _exhibits(codes, ladders),
     )
 
 
@@ -136,9 +138,14 @@ def _decoding(subject: Subject, step: Step | None) -> Finding:
     return check_decoding(subject.through(convention), None)
 
 
-def _table(codes: list[Code]) -> Tensor | None:
-    tables = [code.table for code in codes if code.table is not None]
-    return tables[0][:_DRAWN, :_DRAWN].float() if tables else None
+def _exhibits(codes: list[Code], ladders: list[Ladder]) -> Exhibits:
+    table = next((code.table for code in codes if code.table is not None), None)
+    bias = next((code.around for code in codes if code.around is not None), None)
+    return Exhibits(
+        None if table is None else table[:_DRAWN, :_DRAWN].float(),
+        bias,
+        {ladder.name: tuple(ladder.stored.tolist()) for ladder in ladders},
+    )
 
 
 def _notes(subject: Subject, clocks: list[Clock], widened: bool) -> Iterator[str]:
@@ -146,7 +153,7 @@ def _notes(subject: Subject, clocks: list[Clock], widened: bool) -> Iterator[str
     kind = "values" if base.tokens.is_floating_point() else "token ids"
     outputs = {"tokens": "per token", "pooled": "pooled", "other": "per patch or added token"}
     yield (
-        f"Input {convention.main}: {base.length} {kind} in each of {base.rows} rows. The output is "
+        f"Tokens: {convention.main}, {base.rows} rows of {base.length} {kind}. The output is "
         f"{outputs[subject.layout.kind]}."
     )
     if clocks:
@@ -155,10 +162,7 @@ def _notes(subject: Subject, clocks: list[Clock], widened: bool) -> Iterator[str
         meanings = {"real": "true for real tokens", "padding": "true for padding"}
         meanings |= {"additive": "added to the scores", "lengths": "the length of each row"}
         yield f"Mask: {mask.name}, {meanings[mask.meaning]}."
-    if subject.noise.randomness:
-        gap = percent(subject.noise.randomness)
-        yield f"Two identical calls differ by {gap}, which hides smaller effects."
-    elif subject.drops_out:
+    if subject.drops_out and not subject.noise.randomness:
         yield "The model applies dropout even in evaluation mode. The audit switched it off."
     if widened:
         yield (
