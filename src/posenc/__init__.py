@@ -7,7 +7,7 @@ Shapes are written with `B` batch, `H` heads, `T` tokens, `D` model width, `d` h
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from posenc.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from posenc import hf as hf
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from posenc.attend import attention_steps as attention_steps
     from posenc.cache import KVCache as KVCache
     from posenc.checks.auditing.findings import AuditReport as AuditReport
+    from posenc.checks.scorecard import properties as properties
     from posenc.clock import timestamps as timestamps
     from posenc.data.reading import read as read
     from posenc.encodings.alibi import ALiBi as ALiBi
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from posenc.errors import InputError as InputError
     from posenc.hf.configs import from_config as from_config
     from posenc.model import Transformer as Transformer
+    from posenc.multihead import attention_mask as attention_mask
     from posenc.positions import grid as grid
     from posenc.positions import positions_from_mask as positions_from_mask
     from posenc.positions import positions_from_segments as positions_from_segments
@@ -75,6 +77,8 @@ _HOMES = {
     "positions_from_mask": "positions",
     "positions_from_segments": "positions",
     "from_config": "hf.configs",
+    "properties": "checks.scorecard",
+    "attention_mask": "multihead",
     "InputError": "errors",
     "Transformer": "model",
     "AuditReport": "checks.auditing.findings",

@@ -11,6 +11,8 @@ import typer
 import posenc
 from posenc.cli.audit import audit
 from posenc.cli.compare import compare
+from posenc.cli.encodings import encodings
+from posenc.cli.inspect import inspect
 from posenc.cli.runs import predict, report
 from posenc.errors import InputError
 
@@ -24,6 +26,8 @@ app = typer.Typer(
 app.command()(compare)
 app.command()(predict)
 app.command()(report)
+app.command()(encodings)
+app.command()(inspect)
 app.command()(audit)
 
 

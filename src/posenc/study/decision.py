@@ -13,6 +13,7 @@ from posenc.study.trial import Measured
 
 NEGLIGIBLE = 0.01  # a smaller share of the loss is no reason to act
 TIE_BREAK_REACH = 0.03  # a tie that is further behind may only have had too few seeds to lose
+HOLDS_UP = 0.25  # beyond this rise at longer context, failing less badly is no merit
 _LARGE = 0.1  # a gain this large that cannot be ruled out leaves the question open
 _FEWEST_BLOCKS = 4
 _IMPROVING = 0.05
@@ -31,6 +32,7 @@ class Decision:
     baseline: Difference  # the strongest baseline's test loss less that of the recommended
     beats_baselines: bool
     real_time: tuple[Difference, ...]  # each twin's test loss less that with real time
+    real_time_clear: tuple[Difference, ...]
     real_time_helps: bool | None
     enough_data: bool
     differences: tuple[Difference, ...]
@@ -82,7 +84,11 @@ def decide(
 
     twins = [(name + INDEX_MARK, name) for name in ranked if name + INDEX_MARK in sound]
     real_time = compared(twins, "test")
-    shown = [gap.mean for gap in real_time if gap.p < LEVEL]
+    clear = [
+        gap
+        for gap in real_time
+        if gap.p < LEVEL and abs(gap.mean) > NEGLIGIBLE * loss(arms[gap.against], "test")
+    ]
     return Decision(
         recommended=recommended,
         best=best,
@@ -94,7 +100,8 @@ def decide(
         # Every baseline must be beaten, so these need no correction for their number.
         beats_baselines=all(lead.mean > 0 and lead.p < LEVEL for lead in leads),
         real_time=tuple(real_time),
-        real_time_helps=sum(shown) > 0 if twins else None,
+        real_time_clear=tuple(clear),
+        real_time_helps=sum(gap.mean for gap in clear) > 0 if twins else None,
         enough_data=enough_data,
         differences=(*behind, *([order] if order else []), *leads, *real_time),
     )
@@ -111,7 +118,7 @@ def tie_break(seeds: Seeds) -> float:
 
 def still_improving(seeds: Seeds) -> bool:
     """Whether validation loss still fell clearly over the last quarter of the steps."""
-    curve = np.mean([measured.curve.y for measured in seeds.values()], axis=0)
+    curve = np.array([measured.curve.y for measured in seeds.values()], dtype=float).mean(axis=0)
     earlier = curve[: max(1, len(curve) * 3 // 4)].min()
     return bool(len(curve) < 4 or earlier - curve[-1] > _IMPROVING * max(earlier, 0.1 * curve[0]))
 
@@ -120,13 +127,15 @@ def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> s
     least = loss(arms[level[0]])
     if CONTROL in level and loss(arms[CONTROL]) <= (1 + NEGLIGIBLE) * least:
         return CONTROL
-    close = [
-        name
-        for name in level
-        if name != CONTROL
-        and (metric == "accuracy" or loss(arms[name]) <= (1 + TIE_BREAK_REACH) * least)
-    ]
-    return min(close, key=lambda name: tie_break(arms[name]))
+    rivals = [name for name in level if name != CONTROL]
+    if metric != "accuracy":
+        rivals = [
+            name
+            for name in rivals
+            if loss(arms[name]) <= (1 + TIE_BREAK_REACH) * least
+            and tie_break(arms[name]) <= (1 + HOLDS_UP) * loss(arms[name])
+        ]
+    return min(rivals, key=lambda name: tie_break(arms[name]), default=level[0])
 
 
 def _paired(first: Seeds, second: Seeds, part: Part) -> Estimate:

@@ -3,13 +3,13 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import loky
 
-import posenc
 from posenc.study.arms import Sources
 from posenc.study.cluster import connected, run_on_cluster
 from posenc.study.folder import PREDICTOR, RESULTS, WEIGHTS, RunFolder, file_name
@@ -24,8 +24,9 @@ from posenc.study.tasks import exhibit
 from posenc.study.trial import Trial, reproducible
 from posenc.study.workers import run_locally
 from posenc.verbs.run import Run
-from posenc.verbs.sources import gather
+from posenc.verbs.sources import gather, lasting
 from posenc.verbs.watching import Outline, Watcher
+from posenc.version import __version__
 
 
 def compare(
@@ -98,16 +99,17 @@ def compare(
         kept = [folder.kept(setup.keys[arm.name], arm.name, seed) for arm, seed in wanted]
         trials = [trial for trial in kept if trial]
         pending = [job for job, trial in zip(wanted, kept, strict=True) if not trial]
-        sizes = (len(wanted), len(trials))
+        cores = loky.cpu_count() if setup.bench.local_device().type == "cpu" else 1
+        workers = max(1, len(client.nthreads())) if client else jobs or cores
+        sizes = (len(wanted), len(trials), workers)
         watcher.started(
             Outline(dataset.source, task.name, settings, (*notes,), folder.path, *sizes)
         )
 
-        cores = loky.cpu_count() if setup.bench.local_device().type == "cpu" else 1
         outcomes = (
             run_on_cluster(client, setup.bench, pending, watcher.noted)
             if client
-            else run_locally(setup.bench, pending, jobs or cores, watcher.noted)
+            else run_locally(setup.bench, pending, workers, watcher.noted)
         )
         for trial, weights in stack.enter_context(closing(outcomes)):
             if trial.status != "crashed":
@@ -138,7 +140,7 @@ def _conclude(
         exhibits, predictors = exhibit(plan, task, as_forward(trained), arm.by_time)
     results = Results(
         format=FORMAT,
-        version=posenc.__version__,
+        version=__version__,
         task=task.name,
         metric=task.metric,
         source=plan.data.source,
@@ -154,7 +156,6 @@ def _conclude(
         command=command,
         exhibits=exhibits,
     )
-    columns = {"id": getattr(plan.data, "id_column", None)} | reading
     recipe = Recipe(
         name=arm.name,
         spec=arm.spec,
@@ -163,7 +164,7 @@ def _conclude(
         seed=seed,
         sizes=task.sizes,
         training=task.training,
-        columns={k: v for k in ("id", "time", "label") if isinstance(v := columns.get(k), str)},
+        reading=lasting(plan.data, reading),
         predictors=predictors,
     )
     # Without results a folder is unfinished, so a crash between these files mixes no two models.
@@ -180,14 +181,14 @@ def _command(data: Any, flags: dict[str, Any]) -> str:
     """The command line that asks for the same. What was an object in Python stands as DATA."""
 
     def word(value: Any) -> str:
-        return str(value) if isinstance(value, str | int | float | PathLike | Split) else "DATA"
+        return str(value) if isinstance(value, str | Real | PathLike | Split) else "DATA"
 
     words = ["posenc", "compare", *([] if data is None else [word(data)])]
     for name, given in flags.items():
         for value in given if isinstance(given, list | tuple) else [given]:
             flag = name.replace("_", "-")
             if isinstance(value, bool):
-                words.append(f"--{flag}" if value else f"--no-{flag}")
+                words += [f"--{flag}"] * value
             elif value is not None:
                 words += [f"--{flag}", word(value)]
     return shlex.join(words)
