@@ -144,6 +144,17 @@ def test_outputs_of_any_shape(shape):
     assert audit(lambda x: shape(blind(x)), values()).findings["order"].status == "fail"
 
 
+def test_a_mask_that_is_the_reverse_of_its_name():
+    inner = posenc.Transformer(posenc.Rotary(8), inputs=3)
+
+    def model(x, attention_mask=None):
+        return inner(x, mask=None if attention_mask is None else ~attention_mask)
+
+    finding = audit(model, values()).findings["padding"]
+    assert finding.status == "warn"
+    assert "the reverse of the usual" in finding.advice
+
+
 def test_output_picks_what_is_compared():
     model = nets.Encoder()
     assert not audit(lambda x: (x, model(x)), values()).ok

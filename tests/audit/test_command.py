@@ -99,7 +99,7 @@ def test_the_page_of_a_model_with_a_bias(run, tmp_path):
         (["my_models.py"], "not a folder with a config.json"),
         (["./missing"], "not a folder with a config.json"),
         (["not a valid/name/at all"], "Cannot load 'not a valid/name/at all' from Hugging Face"),
-        (["some/model", "--text", "missing.txt"], "Cannot read missing.txt"),
+        (["some/model", "--text", "missing.txt"], "missing.txt"),
     ],
 )
 def test_bad_input_exits_with_2_and_one_message(run, arguments, message):

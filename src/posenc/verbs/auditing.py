@@ -15,6 +15,8 @@ from posenc.checks.auditing.findings import AuditReport
 from posenc.checks.auditing.length import Budget
 from posenc.checks.auditing.running import run_audit
 from posenc.checks.auditing.state import modules_of
+from posenc.data.files.charsets import find_charset, open_text
+from posenc.data.files.sources import opened
 from posenc.errors import InputError, unknown
 from posenc.files import write_whole
 from posenc.hf.loading import load_pretrained
@@ -111,12 +113,8 @@ def audit_named(
 
 
 def _read_text(path: Path) -> str:
-    from charset_normalizer import from_bytes
-
-    try:
-        decoded = from_bytes(path.read_bytes()).best()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check --text.") from None
-    if decoded is None or not str(decoded).strip():
+    with opened(path) as source, open_text(source, find_charset(source, None, [])) as file:
+        text = file.read()
+    if not text.strip():
         raise InputError(f"{path} holds no text. Pass a file of plain prose to --text.")
-    return str(decoded)
+    return text

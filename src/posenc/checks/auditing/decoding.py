@@ -42,8 +42,8 @@ class Protocol:
         outputs = []
         for start, stop in pairwise([0, *stops]):
             arguments = self._arguments(subject, batch, start, stop)
-            if self.slot:
-                arguments[self.slot] = cache
+            if self.slot and (cache is not None or self.slot not in arguments):
+                arguments[self.slot] = cache  # or else it starts from the example's own state
             result = subject.call(arguments, through=self.method)
             if self.slot and (returned := _cache_in(result, self.slot)) is not None:
                 cache = returned

@@ -1,5 +1,6 @@
 """Where does the model stop working as its input grows?"""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -50,9 +51,11 @@ class _Climb:
         if not self.costs:
             return None
         last, seconds, largest = self.costs[-1]
-        earlier_seconds = self.costs[-2][1] if len(self.costs) > 1 else seconds
+        earlier, earlier_seconds, _ = self.costs[-2] if len(self.costs) > 1 else (0, 0.0, None)
+        # Time grows as a power of the length, which rises from 1 to 2 as attention takes over.
+        power = math.log(seconds / earlier_seconds, last / earlier) if earlier > 0 else 1.0
         ratio = length / last
-        seconds *= ratio ** (2 if seconds > 2.5 * earlier_seconds else 1.5)
+        seconds *= ratio ** min(max(power, 1.0) + 0.25, 2.0)
         if time.perf_counter() - self.began + seconds > self.budget.seconds:
             return "time"
         size = max(largest.linear * ratio, largest.square * ratio**2)

@@ -17,10 +17,10 @@ from posenc.encodings.base import Encoding
 
 Side = Literal["left", "right"]
 
-_MEANINGS = {
-    "attention_mask": "real",
-    "key_padding_mask": "padding",
-    "src_key_padding_mask": "padding",
+_UNUSUAL = {
+    ("attention_mask", "padding"),
+    ("key_padding_mask", "real"),
+    ("src_key_padding_mask", "real"),
 }
 
 
@@ -101,8 +101,10 @@ def _check(subject: Subject, clocks: list[Clock], amount: int) -> Finding | None
     safe = [side for side in trials if side not in harmed]
     fillers = [trials[side].filler for side in safe if trials[side].filler]
     if not harmed and not (mask and fillers):
-        if mask and (usual := _MEANINGS.get(mask.name, mask.meaning)) != mask.meaning != "additive":
-            advice = f"{mask.name} is usually true for {usual} tokens, and here it is the reverse."
+        if mask and (mask.name, mask.meaning) in _UNUSUAL:
+            advice = (
+                f"{mask.name} is true for {mask.meaning} tokens here, the reverse of the usual."
+            )
             return Finding("warn", evidence, f"{advice} Check what its callers pass.", measures)
         advice = f"Pad with {fillers[0]}." if fillers else _reminder(subject, clocks, amount)
         return Finding("pass", evidence, advice, measures)
@@ -134,8 +136,7 @@ def _diagnose(
     if harmed == ["left"] and math.isinf(trials["left"].change):
         return False, "A padded query that can see no key gives NaN, and later layers spread it."
     if pooled and len(leaks) == 1 and len(trials) == 2:
-        end = "first" if leaks == ["left"] else "last"
-        return False, f"The output is read from the {end} token, even if that is padding."
+        return False, f"With padding on the {leaks[0]}, the output is read from a padded token."
     if leaks:
         return not subject.has_shared_signature, (
             f"Real tokens see what the padding holds, despite {mask.name}. Check that the mask "
