@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,12 +35,20 @@ class _Stop:
     is_nan: bool = False
 
 
+def _stopwatch(subject: Subject) -> Callable[[], float]:
+    """Seconds from now, less those lost to other programs: a busy machine finds the same."""
+    on_cpu = subject.convention.device.type == "cpu"
+    clocks = (time.perf_counter, time.process_time) if on_cpu else (time.perf_counter,)
+    began = [clock() for clock in clocks]
+    return lambda: max(1e-6, min(clock() - at for clock, at in zip(clocks, began, strict=True)))
+
+
 class _Climb:
     """Runs ever longer inputs, and forecasts from the last ones whether the next is affordable."""
 
     def __init__(self, subject: Subject, budget: Budget) -> None:
         self.subject, self.budget = subject, budget
-        self.began = time.perf_counter()
+        self.spent = _stopwatch(subject)
         self.reach = subject.base.length
         self.stop: _Stop | None = None
         self.costs: list[tuple[int, float, Largest]] = []  # length, seconds, memory
@@ -56,7 +65,7 @@ class _Climb:
         power = math.log(seconds / earlier_seconds, last / earlier) if earlier > 0 else 1.0
         ratio = length / last
         seconds *= ratio ** min(max(power, 1.0) + 0.25, 2.0)
-        if time.perf_counter() - self.began + seconds > self.budget.seconds:
+        if self.spent() + seconds > self.budget.seconds:
             return "time"
         size = max(largest.linear * ratio, largest.square * ratio**2)
         return "memory" if _LIVE_COPIES * size > self.budget.gigabytes * 1e9 else None
@@ -64,13 +73,13 @@ class _Climb:
     def run(self, length: int) -> None:
         subject, largest = self.subject, Largest(length)
         batch = subject.source.own(subject.fewest_rows, length)
-        began = time.perf_counter()
+        elapsed = _stopwatch(subject)
         try:
             out = subject.run(batch, largest, whole=True)
         except Refused as refusal:
             self.stop = _Stop(length, f"raises {refusal}")
             return
-        seconds = time.perf_counter() - began
+        seconds = elapsed()
         if subject.layout.kind == "tokens" and out.shape[1] != length:
             self.stop = _Stop(length, f"silently returns only {out.shape[1]:,} outputs")
         elif out.sum().isnan() and out.isnan().any():
