@@ -173,7 +173,7 @@ PROSE = {
     "utf-32": GERMAN,
     "latin-1": GERMAN,
     "cp1252": "L\u2019été, à côté de la forêt, le garçon rêvait d\u2019un gâteau très léger.\n",
-    "cp1250": "Wczoraj wieczorem poszliśmy nad rzekę, gdzie żółte łodzie kołysały się wśród trzcin.\n",
+    "cp1250": "Wczoraj poszliśmy nad rzekę, gdzie żółte łodzie kołysały się wśród fal.\n",
     "cp1251": "Вечером мы пошли к реке, где жёлтые лодки качались среди камышей.\n",
     "shift_jis": "昨日の夕方、私たちは川へ行きました。黄色い舟が葦の間で揺れていました。\n",
 }
@@ -233,6 +233,7 @@ BROKEN = {
     "commas.csv": (b"date,x\n2024-01-01,1,5\n2024-01-02,2,5\n", "Row 2 .* split a value"),
     "thousands.csv": (b"date,x\n2024-01-01,9.5\n2024-01-02,1,002.5\n2024-01-03,8.5\n", "Row 3"),
     "holes.txt": (b"t x y\n1 2 3\n2   4\n3 5 6\n4 5 7\n5 1 2\n6 3 3\n", "Row 3 .* too few"),
+    "a.arff": (b"@relation a\n@attribute x numeric\n@data\n1\n2\n", "ARFF"),
     "two.zip": (zipped(a=CSV, b=CSV), "holds 2 files"),
     "bomb.gz": (ZEROS, "compression bomb"),
     "far.xlsx": (far_cell(), "the limit is"),

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from posenc.data.cells import blank_missing, to_array
-from posenc.data.names import PARTS, mentions_time, says_time, stem, words
+from posenc.data.names import PARTS, mentions_time, part_of, says_time, stem, words
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
 from posenc.data.values.dates import from_parts, month_number, readings, widen_years
@@ -33,11 +33,13 @@ _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _SLOT_MINUTES = {24: 60, 25: 60, 48: 30, 50: 30, 96: 15, 100: 15, 288: 5}
 
 
-def date_from_parts(columns: Columns, by_place: bool, notes: list[str]) -> Found | None:
+def date_from_parts(
+    columns: Columns, by_place: bool, options: Options, notes: list[str]
+) -> Found | None:
     """Dates from a column of years and finer ones; `by_place` trusts their order, not names."""
-    rest = dict(columns)
+    rest, forced = dict(columns), bool(options.time)
     leading = [name for name, column in columns.items() if column.kind == "number"][:1]
-    year = _named("year", rest) or (_placed("year", rest, leading) if by_place else None)
+    year = _named("year", rest) or (_placed("year", rest, leading, forced) if by_place else None)
     short = next((c for n, c in rest.items() if stem(n) in ("yy", "yr", "year")), None)
     if year is None and short and _holds(short.numbers, 0, 99) and _named("day", dict(rest)):
         year = short.name, widen_years(np.asarray(rest.pop(short.name).numbers))
@@ -47,13 +49,14 @@ def date_from_parts(columns: Columns, by_place: bool, notes: list[str]) -> Found
 
     def take(part: str, so_far: NDArray[Any] | None = None) -> Values | None:
         found = _named(part, rest)
-        if found is None and by_place and so_far is not None and _repeats(so_far):
-            found = _placed(part, rest, _after(names[-1], columns))
+        if found is None and by_place and so_far is not None and (forced or _repeats(so_far)):
+            found = _placed(part, rest, _after(names[-1], columns), forced)
         if found is not None:
             names.append(found[0])
         return None if found is None else found[1]
 
-    if (months := take("month", years)) is not None:
+    weekly = _named("week", dict(rest)) and not _named("day", dict(rest))
+    if not weekly and (months := take("month", years)) is not None:
         days = take("day", years * 12 + months)
         dates = from_parts(years, months, 1 if days is None else days)
     elif (days := take("yearday", years)) is not None:
@@ -81,14 +84,18 @@ def time_of_day(
     names: list[str] = []
     for part, size in _SECONDS.items():
         needed = _repeats(days.view(np.int64) // 10**6 + seconds) if names else repeated
+        needed |= bool(options.time)
         found = _named(part, rest, sure=not needed)
         if found is None and by_place and needed:
-            found = _placed(part, rest, [n for n, c in rest.items() if c.kind == "number"][:1])
+            following = [n for n, c in rest.items() if c.kind == "number" and not says_time(n)]
+            found = _placed(part, rest, following[:1], bool(options.time))
         if found is None:
             break
         names.append(found[0])
-        seconds += size * found[1]
-        if part == "hour" and np.nanmax(found[1]) == 24:
+        # The day on which the clocks go back has an hour 25, which must not reach the next day.
+        amounts = np.where(found[1] == 25, 24, found[1]) if part == "hour" else found[1]
+        seconds += size * np.where((amounts >= 0) & (amounts <= _RANGES[part][1]), amounts, np.nan)
+        if part == "hour" and np.nanmax(amounts) == 24:
             notes.append(f"Read hour 24 in {found[0]!r} as midnight at the end of the day.")
     if names:
         return (seconds * 1e6).astype("m8[us]"), tuple(names)
@@ -166,12 +173,15 @@ def _named(part: str, rest: Columns, sure: bool = False) -> tuple[str, Values] |
 
 
 def _spelt(part: str, column: Column) -> Values | None:
-    """Months by name, and `M01`, `Q1` or `W05`."""
-    if part not in ("month", "quarter", "week") or column.kind != "text":
+    """Months by name, and `M01`, `Q1`, `W05`, `H7` or `06-07`."""
+    if part not in ("month", "quarter", "week", "hour") or column.kind != "text":
         return None
     codes, texts = column.groups()
 
     def number(text: str) -> float:
+        if part == "hour":
+            found = re.fullmatch(r"(?:he? ?)?(\d\d?)(?:\W+\d\d?)?", text, re.I)
+            return int(found[1]) if found else np.nan
         if found := re.fullmatch(rf"{part[0]}[a-z]* ?0*(\d\d?)", text, re.I):
             return int(found[1]) if any(readings(f"2020 {part[0]}{found[1]}")) else np.nan
         return (month_number(text) if part == "month" else None) or np.nan
@@ -184,19 +194,15 @@ def _after(name: str, columns: Columns) -> list[str]:
     return names[names.index(name) + 1 :][:1]
 
 
-def _placed(part: str, rest: Columns, names: list[str]) -> tuple[str, Values] | None:
-    """Take the column out of `rest` if its values behave as `part` does."""
+def _placed(part: str, rest: Columns, names: list[str], forced: bool) -> tuple[str, Values] | None:
+    """Take the column out of `rest` if its values behave as `part` does, or were said to."""
     for name in names:
-        values = rest[name].numbers if name in rest else None
+        values = rest[name].numbers if name in rest and not part_of(name) else None
         if values is None or not _holds(values, *_RANGES[part]):
             continue
-        changes = np.diff(values[:100_000])
-        steady = (
-            np.isin(np.abs(changes), (0, 1)).mean() if part != "yearday" else (changes == 1).mean()
-        )
-        if (part == "year" and steady > 0.9) or (
-            part != "year" and (rises(values) or steady > 0.7)
-        ):
+        changes = np.abs(np.diff(values[:100_000], append=values[-1]))
+        steady = (changes == 1).mean() if part == "yearday" else (changes <= 1).mean()
+        if forced or steady > 0.9 or (part != "year" and (steady > 0.7 or rises(values))):
             del rest[name]
             return name, values
     return None

@@ -1,4 +1,4 @@
-"""Which columns name the series, and which hold the readings."""
+"""Which columns name the series of a long table."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,23 +12,20 @@ from posenc.data.names import (
     declined,
     listed,
     match,
-    mentions_time,
     part_of,
-    says_counter,
     says_id,
-    stem,
-    vocabulary,
+    says_season,
+    says_time,
+    words,
 )
 from posenc.data.options import Options
+from posenc.data.steps import find_step
 from posenc.data.tables.columns import Column, Columns
-from posenc.data.values.epochs import guess_format
-from posenc.errors import InputError
 
 Codes = NDArray[np.int32]
 
 _JUDGED_ROWS = 200_000
 _MOST_ID_COLUMNS = 3
-_ALSO_READINGS = vocabulary("min mm mn sec hr he mi an ar da")  # minimum, millimetres, heart rate
 
 
 @dataclass(frozen=True)
@@ -63,18 +60,35 @@ def find_groups(
         for name, column in columns.items()
         if name not in wanted
         and (column.kind == "text" or (numeric > 1 and column.is_whole()))
-        and part_of(name) is None
+        and not (part_of(name) or says_season(name) or says_time(name))
     ]
+    filled = [column for column in candidates if _fill_down(column)]
     candidates.sort(key=lambda column: (not says_id(column.name), column.kind != "text"))
     chosen = _telling_apart(candidates, times) if candidates and times is not None else []
     chosen = chosen or _evident(candidates, columns, times)
     if not chosen:
         return Groups()
     groups = group_by(chosen)
+    if blank := [column.name for column in filled if column.name in groups.columns]:
+        notes.append(f"Filled the blank cells of {listed(blank)} from the cell above.")
     notes.append(
         f"Split the rows into {len(groups.names):,} series by {listed(groups.columns)} (--id)."
     )
     return groups
+
+
+def _fill_down(column: Column) -> bool:
+    """Repeat names that are written only on the first row of their series, as in a pivot table."""
+    if column.kind != "text" or not column.text()[0].as_py() or column.rows > _JUDGED_ROWS:
+        return False
+    codes, names = column.groups()
+    if "" not in names or len(names) < 3:
+        return False
+    written = np.flatnonzero(codes != names.index(""))
+    if len(written) != len(names) - 1 or len(written) > len(codes) / 3:
+        return False
+    column.cells = column.text().take(np.repeat(written, np.diff(written, append=len(codes))))
+    return True
 
 
 def _telling_apart(candidates: list[Column], times: NDArray[Any]) -> list[Column]:
@@ -87,8 +101,8 @@ def _telling_apart(candidates: list[Column], times: NDArray[Any]) -> list[Column
         rows = np.flatnonzero(pd.Series(times, copy=False).isin(ticks))[: 10 * _JUDGED_ROWS]
     keys, ticks = pd.factorize(times[rows], sort=True)
     repeats = len(keys) - len(ticks)
-    if repeats < 0.1 * len(keys):
-        return []  # a change of clocks or a slip, which a column such as CET/CEST also explains
+    if repeats < 0.3 * len(keys):
+        return []  # a change of clocks or a few extra reports, which some column may also explain
     coded = []
     for column in candidates:
         codes, names = column.groups()
@@ -138,9 +152,21 @@ def _evident(
             back = times[1:] < times[:-1]
             if (back[changes] != (back.mean() > 0.5)).mean() >= 0.5:
                 return [column]  # time starts again with each name
-        if named or _interleaves(codes[:_JUDGED_ROWS], column, columns):
+        # Evenly spaced rows are one series, whatever the shift, the tariff or the meter reading.
+        sure = named and (column.kind == "text" or "id" in words(column.name))
+        if sure or (
+            not _is_even(times) and (named or _interleaves(codes[:_JUDGED_ROWS], column, columns))
+        ):
             return [column]
     return []
+
+
+def _is_even(times: NDArray[Any] | None) -> bool:
+    if times is None:
+        return False
+    head = np.unique(times[:_JUDGED_ROWS])
+    steps = find_step(head, np.array([0, len(head)])).count(head[1:], head[:-1])
+    return len(head) > 0.7 * len(times[:_JUDGED_ROWS]) and bool(np.isclose(steps, 1).mean() > 0.8)
 
 
 def _interleaves(codes: Codes, key: Column, columns: Columns) -> bool:
@@ -153,112 +179,3 @@ def _interleaves(codes: Codes, key: Column, columns: Columns) -> bool:
     readings, order = readings[: len(codes)], np.argsort(codes, kind="stable")
     within = np.abs(np.diff(readings[order]))[np.diff(codes[order]) == 0]
     return bool(4 * np.nansum(within) < np.nansum(np.abs(np.diff(readings))))
-
-
-def named_targets(columns: Columns, others: Columns, options: Options) -> list[str]:
-    """The columns of `--target`, which must be numbers and among `others`."""
-    names = match(options.target, columns)
-    for name in names:
-        if name not in others:
-            raise InputError(
-                f"Column {name!r} holds the time, the id or the label, so it cannot be a target. "
-                "Choose another with --target."
-            )
-        if others[name].numbers is None:
-            example = listed(map(str, probe(others[name].text(), 4)[:2]))
-            raise InputError(
-                f"Column {name!r} is not numeric: it holds {example}. Choose another with "
-                "--target, or name the words that mean no reading with --missing."
-            )
-    return names
-
-
-def default_targets(
-    source: str, columns: Columns, times: NDArray[Any] | None, groups: Groups, notes: list[str]
-) -> list[str]:
-    reasons = {name: _unfit(column, times, groups) for name, column in columns.items()}
-    targets = [name for name, reason in reasons.items() if reason is None]
-    targets = targets or [name for name, reason in reasons.items() if reason == "a row number"][-1:]
-    left_out = {
-        reason: [name for name in columns if reasons[name] == reason and name not in targets]
-        for reason in reasons.values()
-    }
-    account = "; ".join(f"{listed(names)} ({why})" for why, names in left_out.items() if names)
-    if not targets:
-        raise InputError(
-            f"{source} has no column of numbers that vary. It has {account or 'only times'}. "
-            "Name one with --target, or check --separator, --header and --decimal."
-        )
-    if account:
-        notes.append(f"Did not use {account} (--target).")
-    return targets
-
-
-def _unfit(column: Column, times: NDArray[Any] | None, groups: Groups) -> str | None:
-    """Why a column is no default target."""
-    values = column.numbers
-    if values is None:
-        return "text" if column.kind == "text" else "times"
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    if np.isnan(low):
-        return "empty"
-    if low == high:
-        return "constant"
-    if groups.codes is not None and len(groups.names) < len(values):
-        each = np.full(len(groups.names), np.nan)
-        each[groups.codes] = values
-        if not any(
-            (~np.isnan(v) & (v != each[c])).any()
-            for v, c in ((values[:5000], groups.codes[:5000]), (values, groups.codes))
-        ):
-            return "constant in each series"
-    if _is_calendar(column, values, times):
-        return "calendar"
-    if says_counter(column.name) and column.is_whole():
-        rising = np.diff(values[:_JUDGED_ROWS])
-        shuffled = high - low + 1 == len(values) and len(np.unique(values)) == len(values)
-        filtered = column.name in ("0", "index", "Unnamed: 0") and low >= 0 and (rising > 0).all()
-        if (rising == 1).mean() > 0.9 or shuffled or filtered:
-            return "a row number"
-    return None
-
-
-def _is_calendar(column: Column, values: NDArray[np.float64], times: NDArray[Any] | None) -> bool:
-    if part_of(column.name) and column.is_whole() and stem(column.name) not in _ALSO_READINGS:
-        return True
-    if mentions_time(column.name) and guess_format(column.name, values, False) not in (
-        None,
-        "number",
-    ):
-        return True
-    if times is None or times.dtype.kind != "M":
-        return False
-    stride = len(values) // 2000 + 1
-    seen = ~np.isnan(values[::stride])
-    values, index = values[::stride][seen], pd.DatetimeIndex(times[::stride][seen])
-    if len(values) < 5 or not np.ptp(values):
-        return False
-    unix = (times[::stride][seen] - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    if np.abs(unix).min() > 1e8 and any(
-        np.allclose(values / 1000**n, unix, 1e-3) for n in range(4)
-    ):
-        return True
-    year = index.year + (index.day_of_year - 0.5) / 365.25
-    if np.abs(values - year).max() < 0.1 or np.array_equal(values, index.year):
-        return True
-    if (values % 1).any() or len(values) < 40:
-        return False
-    sunday_first = (index.day_of_week + 1) % 7
-    fields: list[Any] = [
-        index.month,
-        index.day,
-        index.hour,
-        index.minute,
-        index.day_of_week,
-        sunday_first,
-    ]
-    fields += [index.quarter, index.day_of_year, index.day_of_week >= 5]
-    # A field must come round again: a plain count from 1 also equals the day of the month.
-    return len(np.unique(values)) < len(values) and any(
-        np.array_equal(values - shift, field) for field in fields for shift in (0, 1)
-    )
