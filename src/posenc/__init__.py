@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 from posenc.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from posenc import hf as hf
     from posenc import plot as plot
     from posenc.attend import attention as attention
     from posenc.attend import attention_steps as attention_steps
     from posenc.cache import KVCache as KVCache
+    from posenc.checks.auditing.findings import AuditReport as AuditReport
     from posenc.checks.scorecard import properties as properties
     from posenc.clock import timestamps as timestamps
     from posenc.data.reading import read as read
@@ -42,12 +44,14 @@ if TYPE_CHECKING:
     from posenc.positions import grid as grid
     from posenc.positions import positions_from_mask as positions_from_mask
     from posenc.positions import positions_from_segments as positions_from_segments
+    from posenc.verbs.auditing import audit as audit
     from posenc.verbs.comparison import compare as compare
     from posenc.verbs.explaining import explain as explain
     from posenc.verbs.run import Run as Run
     from posenc.verbs.run import load as load
     from posenc.verbs.watching import Watcher as Watcher
 
+_MODULES = ("hf", "plot")
 _HOMES = {
     "attention": "attend",
     "attention_steps": "attend",
@@ -80,6 +84,8 @@ _HOMES = {
     "attention_mask": "multihead",
     "InputError": "errors",
     "Transformer": "model",
+    "AuditReport": "checks.auditing.findings",
+    "audit": "verbs.auditing",
     "compare": "verbs.comparison",
     "explain": "verbs.explaining",
     "Run": "verbs.run",
@@ -91,12 +97,12 @@ if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
-        if name == "plot":
-            return import_module("posenc.plot")
+        if name in _MODULES:
+            return import_module(f"posenc.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'posenc' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"posenc.{_HOMES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__", "plot"]
+        return [*__all__, *_MODULES, "__version__"]

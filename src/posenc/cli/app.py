@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import posenc
+from posenc.cli.audit import audit
 from posenc.cli.compare import compare
 from posenc.cli.encodings import encodings
 from posenc.cli.explain import explain
@@ -29,6 +30,7 @@ app.command()(report)
 app.command()(encodings)
 app.command()(inspect)
 app.command()(explain)
+app.command()(audit)
 
 
 def _show_version(asked: bool) -> None:
