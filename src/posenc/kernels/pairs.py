@@ -1,13 +1,18 @@
 """Channels taken two at a time, and turned."""
 
+from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
 
 from posenc.backend import is_eager
+from posenc.kernels import native
 
 Layout = Literal["interleaved", "halves"]
+_How = tuple[Tensor, Tensor, Layout, bool]  # cos, sin, layout, back
+
+NATIVE_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
 def checked_layout(layout: Layout) -> Layout:
@@ -23,7 +28,7 @@ def join(first: Tensor, second: Tensor, layout: Layout) -> Tensor:
     """Two of `(..., n)` as `n` pairs of channels, `(..., 2n)`."""
     if layout == "halves":
         return torch.cat((first, second), dim=-1)
-    return torch.stack((first, second), dim=-1).flatten(-2)
+    return torch.stack((first, second), dim=-1).reshape(*first.shape[:-1], 2 * first.shape[-1])
 
 
 def split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
@@ -31,22 +36,28 @@ def split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     if layout == "halves":
         first, second = x.chunk(2, dim=-1)
     else:
-        first, second = torch.unflatten(x, -1, (-1, 2)).unbind(-1)
+        first, second = x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2).unbind(-1)
     return first, second
 
 
-def turn(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
-    """Turn the first `n` pairs of `x` by the angles `(..., n)`, in their precision.
+def turn(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool = False) -> Tensor:
+    """Turn the first `n` pairs of `x` by the angles `(..., n)`, or `back`, in their precision.
 
     Every rotation goes through here, and this is where a faster kernel is chosen.
     """
-    fast = layout == "interleaved" and is_eager() and x.is_cpu and not cos.requires_grad
-    if not fast or x.shape[-1] != 2 * cos.shape[-1]:
-        return turn_plainly(x, cos, sin, layout)
-    if x.requires_grad:
-        turned: Tensor = _FastTurn.apply(x, cos, sin)  # type: ignore[no-untyped-call]
-        return turned
-    return _turn_as_complex(x, cos, sin)
+    if not cos.requires_grad:
+        if x.dtype in NATIVE_DTYPES and native.takes(x, cos):
+            return turn_natively(x, native.in_rows(cos), native.in_rows(sin), layout, back)
+        if layout == "interleaved" and is_eager() and x.is_cpu and x.shape[-1] == 2 * cos.shape[-1]:
+            return _by_kernel(_as_complex, x, (cos, sin, layout, back))
+    return turn_plainly(x, cos, -sin if back else sin, layout)
+
+
+def turn_natively(
+    x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool = False
+) -> Tensor:
+    """`turn`, where it is known that the native kernel takes the tensors."""
+    return _by_kernel(_in_one_pass, x, (cos, sin, layout, back))
 
 
 def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
@@ -55,30 +66,48 @@ def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
     if width < x.shape[-1]:
         return torch.cat((turn_plainly(x[..., :width], cos, sin, layout), x[..., width:]), dim=-1)
     first, second = split(x.to(cos.dtype), layout)
-    return join(first * cos - second * sin, first * sin + second * cos, layout).to(x.dtype)
+    turned = (first * cos).addcmul(second, -sin), (first * sin).addcmul(second, cos)
+    return join(turned[0].to(x.dtype), turned[1].to(x.dtype), layout)
+
+
+def _by_kernel(kernel: Callable[..., Tensor], x: Tensor, how: _How) -> Tensor:
+    if x.requires_grad and torch.is_grad_enabled():
+        turned: Tensor = _FastTurn.apply(x, kernel, how)  # type: ignore[no-untyped-call]
+        return turned
+    return kernel(x, *how)
 
 
 class _FastTurn(torch.autograd.Function):
-    """The gradient of a turn is the turn back. Autograd's own fails on oddly aligned memory."""
+    """The gradient of a turn is the turn back."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        ctx.save_for_backward(cos, sin)
-        return _turn_as_complex(x, cos, sin).detach()  # no view, so the caller may edit it
+    def forward(ctx: Any, x: Tensor, kernel: Callable[..., Tensor], how: _How) -> Tensor:
+        ctx.how = how  # tables are never written to
+        return kernel(x, *how)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        cos, sin = ctx.saved_tensors
-        return turn(gradient, cos, -sin, "interleaved"), None, None
+        cos, sin, layout, back = ctx.how
+        if native.has_memory(gradient):
+            return turn(gradient, cos, sin, layout, not back), None, None
+        return turn_plainly(gradient, cos, sin if back else -sin, layout), None, None
 
 
-def _turn_as_complex(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def _in_one_pass(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
+    x = native.in_rows(x)
+    out = native.in_rows(torch.empty_like(x))
+    native.library.turn(x, cos, sin, out, layout == "halves", back)
+    return out
+
+
+def _as_complex(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
     """Neighbouring channels are already laid out as complex numbers, so one product turns them."""
     wide = x.to(cos.dtype)
     *outer, inner = wide.stride()
     if inner != 1 or any(step % 2 for step in (*outer, wide.storage_offset())):
         wide = wide.clone(memory_format=torch.contiguous_format)
-    turned = torch.view_as_complex(wide.view(*x.shape[:-1], cos.shape[-1], 2)) * torch.complex(
-        cos, sin
-    )
-    return torch.view_as_real(turned).reshape(x.shape).to(x.dtype)
+    pairs = torch.view_as_complex(wide.view(*x.shape[:-1], cos.shape[-1], 2))
+    turned = pairs * torch.complex(cos, -sin if back else sin)
+    return (
+        torch.view_as_real(turned).reshape(x.shape).to(x.dtype).detach()
+    )  # no view, to allow edits
