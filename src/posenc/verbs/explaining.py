@@ -6,12 +6,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import posenc
 from posenc.data.reading import read
 from posenc.errors import InputError
 from posenc.files import write_whole
 from posenc.lessons.course import work_out
 from posenc.pages.guide import guide_page
+from posenc.version import __version__
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def explain(
     if path and named and path.exists() and path.samefile(data):
         raise InputError(f"--out {path} is the data itself. Choose another file.")
     dataset = None if data is None and not reading else read(data, **reading)
-    page = guide_page(work_out(dataset, sentence), posenc.__version__)
+    page = guide_page(work_out(dataset, sentence), __version__)
     if path:
         write_whole(path, page.encode())
     return Guide(page, path, dataset.notes if dataset else ())
