@@ -9,8 +9,10 @@ from typing import Annotated
 import typer
 
 import posenc
+from posenc.cli.audit import audit
 from posenc.cli.compare import compare
 from posenc.cli.encodings import encodings
+from posenc.cli.explain import explain
 from posenc.cli.inspect import inspect
 from posenc.cli.runs import predict, report
 from posenc.errors import InputError
@@ -27,6 +29,8 @@ app.command()(predict)
 app.command()(report)
 app.command()(encodings)
 app.command()(inspect)
+app.command()(explain)
+app.command()(audit)
 
 
 def _show_version(asked: bool) -> None:
