@@ -8,6 +8,9 @@
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 /* Less work than this is not worth waking another thread for. */
 #define CHANNELS_A_THREAD 32768
@@ -91,6 +94,18 @@ static void sort_axes(Turn *job) {
     }
 }
 
+/* The first touch of fresh memory costs more than the rotation, unless its pages are huge. This is
+   only a hint, which NumPy gives for its large arrays too. */
+static void prefer_huge_pages(const View *out) {
+#ifdef MADV_HUGEPAGE
+    const uintptr_t page = 2 << 20, start = (uintptr_t)out->data;
+    uintptr_t bytes = out->kind == FLOAT32 ? 4 : 2;
+    for (int axis = 0; axis < 4; axis++) bytes *= out->size[axis];
+    uintptr_t first = (start + page - 1) / page * page, last = (start + bytes) / page * page;
+    if (bytes >= 4 * page) madvise((void *)first, last - first, MADV_HUGEPAGE);
+#endif
+}
+
 static PyObject *turn(PyObject *module, PyObject *args) {
     PyObject *x, *cos, *sin, *out;
     int halves, back;
@@ -105,6 +120,7 @@ static PyObject *turn(PyObject *module, PyObject *args) {
                       one_or(&job.cos, 2, size[2]), least(job.cos.size[3], size[3] / 2));
     if (!fit) return NULL;
     sort_axes(&job);
+    prefer_huge_pages(&job.out);
     int64_t rows = size[0] * size[1] * size[2];
     return run(fitting(job.cos.size[3])->turn, &job, rows, pieces(CHANNELS_A_THREAD, size[3]));
 }

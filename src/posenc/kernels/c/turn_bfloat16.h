@@ -1,10 +1,10 @@
-/* Rotation of bfloat16 in AVX2, 16 pairs at a time. Rounding is most of the work, and done on 16-bit
-   lanes it takes half the instructions. */
+/* Rotation of bfloat16 in AVX2, 16 pairs at a time. Rounding is most of the work, and it takes
+   half the instructions on 16-bit lanes. */
 
 /* From the upper and the lower halves of 16 floats, the nearest bfloat16s, ties to even. */
 INLINE void store_rounded(char *to, __m256i upper, __m256i lower) {
-    __m256i odd = upper & _mm256_set1_epi16(1), past_half = (lower | odd) ^ _mm256_set1_epi16(-0x8000);
-    __m256i minus_one = _mm256_cmpgt_epi16(past_half, _mm256_setzero_si256());
+    __m256i even = ~upper & _mm256_set1_epi16(1);
+    __m256i minus_one = _mm256_cmpgt_epi16(_mm256_setzero_si256(), _mm256_subs_epu16(lower, even));
     store(to, (Floats)_mm256_sub_epi16(upper, minus_one));
 }
 
