@@ -87,7 +87,8 @@ static void add_tile(const Desk *d, const float *from, int64_t width, float gain
     for (int64_t j = 0; j < d->keys; j++, from += width) {
         float *to = row_of(x, d->row, d->head, d->key + j);
         int64_t c = 0, channels = x->size[3];
-        for (; c + LANES <= channels; c += LANES) store(to + c, load(to + c) + load(from + c) * gain);
+        for (; c + LANES <= channels; c += LANES)
+            store(to + c, load(to + c) + load(from + c) * gain);
         for (; c < channels; c++) to[c] += from[c] * gain;
     }
 }
@@ -168,10 +169,12 @@ static void hide(const Desk *d, int64_t query, int64_t keys) {
     if (job->mask.data) {
         const char *real = (char *)row_of(&job->mask, 0, 0, d->row) + d->key;
         for (int64_t j = 0; j < keys; j++)
-            if (!real[j]) store(d->scores + j * PANEL, hidden), store(d->scores + j * PANEL + LANES, hidden);
+            for (int lane = 0; !real[j] && lane < PANEL; lane += LANES)
+                store(d->scores + j * PANEL + lane, hidden);
     }
     if (job->segments.data) {
-        const int64_t *documents = row_of(&job->segments, 0, 0, d->row), *of_keys = documents + d->key;
+        const int64_t *documents = row_of(&job->segments, 0, 0, d->row);
+        const int64_t *of_keys = documents + d->key;
         int32_t other[PANEL] = {0};
         for (int64_t j = 0; j < keys; j++) {
             if (j == 0 || of_keys[j] != of_keys[j - 1])

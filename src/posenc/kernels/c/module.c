@@ -136,9 +136,11 @@ static PyObject *norm(PyObject *module, PyObject *args) {
     bool fit = shaped(&job.x, "x", 1, 1, rows, width - width % kernels->lanes) &&
                view(weight, "weight", FLOAT32, &job.weight) &&
                shaped(&job.weight, "weight", 1, 1, 1, width) &&
-               view(out, "out", FLOAT32 | WRITTEN, &job.out) && shaped_like(&job.out, "out", &job.x);
+               view(out, "out", FLOAT32 | WRITTEN, &job.out) &&
+               shaped_like(&job.out, "out", &job.x);
     if (fit && d_out)
-        fit = view(d_out, "d_out", FLOAT32, &job.d_out) && shaped_like(&job.d_out, "d_out", &job.x) &&
+        fit = view(d_out, "d_out", FLOAT32, &job.d_out) &&
+              shaped_like(&job.d_out, "d_out", &job.x) &&
               view(d_weight, "d_weight", FLOAT32 | WRITTEN, &job.d_weight) &&
               shaped(&job.d_weight, "d_weight", 1, 1, chunks, width);
     if (!fit) return NULL;

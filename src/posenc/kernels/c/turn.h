@@ -69,7 +69,8 @@ INLINE void turn_rows(Kind kind, bool halves, bool back, bool ragged, const Turn
 #if LANES == 8
             for (; kind == BFLOAT16 && i + 16 <= whole; i += 16) {
                 ask_ahead(x + 4 * i, out + 4 * i);
-                turn_16_pairs(halves, back, x + i * stride, out + i * stride, gap, cos + i, sin + i);
+                int64_t at = i * stride;
+                turn_16_pairs(halves, back, x + at, out + at, gap, cos + i, sin + i);
             }
 #endif
             for (; i < whole; i += LANES) {
