@@ -167,7 +167,7 @@ def _choose_loss(pieces: Iterable[NDArray[np.float64]]) -> Loss:
 
 def _choose_steps(examples: int, window: Window) -> int:
     """More for more data, and more where a token carries a whole patch to be learned."""
-    return int(np.clip(round(examples / 30, -2), 400, 600 if window.patch == 1 else 1500))
+    return int(np.clip(round(examples / 30, -2), 400, 600 if window.patch == 1 else 2000))
 
 
 def _choose_window(
