@@ -17,6 +17,7 @@ from posenc.study.spacing import coprime_stride
 
 _MOST_BLOCKS = 20
 _ENOUGH_BLOCKS = 5
+_SHORT = 200
 _CHUNK = 1 << 20
 
 
@@ -62,9 +63,10 @@ def choose_origins(
             f"No window of the {name} part has readings both to look back on and to forecast. "
             "Choose another --split or --target, or a longer --lookback."
         )
-    # Series of one length repeat like a season: a shared factor would pick the same days in each.
-    each = int(mode(stop - start for start, stop in ranges)) if len(ranges) > 1 else 1
-    stride = coprime_stride(available, most, season * each)
+    # Short series of one length repeat like a season: a shared factor would pick the same few
+    # days in each.
+    each = int(mode(stop - start for start, stop in ranges))
+    stride = coprime_stride(available, most, season * each if each < _SHORT else season)
     chosen, passed = [], 0
     for start, stop in ranges:
         found = np.flatnonzero(usable[start:stop])
