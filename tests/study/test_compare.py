@@ -126,3 +126,10 @@ def test_the_rows_said_to_be_needed_are_just_enough(compare, lookback, horizon):
 def test_help_loads_neither_torch_nor_pandas():
     code = "import sys, posenc.cli.app; print(sorted({'torch', 'pandas'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_an_absurd_test_reading_is_not_blamed_on_training(compare):
+    values = wave()
+    values[-30] = 1e30
+    with pytest.raises(posenc.InputError, match="outside the training range"):
+        compare(hourly(values), keep_sentinels=True, **WINDOW)

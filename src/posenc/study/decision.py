@@ -32,7 +32,7 @@ class Decision:
     order_unused: str | None  # a baseline that shows the models to have learned too little
     baseline: Difference  # the strongest baseline's test loss less that of the recommended
     beats_baselines: bool
-    real_time: tuple[Difference, ...]  # each twin's test loss less that with real time
+    real_time: tuple[Difference, ...]  # each twin's test loss less that with real time; best first
     real_time_clear: tuple[Difference, ...]
     real_time_helps: bool | None
     enough_data: bool
@@ -94,8 +94,10 @@ def decide(
         unused = None if matters else _unlearned(against_baselines(others[0]), large)
 
     leads = against_baselines(recommended)
-    twins = [(name + INDEX_MARK, name) for name in ranked if name + INDEX_MARK in sound]
-    real_time = on_test(twins)
+    timed = dict.fromkeys(name.removesuffix(INDEX_MARK) for name in (recommended, *ranked))
+    twins = [(n + INDEX_MARK, n) for n in timed if n in sound and n + INDEX_MARK in sound]
+    # Validation has picked the first pair, so it is one comparison; the rest are a search.
+    real_time = on_test(twins[:1]) + on_test(twins[1:])
     clear = [
         gap
         for gap in real_time
@@ -114,7 +116,7 @@ def decide(
         beats_baselines=all(lead.mean > 0 and lead.p < LEVEL for lead in leads),
         real_time=tuple(real_time),
         real_time_clear=tuple(clear),
-        real_time_helps=sum(gap.mean for gap in clear) > 0 if twins else None,
+        real_time_helps=real_time[0] in clear and real_time[0].mean > 0 if twins else None,
         enough_data=judged["validation"],
         differences=(*behind, *([order] if order else []), *leads, *real_time),
     )

@@ -181,7 +181,12 @@ class _Trainer:
             rows.append((blocks, *(x.cpu().numpy() for x in losses)))
         blocks, total, targets, smooth = map(np.concatenate, zip(*rows, strict=True))
         if not np.isfinite(total.sum() + smooth.sum()):
-            raise _Diverged
+            if view.part == "validation":
+                raise _Diverged
+            raise ValueError(
+                "Its test loss is not finite: a test reading lies vastly outside the training "
+                "range. If it marks a missing value, name it with --missing."
+            )
         return tally(blocks, total, targets), float(smooth.sum() / max(targets.sum(), 1))
 
 

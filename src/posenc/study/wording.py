@@ -101,28 +101,20 @@ def _order(facts: Facts) -> str:
 
 
 def _real_time(facts: Facts) -> Iterator[str]:
-    gaps = facts.decision.real_time
+    gaps, clear = facts.decision.real_time, facts.decision.real_time_clear
     if not gaps:
         return
-
-    def figures(sign: int) -> list[str]:
-        return [
-            f"{gap.against} ({shown(facts.scores[gap.against].test)} by time, "
-            f"{shown(facts.scores[gap.name].test)} by row)"
-            for gap in facts.decision.real_time_clear
-            if gap.mean * sign > 0
-        ]
-
-    if better := figures(1):
-        yield f"Real time beat row number for {listed(better)}."
-    if worse := figures(-1):
-        yield f"Row number ({INDEX_MARK}) beat real time for {listed(worse)}."
-    if not better and not worse:
-        ahead = sum(gap.mean > 0 for gap in gaps)
-        yield (
-            f"Real time did not clearly beat row number: it was ahead for {ahead} of "
-            f"{len(gaps)} encodings, by no more than luck allows."
-        )
+    first = gaps[0]
+    outcome = "Real time did not clearly differ from row number"
+    if first in clear:
+        outcome = "Real time beat row number" if first.mean > 0 else "Row number beat real time"
+    yield (
+        f"{outcome} for {first.against}: {shown(facts.scores[first.against].test)} by time and "
+        f"{shown(facts.scores[first.name].test)} by row ({INDEX_MARK})."
+    )
+    for winner, sign in (("Real time", 1), ("Row number", -1)):
+        if names := [gap.against for gap in clear if gap is not first and gap.mean * sign > 0]:
+            yield f"{winner} was better for {listed(names)}."
 
 
 def _baselines(facts: Facts) -> str:
