@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from posenc.checks.auditing.findings import AuditReport, Finding
+from posenc.pages.figures.canvas import panel
 from posenc.pages.html import GREY, house_style, inline_svg, render
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")
@@ -33,8 +34,7 @@ def audit_page(report: AuditReport) -> str:
 
 @house_style()
 def _table(codes: np.ndarray) -> Figure:
-    figure = Figure(figsize=(7.5, 3.2))
-    axes = figure.subplots()
+    figure, axes = panel()
     # A few huge channels, as in GPT-2's table, would bleach the rest.
     limit = float(np.quantile(np.abs(np.nan_to_num(codes)), 0.98)) or 1.0
     image = axes.imshow(
@@ -48,8 +48,7 @@ def _table(codes: np.ndarray) -> Figure:
 
 @house_style()
 def _bias(around: np.ndarray) -> Figure:
-    figure = Figure(figsize=(7.5, 3.2))
-    axes = figure.subplots()
+    figure, axes = panel()
     axes.plot(np.arange(len(around)) - len(around) // 2, around[:, :_MOST_HEADS], linewidth=1.2)
     axes.set(xlabel="key's position minus query's", ylabel="added to the score")
     axes.grid(axis="y")
@@ -58,8 +57,7 @@ def _bias(around: np.ndarray) -> Figure:
 
 @house_style()
 def _wavelengths(ladders: dict[str, tuple[float, ...]], longest: int | None) -> Figure:
-    figure = Figure(figsize=(7.5, 3.2))
-    axes = figure.subplots()
+    figure, axes = panel()
     for (name, ladder), colour in zip(ladders.items(), _COLOURS, strict=False):
         lengths = [math.log10(math.tau / abs(w)) if w else math.nan for w in ladder]
         axes.plot(lengths, "o-", color=colour, markersize=3, label=name.lstrip("_"))
@@ -77,8 +75,7 @@ def _wavelengths(ladders: dict[str, tuple[float, ...]], longest: int | None) -> 
 
 @house_style()
 def _loss(length: Finding) -> Figure:
-    figure = Figure(figsize=(7.5, 3.2))
-    axes = figure.subplots()
+    figure, axes = panel()
     ends, losses = zip(*length.measures["loss"], strict=True)
     axes.stairs(losses, (0, *ends), baseline=None, color=_COLOURS[0], linewidth=2)
     axes.set(xlabel="position", ylabel="loss, nats a token", xlim=(0, ends[-1]))
