@@ -47,6 +47,10 @@ def attention(
     """
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout must be a probability, from 0 to 1, got {dropout}.")
+    if isinstance(scale, Tensor):
+        raise ValueError("scale must be a number. To learn one, multiply q by it and pass scale=1.")
+    if scale is not None and scale <= 0:  # PyTorch's kernel would scale the mask's -inf as well
+        q, scale = q * scale, 1.0
     q, of_queries, keys = _encode(
         q, k, v, encoding, positions, key_positions, mask, segments, cache
     )

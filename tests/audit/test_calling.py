@@ -297,3 +297,19 @@ def test_a_look_up_past_the_end_is_refused_before_it_runs(look_up):
 def test_bad_input_gets_one_clear_error(model, example, options, message):
     with pytest.raises(posenc.InputError, match=message):
         audit(model, example, **options)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize(("name", "fails"), [("rotary", False), ("alibi", False), ("none", True)])
+def test_kelvins_do_not_make_a_sighted_model_fail(name, fails, seed):
+    torch.manual_seed(seed)
+    model = posenc.Transformer(posenc.create(name, dim=32, heads=4), inputs=3)
+    order = posenc.audit(model, 290 + 5 * torch.randn(4, 24, 3), max_length=32).findings["order"]
+    assert (order.status == "fail") is fails
+
+
+def test_a_code_added_after_attention_is_warned_of():
+    torch.manual_seed(0)
+    blind, late = posenc.Transformer(posenc.Encoding(), outputs=8), posenc.Sinusoidal(8)
+    report = posenc.audit(lambda x: late(blind(x)), torch.randn(2, 16, 1), max_length=32)
+    assert report.findings["order"].status == "warn"

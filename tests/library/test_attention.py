@@ -133,3 +133,17 @@ def test_the_mask_compiles_with_its_layer():
 def test_a_mask_cannot_carry_a_rotation():
     with pytest.raises(ValueError, match=r"posenc\.attention\("):
         posenc.attention_mask(tokens(), build("rotary+alibi"))
+
+
+@pytest.mark.parametrize("scale", [0.0, -1.0])
+def test_a_scale_that_is_not_positive_leaves_the_mask_alone(scale):
+    arguments = (*torch.randn(3, 1, 2, 40, 64), posenc.Encoding())
+    plain = posenc.attention_steps(*arguments, causal=True, scale=scale).output
+    found = posenc.attention(*arguments, causal=True, scale=scale)
+    torch.testing.assert_close(found, plain, atol=1e-4, rtol=1e-4)
+
+
+def test_a_learned_scale_is_refused_rather_than_left_without_a_gradient():
+    scale = torch.tensor(0.3, requires_grad=True)
+    with pytest.raises(ValueError, match="multiply q"):
+        posenc.attention(*torch.randn(3, 1, 2, 9, 8), posenc.ALiBi(2), scale=scale)

@@ -28,6 +28,7 @@ _DATE = vocabulary("date datum fecha dato datetime timestamp zeitstempel yyyymmd
 _DATE |= vocabulary("дата 日期 日付 날짜")
 _CLOCK = vocabulary("time zeit uhrzeit tijd tid temps tiempo tempo epoch unix unixtime hhmm")
 _CLOCK |= vocabulary("время 时间 時間 時刻")
+_CLOCK |= vocabulary("hourminute hourmin hrmn hrmin")
 _ALONE = vocabulary("t ts ds dt cycle step timestep period periode elapsed seconds days frame")
 _ALONE |= vocabulary("timeidx tick utc sample decimal decimalyear yearmonth")
 _QUALIFIERS = vocabulary("s sec ms us ns min h d utc gmt local lst est cet elapsed stamp index")

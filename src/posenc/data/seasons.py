@@ -10,6 +10,9 @@ _MOST_ROWS = 200_000
 _FEWEST_CYCLES = 3
 _CALENDAR_DIP = 0.9
 _UNHINTED_DIP = 0.5
+_DEEPEST_CALENDAR_DIP = 0.45
+_DEEPEST_DIP = 0.1
+_CHANCE = 2.0  # over n cycles, a random walk dips by up to about this over the root of n
 
 
 def find_seasons(pieces: Iterable[NDArray[np.floating]], cycles: Iterable[int]) -> tuple[int, ...]:
@@ -17,7 +20,7 @@ def find_seasons(pieces: Iterable[NDArray[np.floating]], cycles: Iterable[int]) 
 
     A season is a lag across which the readings change clearly less than across shorter lags.
     The calendar's `cycles` are tried first. Any other lag needs a much deeper dip, since among
-    so many some dip by chance.
+    so many some dip by chance. So does a lag of which the data holds only a few cycles.
     """
     curves = [curve for piece in pieces if len(curve := variogram(piece[-_MOST_ROWS:]))]
     if not curves:
@@ -29,16 +32,19 @@ def find_seasons(pieces: Iterable[NDArray[np.floating]], cycles: Iterable[int]) 
         counted[: len(curve)] += 1
     change /= counted
 
+    cycles_seen = _FEWEST_CYCLES * len(change) / np.arange(len(change)).clip(min=1)
+    beyond_chance = 1 - _CHANCE / np.sqrt(cycles_seen)
+    hinted = beyond_chance.clip(_DEEPEST_CALENDAR_DIP, _CALENDAR_DIP)
     found: list[int] = []
     for cycle in cycles:
         # Only multiples of the shorter season are a fair comparison for a longer one.
         stride = found[-1] if found else 1
         shorter = change[stride:cycle:stride]
-        if cycle < len(change) and len(shorter) and change[cycle] < _CALENDAR_DIP * shorter.max():
+        if cycle < len(change) and len(shorter) and change[cycle] < hinted[cycle] * shorter.max():
             found.append(cycle)
     if found:
         return tuple(found)
-    dips = change < _UNHINTED_DIP * np.maximum.accumulate(change)
+    dips = change < beyond_chance.clip(_DEEPEST_DIP, _UNHINTED_DIP) * np.maximum.accumulate(change)
     if not dips.any():
         return ()
     first = int(dips.argmax())

@@ -1,6 +1,7 @@
 """Does the model see order, and does it see which way the order runs?"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from posenc.checks.auditing.state import tensors_of
 from posenc.checks.auditing.subject import Subject
 
 _FAINT = 1e-4  # of the effect of other tokens
+_LARGE = 10  # inputs of this size are far from standardised
 _ADD_ONE = (
     "Check that an encoding exists, that its result is used (x = x + pe, not a bare call), and "
     "that it runs along the time axis."
@@ -30,6 +32,13 @@ def check_order(subject: Subject, may_fuse: bool) -> Finding:
     moved = _effect(subject, _shuffle(base.length, 1))
     measures = {"change": moved, "noise": noise.level}
     seen = f"Shuffling the tokens changes the outputs by {percent(moved)} beyond their order"
+    if moved <= noise.tolerance and _sees_order_once_standardised(subject):
+        return Finding(
+            "warn",
+            f"{seen}, and clearly more once the example is standardised.",
+            "Inputs this far from zero drown the position. Standardise them.",
+            measures,
+        )
     if moved <= noise.floor:
         return _blind(subject, f"{seen}, which is noise: the model is blind to order.", measures)
     for size in _patch_sizes(subject):
@@ -53,7 +62,7 @@ def check_order(subject: Subject, may_fuse: bool) -> Finding:
         return Finding(
             "warn",
             f"{seen}, but the first layer treats the tokens as a set: order enters "
-            "later, as through a causal mask or a head that flattens them.",
+            "later, as through a head that flattens them or a code added after attention.",
             f"If attention itself was meant to see order: {_ADD_ONE}",
             measures,
         )
@@ -96,6 +105,20 @@ def check_direction(subject: Subject, order: Finding) -> Finding:
 
 def _effect(subject: Subject, order: Tensor) -> float:
     return change_beyond_order(subject.reference, subject.run(subject.base.reordered(order)))
+
+
+def _sees_order_once_standardised(subject: Subject) -> bool:
+    base = subject.base
+    name, x = next(iter(base.content.items()))
+    if not x.is_floating_point() or not x.float().square().nanmean() > _LARGE**2:
+        return False
+    centred = x.float() - x.float().nanmean()
+    standard = (centred / centred.square().nanmean().sqrt()).to(x.dtype)
+    batch = replace(base, content=base.content | {name: standard})
+    before, after = map(subject.attempt, (batch, batch.reordered(_shuffle(base.length, 1))))
+    if before is None or after is None:
+        return False
+    return change_beyond_order(before, after) > subject.noise.tolerance
 
 
 def _fused_gap(subject: Subject) -> float:
@@ -179,9 +202,10 @@ class _LastToken(Mode):
 
 
 def _first_layer_is_blind(subject: Subject) -> bool:
-    """Whether the last token first meets the others as a set, and no later layer has a code.
+    """Whether the last token first meets the others as a set.
 
-    Only the first layer can tell: under a causal mask, the second already sees order.
+    Only the first layer can tell: under a causal mask, the second already sees order. A causal
+    model is not called blind if a later layer has a code.
     """
     base, noise = subject.base, subject.noise
     if noise.is_coarse:
@@ -203,5 +227,7 @@ def _first_layer_is_blind(subject: Subject) -> bool:
     for depth, (own, replaced, shuffled) in enumerate(layers):
         if (met := change(own, replaced)) > noise.tolerance:
             is_set = change(own, shuffled) <= min(noise.tolerance, _FAINT * met)
-            return is_set and all(code.depth <= depth for code in trace_codes(subject, base))
+            if not is_set or not subject.is_causal:
+                return is_set
+            return all(code.depth <= depth for code in trace_codes(subject, base))
     return False

@@ -100,12 +100,13 @@ def _check(subject: Subject, clocks: list[Clock], amount: int) -> Finding | None
     harmed = [side for side, trial in trials.items() if trial.change > tolerance]
     safe = [side for side in trials if side not in harmed]
     fillers = [trials[side].filler for side in safe if trials[side].filler]
+    inverted = ""
+    if mask and (mask.name, mask.meaning) in _UNUSUAL:
+        inverted = f"{mask.name} is true for {mask.meaning} tokens here, the reverse of the usual. "
+        inverted += "Check what its callers pass. "
     if not harmed and not (mask and fillers):
-        if mask and (mask.name, mask.meaning) in _UNUSUAL:
-            advice = (
-                f"{mask.name} is true for {mask.meaning} tokens here, the reverse of the usual."
-            )
-            return Finding("warn", evidence, f"{advice} Check what its callers pass.", measures)
+        if inverted:
+            return Finding("warn", evidence, inverted.rstrip(), measures)
         advice = f"Pad with {fillers[0]}." if fillers else _reminder(subject, clocks, amount)
         return Finding("pass", evidence, advice, measures)
     pad_there = f"Pad on the {safe[0]}" if safe else "Batch rows of equal length"
@@ -119,7 +120,7 @@ def _check(subject: Subject, clocks: list[Clock], amount: int) -> Finding | None
     is_bug, cause = _diagnose(subject, mask, trials, harmed, has_positions=bool(clocks))
     if is_bug:
         return Finding("fail", evidence, cause, measures)
-    return Finding("warn", evidence, f"{cause} {pad_there}.", measures)
+    return Finding("warn", evidence, f"{inverted}{cause} {pad_there}.", measures)
 
 
 def _diagnose(

@@ -92,7 +92,8 @@ def _legacy(block: bytes) -> str:
     from charset_normalizer import from_bytes
 
     # The digits of a table say nothing of its language, and would drown the few words that do.
-    lines = dict.fromkeys(line for line in block.splitlines()[:20_000] if not line.isascii())
+    marked = (line for line in block.splitlines()[:20_000] if not line.isascii())
+    lines = dict.fromkeys(re.sub(rb"(?<![\x80-\xff])[-\d.,]+", b"0", line) for line in marked)
     sample = b"\n".join(list(lines)[:2000])
     runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", sample)]
     accents = sum(run for run in runs if run <= 2) > 0.75 * sum(runs)

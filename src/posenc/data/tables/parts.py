@@ -11,7 +11,7 @@ from posenc.data.cells import blank_missing, to_array
 from posenc.data.names import PARTS, mentions_time, part_of, says_time, stem, words
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
-from posenc.data.values.dates import from_parts, month_number, readings, widen_years
+from posenc.data.values.dates import from_parts, from_weeks, month_number, readings, widen_years
 from posenc.data.values.epochs import rises
 from posenc.data.values.stamps import read_stamps
 
@@ -62,8 +62,7 @@ def date_from_parts(
     elif (days := take("yearday", years)) is not None:
         dates = from_parts(years) + (days - 1).astype("m8[D]")
     elif (weeks := take("week")) is not None:
-        monday = np.busday_offset(from_parts(years, 1, 4), 0, "backward", weekmask="Mon")
-        dates = monday + (7 * (weeks - 1)).astype("m8[D]")
+        dates = from_weeks(years, weeks)
     elif (quarters := take("quarter")) is not None:
         dates = from_parts(years, 3 * quarters - 2)
     else:

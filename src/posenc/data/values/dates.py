@@ -250,3 +250,9 @@ def _unswapped(name: str, texts: Sequence[str], days: Days, notes: list[str]) ->
         "wrong order (--date-order)."
     )
     return swapped
+
+
+def from_weeks(years: NDArray[Any], weeks: NDArray[Any]) -> NDArray[np.datetime64]:
+    """The Monday of each ISO week; week 1 is the one that holds 4 January."""
+    monday = np.busday_offset(from_parts(years, 1, 4), 0, "backward", weekmask="Mon")
+    return np.asarray(monday + (7 * (weeks - 1)).astype("m8[D]"))

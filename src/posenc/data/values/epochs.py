@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posenc.data.names import mentions_time, part_of, says_date, says_time, words
-from posenc.data.values.dates import from_parts, readings
+from posenc.data.values.dates import from_parts, from_weeks, readings
 from posenc.data.values.stamps import Stamps
 from posenc.errors import unknown
 
@@ -16,14 +16,16 @@ DIGITS = "digits"  # 31012024 or 240131, whose order is still to be found
 _PER_SECOND = {"unix-s": 1, "unix-ms": 10**3, "unix-us": 10**6, "unix-ns": 10**9}
 _PACKED = {6: "YYYYMM", 8: "YYYYMMDD", 10: "YYYYMMDDHH", 12: "YYYYMMDDHHMM", 14: "YYYYMMDDHHMMSS"}
 _EXCEL = {"excel": "1899-12-30", "excel-1904": "1904-01-01"}
-_FORMATS = (*_PER_SECOND, *_EXCEL, *_PACKED.values(), "years", "number")
+_WEEKS = "YYYYWW"
+_FORMATS = (*_PER_SECOND, *_EXCEL, *_PACKED.values(), _WEEKS, "years", "number")
 _DURATION_UNITS = {"s", "sec", "seconds", "ms", "us", "ns", "min", "elapsed"}
 _MOST_SECONDS = 2.5e11  # the year 9999
 
 
 def guess_format(name: str, values: Values, leading: bool) -> str | None:
     """How numbers stand for times, if they do. A first column needs less help from its name."""
-    hinted = mentions_time(name) or says_date(name)
+    weekly = part_of(name) == "week" or bool({"week", "yearweek"} & set(words(name)))
+    hinted = mentions_time(name) or says_date(name) or weekly
     if not hinted and not leading and part_of(name) != "year":
         return None
     seen = values[:: len(values) // 100_000 + 1]
@@ -31,6 +33,8 @@ def guess_format(name: str, values: Values, leading: bool) -> str | None:
     if not len(distinct):
         return None
     low, high = distinct[0], distinct[-1]
+    if weekly and low > 180_000 and high < 220_000 and np.isin(distinct % 100, range(1, 54)).all():
+        return _WEEKS
     head = np.unique(values[:5000])
     steps = np.diff(head[~np.isnan(head)])
     even = len(steps) > 1 and np.isclose(steps, np.median(steps), rtol=0.04).mean() > 0.6
@@ -93,6 +97,8 @@ def read_epochs(values: NDArray[Any], form: str) -> Stamps:
         return Stamps(values)
     if form == "years":
         return Stamps(_years(values))
+    if form == _WEEKS:
+        return Stamps(from_weeks(*np.divmod(values, 100)).astype("M8[us]"))
     if form in _PACKED.values():
         return Stamps(_packed(values, len(form)))
     if form in _EXCEL:

@@ -96,7 +96,7 @@ def _is_apart(
     ):
         return False
     if sentinel > 0:
-        return bool(gap > 2 * span)
+        return bool(gap > span * (1 if sentinel >= 999 else 2))  # 999 beside a full compass
     return bool(low >= 0 or gap > span * (0.5 if sentinel < -10 else 2))
 
 
