@@ -9,8 +9,9 @@ SANITIZED := build/sanitized
 demo: .venv/installed
 	$(BIN)/posenc compare
 
+# One thread to a worker: two workers with two each would spin against one another.
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 # The tests of rotation and attention again, with the native kernels turned off.
 test-plain: .venv/installed-dev

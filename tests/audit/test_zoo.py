@@ -38,3 +38,9 @@ def test_a_healthy_model_is_only_warned_of_its_limits(name):
     report.raise_for_failures()
     assert checks_with("warn", report) == limits, report
     assert not checks_with("skip", report) & {"order", "batch", "direction", "cache"}, report
+
+
+def test_a_busy_machine_does_not_hide_a_fault_between_calls(monkeypatch):
+    monkeypatch.setattr("posenc.checks.auditing.running._EARLIER_SECONDS", 0)
+    _, build = FAULTY["rescaled_for_good_by_a_long_input"]
+    assert checks_with("fail", posenc.audit(*build(), max_length=400)) == {"cache"}

@@ -32,6 +32,7 @@ CHECKS = (
 )
 _DECODER = "decoder_input_ids"
 _EARLIER_SECONDS = 2  # for the long call that goes before a short one
+_EARLIER_TOKENS = 512  # at the least, so that a busy machine does not hide a fault
 _DRAWN = 256  # positions and channels of the table
 
 
@@ -78,7 +79,8 @@ def run_audit(
         codes = long_codes(subject, max(reach, subject.base.length))
         ask("precision", check_precision, subject, clocks, codes, ladders)
         # Cost grows at most with the square of the length. Whole multiples keep patches whole.
-        times = max(2, int((_EARLIER_SECONDS / subject.seconds) ** 0.5))
+        affordable = int((_EARLIER_SECONDS / subject.seconds) ** 0.5)
+        times = max(2, affordable, -(-_EARLIER_TOKENS // subject.base.length))
         longer = min(reach, times * subject.base.length)
         if findings["cache"].status != "fail":
             between_calls = check_history(subject, clocks, longer) or check_repeatability(subject)
