@@ -7,6 +7,13 @@ from pathlib import Path
 from posenc.errors import InputError
 
 
+def refuse_to_overwrite(out: Path | None, data: object) -> None:
+    """`data` is whatever the reader takes; only a path can be the same file as `out`."""
+    source = Path(data) if isinstance(data, str | os.PathLike) else None
+    if out and source and out.exists() and source.exists() and out.samefile(source):
+        raise InputError(f"--out {out} is the data itself. Choose another file.")
+
+
 def write_whole(path: Path, content: bytes, comfort: str = "") -> None:
     """Replace `path` in one step, so that a crash or a full disk leaves what was there."""
     draft = path.with_name(f".{path.name}.part")

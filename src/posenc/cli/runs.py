@@ -7,8 +7,7 @@ import typer
 
 from posenc.cli.read_flags import with_read_flags
 from posenc.cli.terminal import console
-from posenc.errors import InputError
-from posenc.files import write_whole
+from posenc.files import refuse_to_overwrite, write_whole
 
 RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The folder of a comparison.")]
 
@@ -29,8 +28,7 @@ def predict(
     from posenc.pages.spreadsheet import as_csv
     from posenc.verbs.run import load
 
-    if out and out.exists() and Path(data).exists() and out.samefile(data):
-        raise InputError(f"--out {out} is the data itself. Choose another file.")
+    refuse_to_overwrite(out, data)
     run = load(run_dir)
     table = run.predict(data, level=level, **reading)
     notes = table.attrs["notes"]

@@ -13,6 +13,7 @@ from torch import Tensor
 from posenc.study.options import Training
 from posenc.study.results import Metric, Sample, Tally, TaskName
 
+Index = NDArray[np.int64]
 Part = Literal["validation", "test"]
 
 TOKENS_A_PASS = 4096  # when scoring; more no longer fits a core's cache

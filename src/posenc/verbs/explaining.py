@@ -8,7 +8,7 @@ from typing import Any
 
 from posenc.data.reading import read
 from posenc.errors import InputError
-from posenc.files import write_whole
+from posenc.files import refuse_to_overwrite, write_whole
 from posenc.lessons.course import work_out
 from posenc.pages.guide import guide_page
 from posenc.version import __version__
@@ -46,9 +46,7 @@ def explain(
     path = None if out is None else Path(out)
     if path and path.is_dir():
         raise InputError(f"--out {path} is a folder. Name a file, such as {path / 'guide.html'}.")
-    named = isinstance(data, str | PathLike) and Path(data).exists()
-    if path and named and path.exists() and path.samefile(data):
-        raise InputError(f"--out {path} is the data itself. Choose another file.")
+    refuse_to_overwrite(path, data)
     dataset = None if data is None and not reading else read(data, **reading)
     page = guide_page(work_out(dataset, sentence), __version__)
     if path:

@@ -13,14 +13,12 @@ from posenc.study.classify.neighbours import nearest_labels
 from posenc.study.classify.plan import ClassifyPlan
 from posenc.study.results import Sample, Tally
 from posenc.study.scaling import moments
-from posenc.study.task import Batch, Losses, Part, Sizes, Task, View, epochs, evenly, tally
+from posenc.study.task import Batch, Index, Losses, Part, Sizes, Task, View, epochs, evenly, tally
 
 _MOST_BLOCKS = 50
 _SMOOTHING = 0.1
 _NOISE = 0.5  # of a case's own spread; without it, a few cases are learned by heart
 _FEW_CASES = 300
-
-Index = NDArray[np.int64]
 
 
 class ClassifyTask(Task[Batch]):

@@ -8,8 +8,8 @@ from scipy import linalg
 
 from posenc.study.forecast.plan import Window
 from posenc.study.forecast.timeline import Timeline
+from posenc.study.task import Index
 
-Index = NDArray[np.int64]
 Forecaster = Callable[[Index, Index], NDArray[np.floating]]  # origins, columns -> (B, horizon)
 
 _PENALTIES = np.logspace(-5, 2, 15)  # for each example, in units of the inputs' mean variance

@@ -12,14 +12,23 @@ from posenc.study.forecast.parts import find_scales, shares_a_clock
 from posenc.study.forecast.plan import STRETCHES, ForecastPlan, longest_gap
 from posenc.study.forecast.timeline import WindowBatch, lay_out
 from posenc.study.results import Sample, Tally
-from posenc.study.task import Losses, Part, Sizes, Task, View, epochs, evenly, in_passes, tally
+from posenc.study.task import (
+    Index,
+    Losses,
+    Part,
+    Sizes,
+    Task,
+    View,
+    epochs,
+    evenly,
+    in_passes,
+    tally,
+)
 
 _TRAINING_EXAMPLES = 1_000_000
 _RIDGE_VALUES = 30_000_000
 _PENALTY_EXAMPLES = 4096
 _LOUD = 0.7  # of the way from an equal share of the error to all of it
-
-Index = NDArray[np.int64]
 
 
 class ForecastTask(Task[WindowBatch]):

@@ -9,12 +9,22 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from posenc.study.results import Sample, Tally
-from posenc.study.task import Batch, Losses, Part, Sizes, Task, View, evenly, in_passes, tally
+from posenc.study.task import (
+    Batch,
+    Index,
+    Losses,
+    Part,
+    Sizes,
+    Task,
+    View,
+    evenly,
+    in_passes,
+    tally,
+)
 from posenc.study.text.plan import STRETCHES, TextPlan
 
 BYTES = 256
@@ -24,8 +34,6 @@ _MOST_BLOCKS = 20
 _FEWEST_PASSAGES = 2
 _SHUFFLED_TOKENS = 250_000
 _COUNTED_BYTES = 20_000_000
-
-Index = NDArray[np.int64]
 
 
 class TextTask(Task[Batch]):
