@@ -47,7 +47,7 @@ def test_json_holds_what_was_found_and_would_be_chosen(run, hourly):
 
 def test_the_page_shows_the_notes_and_each_flag_in_them_exists(run, hourly):
     _, out, _ = run(hourly)
-    assert all(note in out for note in posenc.read(hourly).notes)
+    assert all(note in " ".join(out.split()) for note in posenc.read(hourly).notes)
     flags = set(re.findall(r"--[a-z][a-z-]+", out))
     assert {"--separator", "--decimal", "--time", "--date-order"} <= flags
     assert flags <= set(re.findall(r"--[a-z-]+", run("--help")[1]))

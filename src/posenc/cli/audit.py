@@ -9,7 +9,7 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from posenc.cli.terminal import console, print_json
+from posenc.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from posenc.checks.auditing.findings import AuditReport
@@ -32,16 +32,16 @@ def audit(
     ] = None,
     dtype: Annotated[
         Literal["float32", "bfloat16", "float16", "float64"] | None,
-        typer.Option(help="Cast the model first, with model.to(dtype)."),
+        typer.Option(metavar="T", help="Cast the model to float32, bfloat16, float16 or float64."),
     ] = None,
     max_length: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="The longest input to try: 8192.")
+        int | None, typer.Option(metavar="N", help="The longest input to try; 8192 by default.")
     ] = None,
     seconds: Annotated[
-        float | None, typer.Option(metavar="S", help="The time for trying long inputs: 60.")
+        float | None, typer.Option(metavar="S", help="The time for long inputs; 60 by default.")
     ] = None,
     gigabytes: Annotated[
-        float | None, typer.Option(metavar="GB", help="The memory for trying long inputs: 4.")
+        float | None, typer.Option(metavar="GB", help="Their memory; 4 by default.")
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
     out: Annotated[
@@ -52,7 +52,7 @@ def audit(
     from posenc.verbs.auditing import audit_named
 
     budget = {"max_length": max_length, "seconds": seconds, "gigabytes": gigabytes}
-    errors = console(stderr=True)
+    errors = Terminal(stderr=True)
     # What the model's own code prints is no result.
     with redirect_stdout(sys.stderr), errors.status(Text(f"Loading {model}")) as status:
         report = audit_named(
@@ -64,13 +64,13 @@ def audit(
             **{name: value for name, value in budget.items() if value is not None},
         )
     if json:
-        print_json(report.to_dict())
+        Terminal().json(report.to_dict())
     else:
         for note in report.notes:
-            errors.print(note)
+            errors.note(note)
         _print_table(report)
     if out:
-        errors.print(f"Wrote {out}")
+        errors.note(f"Wrote {out}")
     raise typer.Exit(0 if report.ok else 1)
 
 
@@ -82,5 +82,6 @@ def _print_table(report: "AuditReport") -> None:
         if finding.advice:
             words.append(f"\n{finding.advice}", "italic")
         table.add_row(check, Text(finding.status, _STYLES[finding.status]), words)
-    console().print(table)
-    console().print(f"\n{report.summary}")
+    out = Terminal()
+    out.table(table)
+    out.say(f"\n{report.summary}")

@@ -1,20 +1,22 @@
 """`posenc compare`."""
 
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from posenc.cli.read_flags import with_read_flags
-from posenc.cli.terminal import console, print_json
+from posenc.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from posenc.verbs.run import Run
 
 
-def _count(help: str) -> Any:
-    return typer.Option(metavar="N", help=help, show_default=False)
+_WINDOWS, _TRAINING, _MACHINES = "Windows and split", "Model and training", "Where it runs"
+
+
+def _flag(section: str, help: str, metavar: str = "N") -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=section)
 
 
 @with_read_flags
@@ -32,48 +34,49 @@ def compare(
         typer.Option(
             "--encoding",
             "-e",
-            metavar="ENCODING",
+            metavar="NAME",
             help="rotary, 'rotary(base=1000)+alibi', +calendar, all, or package.module:Class; "
-            "repeat for more. none always runs, as the control.",
+            "repeat for more. Eight by default; none always runs, as the control.",
         ),
-    ] = None,
-    lookback: Annotated[int | None, _count("Readings, or bytes, that the model sees.")] = None,
-    horizon: Annotated[int | None, _count("Readings to forecast.")] = None,
-    patch: Annotated[int | None, _count("Readings in one token.")] = None,
-    split: Annotated[
-        str | None,
-        typer.Option(metavar="A,B,C", help="Training, validation and test: shares or counts."),
-    ] = None,
-    test: Annotated[str | None, typer.Option(metavar="FILE", help="Labelled test cases.")] = None,
-    positions: Annotated[
-        Literal["time", "index", "both"] | None,
-        typer.Option(help="Real time, row number, or each in turn."),
-    ] = None,
-    loss: Annotated[
-        Literal["absolute", "squared"] | None,
-        typer.Option(help="The error that a forecaster is trained on."),
-    ] = None,
-    seeds: Annotated[int, _count("Trials of each encoding; 3 by default.")] = 3,
-    steps: Annotated[int | None, _count("Training steps in a trial.")] = None,
-    batch: Annotated[int | None, _count("Examples in a step.")] = None,
-    learning_rate: Annotated[
-        float | None, typer.Option(metavar="RATE", help="At the peak of its one cycle.")
-    ] = None,
-    dim: Annotated[int | None, _count("The model's width.")] = None,
-    heads: Annotated[int | None, _count("The model's attention heads.")] = None,
-    layers: Annotated[int | None, _count("The model's depth.")] = None,
-    max_windows: Annotated[int | None, _count("Score at most this many of a part.")] = None,
-    jobs: Annotated[int | None, _count("Trials at a time; one for each core by default.")] = None,
-    device: Annotated[
-        str, typer.Option(metavar="D", help="cpu, cuda...; auto takes a GPU if there is one.")
-    ] = "auto",
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Send the trials to this Dask cluster.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run folder; by default under runs/.")
     ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print results.json instead.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print results.json, not a table.")] = False,
+    lookback: Annotated[int | None, _flag(_WINDOWS, "Readings, or bytes, to look at.")] = None,
+    horizon: Annotated[int | None, _flag(_WINDOWS, "Readings to forecast.")] = None,
+    patch: Annotated[int | None, _flag(_WINDOWS, "Readings in one token.")] = None,
+    positions: Annotated[
+        Literal["time", "index", "both"] | None,
+        _flag(_WINDOWS, "time, index (the row number) or both.", "KIND"),
+    ] = None,
+    split: Annotated[
+        str | None, _flag(_WINDOWS, "Training, validation and test: shares or counts.", "A,B,C")
+    ] = None,
+    test: Annotated[str | None, _flag(_WINDOWS, "Labelled test cases.", "FILE")] = None,
+    max_windows: Annotated[int | None, _flag(_WINDOWS, "The most to score in each part.")] = None,
+    seeds: Annotated[int, _flag(_TRAINING, "Trials of each encoding.")] = 3,
+    steps: Annotated[int | None, _flag(_TRAINING, "Training steps in a trial.")] = None,
+    batch: Annotated[int | None, _flag(_TRAINING, "Examples in a step.")] = None,
+    learning_rate: Annotated[
+        float | None, _flag(_TRAINING, "At the peak of its one cycle.", "RATE")
+    ] = None,
+    loss: Annotated[
+        Literal["absolute", "squared"] | None,
+        _flag(_TRAINING, "Train a forecaster on absolute or squared error.", "KIND"),
+    ] = None,
+    dim: Annotated[int | None, _flag(_TRAINING, "The model's width.")] = None,
+    heads: Annotated[int | None, _flag(_TRAINING, "Its attention heads.")] = None,
+    layers: Annotated[int | None, _flag(_TRAINING, "Its depth.")] = None,
+    jobs: Annotated[
+        int | None, _flag(_MACHINES, "Trials at a time; by default one a core.")
+    ] = None,
+    device: Annotated[
+        str, _flag(_MACHINES, "cpu, cuda...; auto takes a GPU if there is one.", "D")
+    ] = "auto",
+    scheduler: Annotated[
+        str | None, _flag(_MACHINES, "Send the trials to this Dask cluster.", "ADDRESS")
+    ] = None,
 ) -> None:
     """Say which positional encoding suits your data.
 
@@ -110,7 +113,7 @@ def compare(
             **reading,
         )
     if json:
-        print_json(run.to_dict())
+        Terminal().json(run.to_dict())
     else:
         _print_results(run)
 
@@ -121,7 +124,7 @@ def _print_results(run: "Run") -> None:
 
     from posenc.pages.score_table import score_table
 
-    scores, out = score_table(run.results), console()
+    scores, out = score_table(run.results), Terminal()
     table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(scores.header[0], overflow="fold")
     for title in scores.header[1:]:
@@ -131,9 +134,9 @@ def _print_results(run: "Run") -> None:
     table.add_section()
     for row in scores.baselines:
         table.add_row(*row)
-    out.print(table)
+    out.table(table)
     failures = [f"{name} {problem}" for name, problem in run.results.failed.items()]
     *findings, code = run.verdict.text.splitlines()
     for line in (scores.caption, *failures, "", *findings):
-        out.print(textwrap.fill(line, out.width))
+        out.say(line)
     out.print(f"    {code}\n\nReport: {run.path / 'report.html'}", soft_wrap=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
-from posenc.cli.terminal import console, print_json
+from posenc.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from posenc.checks.scorecard import Property, Scorecard
@@ -27,36 +27,52 @@ def encodings(
             help="Show the evidence for these, such as 'rotary(base=1000)+alibi'.",
         ),
     ] = None,
-    dim: Annotated[int, typer.Option(min=1, max=4096, help="The model's width.")] = 64,
-    heads: Annotated[int, typer.Option(min=1, max=256, help="Its attention heads.")] = 4,
+    dim: Annotated[int, typer.Option(metavar="N", min=1, max=4096, help="The model's width.")] = 64,
+    heads: Annotated[
+        int, typer.Option(metavar="N", min=1, max=256, help="Its attention heads.")
+    ] = 4,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """List the encodings, and measure eight wanted properties of each."""
+    """List the encodings, with their measured properties."""
     from posenc.checks.scorecard import NUMBERS, scorecards
 
     cards = scorecards(specs or [], dim=dim, heads=heads)
+    out = Terminal()
     if as_json:
-        print_json({spec: _document(card) for spec, card in cards.items()})
-        return
-    out = console()
-    if specs:
-        out.print("\n\n".join(f"{spec}\n{card}" for spec, card in cards.items()), soft_wrap=True)
-        return
+        out.json({spec: _document(card) for spec, card in cards.items()})
+    elif specs:
+        _print_evidence(out, cards)
+    else:
+        _print_table(out, cards)
+        out.say(f"\nMeasured at width {dim} with {heads} heads, before training.")
+        for name, number in NUMBERS.items():
+            out.say(f"{name.replace('_', ' ')}: {number}", indent="  ")
+        out.say(
+            "\nA rotation's code is a fixed query and key, once turned. A bias's code is its value "
+            "towards a key at 0, and its shift moves query and key together. "
+            "For the evidence, run: posenc encodings NAME"
+        )
+
+
+def _print_evidence(out: Terminal, cards: dict[str, "Scorecard"]) -> None:
+    for spec, card in cards.items():
+        out.say(spec, style="bold")
+        out.say(f"The code of a position is {card.code}.")
+        table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+        for name, found in card.items():
+            table.add_row(name.replace("_", " "), "yes" if found else "no", found.evidence)
+        out.table(table)
+        out.say()
+
+
+def _print_table(out: Terminal, cards: dict[str, "Scorecard"]) -> None:
     table = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False)
     table.add_column("encoding", no_wrap=True)
-    for name in NUMBERS:
+    for name in next(iter(cards.values())):
         table.add_column(_HEADINGS.get(name, name))
     for spec, card in cards.items():
         table.add_row(spec, *(_cell(found) for found in card.values()))
-    out.print(table)
-    legend = "\n".join(f"{name.replace('_', ' ')}: {number}" for name, number in NUMBERS.items())
-    out.print(
-        f"\nMeasured at width {dim} with {heads} heads, before training.\n{legend}\n\n"
-        "A rotation's code is a fixed query and key, once turned. A bias's code is its value "
-        "towards a key at 0, and its shift moves query and key together. "
-        "For the evidence, run: posenc encodings NAME",
-        soft_wrap=True,
-    )
+    out.table(table)
 
 
 def _cell(found: "Property") -> str:

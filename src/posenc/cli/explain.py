@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from posenc.cli.read_flags import with_read_flags
-from posenc.cli.terminal import console
+from posenc.cli.terminal import Terminal
 
 
 @with_read_flags
@@ -23,12 +23,12 @@ def explain(
         "guide.html"
     ),
 ) -> None:
-    """Write a visual guide to positional encodings, computed from your data."""
-    notes = console(stderr=True)
+    """Write a visual guide, computed from your data."""
+    notes = Terminal(stderr=True)
     with notes.status("Working out the guide, and training three tiny models"):
         from posenc.verbs.explaining import explain
 
         guide = explain(data, sentence=sentence, out=out, **reading)
     for note in guide.notes:
-        notes.print(note, style="dim")
+        notes.note(note)
     typer.echo(guide.path)

@@ -8,7 +8,7 @@ from rich import box
 from rich.table import Table
 
 from posenc.cli.read_flags import with_read_flags
-from posenc.cli.terminal import console, print_json
+from posenc.cli.terminal import Terminal, printable
 
 _MOST_COLUMNS = 40
 _MOST_LISTED = 8
@@ -19,32 +19,34 @@ def inspect(
     reading: dict[str, Any],
     data: Annotated[
         str | None,
-        typer.Argument(help="A file, or - for stdin. Without it, the bundled temperatures."),
+        typer.Argument(
+            metavar="[DATA]", help="A file, or - for stdin. Without it, the bundled temperatures."
+        ),
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Show how a file is read, and the settings that compare would choose."""
+    """Show how a file is read, and what compare would choose."""
     from posenc.verbs import inspection
 
     found = inspection.inspect(data, **reading)
+    out = Terminal()
     if json:
-        print_json(found)
+        out.json(found)
         return
-    out = console()
-    out.print(_plain(found["source"]), style="bold")
-    out.print(_pairs(dict(_facts(found))))
+    out.say(found["source"], style="bold")
+    out.table(_pairs(dict(_facts(found))))
     if found["columns"]:
-        out.print(_columns(found["columns"]))
+        out.table(_columns(found["columns"]))
     if found["notes"]:
-        out.print("How it was read (a flag in brackets overrides the guess)", style="bold")
+        out.say("How it was read (a flag in brackets overrides the guess)", style="bold")
         for note in found["notes"]:
-            out.print(f"  {_plain(note)}", soft_wrap=True)
-        out.print()
+            out.say(note, indent="  ")
+        out.say()
     if found["settings"] is None:
-        out.print(f"compare could not run on this. {_plain(found['obstacle'])}", soft_wrap=True)
+        out.say(f"compare could not run on this. {found['obstacle']}")
     else:
-        out.print("What compare would choose", style="bold")
-        out.print(_pairs({key.replace("_", " "): v for key, v in found["settings"].items()}))
+        out.say("What compare would choose", style="bold")
+        out.table(_pairs({key.replace("_", " "): v for key, v in found["settings"].items()}))
 
 
 def _facts(found: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -93,7 +95,7 @@ def _columns(columns: dict[str, dict[str, Any]]) -> Table:
     for heading in figures:
         table.add_column(heading, justify="right", no_wrap=True)
     for name, column in list(columns.items())[:_MOST_COLUMNS]:
-        table.add_row(_plain(name), column["role"], *(_shown(column[key]) for key in figures))
+        table.add_row(printable(name), column["role"], *(_shown(column[key]) for key in figures))
     if len(columns) > _MOST_COLUMNS:
         table.add_row(f"and {len(columns) - _MOST_COLUMNS:,} more (--json)")
     return table
@@ -108,9 +110,4 @@ def _shown(value: Any, total: int | None = None) -> str:
         return f"{value:,.6g}"
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
-    return "" if value is None else _plain(str(value))
-
-
-def _plain(text: str) -> str:
-    """A file's text with nothing in it that a terminal would obey."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return "" if value is None else printable(str(value))

@@ -1,13 +1,12 @@
 """A comparison's settings, notes and progress, on stderr."""
 
-import textwrap
 import time
 from datetime import timedelta
 from typing import Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from posenc.cli.terminal import console
+from posenc.cli.terminal import Terminal
 from posenc.verbs.watching import Outline, Watcher
 
 _MOST_TARGETS = 8
@@ -17,7 +16,7 @@ class TerminalWatcher(Watcher):
     """A bar in a terminal, and a line for each trial anywhere else."""
 
     def __init__(self) -> None:
-        self.console = console(stderr=True)
+        self.console = Terminal(stderr=True)
         self.bar = Progress(
             BarColumn(),
             MofNCompleteColumn(),
@@ -41,15 +40,15 @@ class TerminalWatcher(Watcher):
                 f"Stopped. The same command goes on from the {self.ended} trials that finished."
             )
         elif kind is None:
-            self.console.print()
+            self.console.say()
 
     def started(self, outline: Outline) -> None:
         settings = dict(outline.settings)
         targets = settings.pop("targets", [])
         named = ", ".join(targets) if len(targets) <= _MOST_TARGETS else f"{len(targets)} columns"
-        self.console.print(f"{outline.source}: {outline.task} {named}".rstrip(), style="bold")
+        self.console.say(f"{outline.source}: {outline.task} {named}".rstrip(), style="bold")
         chosen = (f"{name}={value}" for name, value in settings.items() if value is not None)
-        self.console.print(textwrap.fill(" ".join(chosen), self.console.width))
+        self.console.say(" ".join(chosen))
         for note in outline.notes:
             self.noted(note)
         if outline.finished:
@@ -72,4 +71,4 @@ class TerminalWatcher(Watcher):
             self.noted(f"[{self.ended}/{self.total}] {encoding}, seed {seed}: {outcome}; {left}")
 
     def noted(self, note: str) -> None:
-        self.console.print(note, style="dim")
+        self.console.note(note)

@@ -10,12 +10,13 @@ import typer
 from posenc.data.options import DateOrder, DecimalMark, LayoutName, Merge, TaskName
 
 
-def _flag(help: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=help, metavar=metavar, show_default=False)
+def _flag(help: str, metavar: str | None = None, *names: str) -> Any:
+    panel = "Reading the data (each is guessed if left out)"
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel)
 
 
 def _flags(
-    task: Annotated[TaskName | None, _flag("What the data is for.")] = None,
+    task: Annotated[TaskName | None, _flag("forecast, classify or text.", "TASK")] = None,
     target: Annotated[list[str] | None, _flag("A column to use; repeat for more.", "COL")] = None,
     time: Annotated[
         list[str] | None, _flag("The column of times; repeat for parts, or 'none'.", "COL")
@@ -24,7 +25,9 @@ def _flags(
         list[str] | None, _flag("The column that names each series or case, or 'none'.", "COL")
     ] = None,
     label: Annotated[str | None, _flag("The column of classes, or 'none'.", "COL")] = None,
-    layout: Annotated[LayoutName | None, _flag("Which way time runs in the table.")] = None,
+    layout: Annotated[
+        LayoutName | None, _flag("Time runs down or across the table.", "WAY")
+    ] = None,
     charset: Annotated[str | None, _flag("The encoding of a text file.", "NAME")] = None,
     separator: Annotated[
         str | None, _flag("What parts the fields: a character, tab, space or none.", "CHAR")
@@ -33,21 +36,25 @@ def _flags(
     header: Annotated[int | None, _flag("The row of column names; 0 for none.", "ROW")] = None,
     first_row: Annotated[int | None, _flag("The first row of data, counted from 1.", "ROW")] = None,
     last_row: Annotated[int | None, _flag("The last row of data.", "ROW")] = None,
-    decimal: Annotated[DecimalMark | None, _flag("The decimal mark, as in 1.234.")] = None,
+    decimal: Annotated[
+        DecimalMark | None, _flag("The decimal mark: a point or a comma.", "CHAR")
+    ] = None,
     missing: Annotated[
         list[str] | None, _flag("A word or number for 'no reading'; repeat for more.", "VALUE")
     ] = None,
     keep_sentinels: Annotated[
-        bool | None, typer.Option("--keep-sentinels", help="Keep -999 and the like as readings.")
+        bool | None, _flag("Keep -999 and the like as readings.", None, "--keep-sentinels")
     ] = None,
-    date_order: Annotated[DateOrder | None, _flag("The order of day, month and year.")] = None,
+    date_order: Annotated[DateOrder | None, _flag("dmy, mdy or ymd.", "ORDER")] = None,
     time_format: Annotated[
         str | None, _flag("A pattern such as %d.%m.%Y, or unix-s, unix-ms, excel, number.", "FORM")
     ] = None,
     timezone: Annotated[
         str | None, _flag("The zone of times with no offset, such as Europe/Berlin.", "ZONE")
     ] = None,
-    repeats: Annotated[Merge | None, _flag("How to merge the rows of one time.")] = None,
+    repeats: Annotated[
+        Merge | None, _flag("Merge the rows of one time by mean, sum, first or last.", "HOW")
+    ] = None,
 ) -> None:
     """Only the signature matters: one flag for each argument of `posenc.read`."""
 

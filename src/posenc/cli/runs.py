@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from posenc.cli.read_flags import with_read_flags
-from posenc.cli.terminal import console
+from posenc.cli.terminal import Terminal
 from posenc.files import refuse_to_overwrite, write_whole
 
 RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The folder of a comparison.")]
@@ -16,15 +16,18 @@ RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The folder of a
 def predict(
     reading: dict[str, Any],
     run_dir: RunDir,
-    data: Annotated[str, typer.Argument(metavar="DATA", help="Series to continue, or cases.")],
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="Series or text to continue, or cases.")
+    ],
     level: Annotated[
-        float, typer.Option(help="Of a forecast's interval: 0.5, 0.8, 0.9 or 0.95.")
+        float,
+        typer.Option(metavar="SHARE", help="Of a forecast's interval: 0.5, 0.8, 0.9 or 0.95."),
     ] = 0.9,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the CSV here, not to stdout.")
     ] = None,
 ) -> None:
-    """Forecast, or label cases, with a comparison's recommended model."""
+    """Forecast, or label cases, with the recommended model."""
     from posenc.pages.spreadsheet import as_csv
     from posenc.verbs.run import load
 
@@ -42,7 +45,7 @@ def predict(
     else:
         typer.echo(as_csv(table), nl=False)
     for note in notes:
-        console(stderr=True).print(note, style="dim")
+        Terminal(stderr=True).note(note)
 
 
 def report(run_dir: RunDir) -> None:

@@ -1,15 +1,46 @@
-"""Results go to stdout; progress and notes go to stderr."""
+"""Printing: results go to stdout, progress and notes to stderr, and users' text stays text."""
 
 import json
+import textwrap
 from typing import Any
 
 from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 
-def console(*, stderr: bool = False) -> Console:
-    """A console that prints users' text as it is, with no markup read into it."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+class Terminal(Console):
+    """A console that reads no markup into what it prints, and ends no line with a space."""
+
+    def __init__(self, *, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+    def say(self, text: str = "", *, style: str | None = None, indent: str = "") -> None:
+        """Print each line as a paragraph. A path or a flag stays whole, so it can be copied."""
+        for paragraph in text.split("\n"):
+            filled = textwrap.fill(
+                printable(paragraph),
+                self.width,
+                initial_indent=indent,
+                subsequent_indent=indent * 2,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            self.print(filled, style=style, soft_wrap=True)
+
+    def note(self, text: str) -> None:
+        self.say(text, style="dim")
+
+    def table(self, table: Table) -> None:
+        for segments in self.render_lines(table, pad=False):
+            line = Text.assemble(*((part.text, part.style or "") for part in segments))
+            line.rstrip()
+            self.print(line, soft_wrap=True)
+
+    def json(self, document: Any) -> None:
+        self.file.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
 
 
-def print_json(document: Any) -> None:
-    console().file.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
+def printable(text: str) -> str:
+    """The text with nothing in it that a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
