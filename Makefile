@@ -4,7 +4,7 @@ BIN := .venv/bin
 NATIVE := setup.py $(wildcard src/posenc/kernels/c/*)
 SANITIZED := build/sanitized
 
-.PHONY: demo test test-plain sanitize lint bench
+.PHONY: demo test test-plain test-install sanitize lint bench
 
 demo: .venv/installed
 	$(BIN)/posenc compare
@@ -17,6 +17,10 @@ test: .venv/installed-dev
 test-plain: .venv/installed-dev
 	POSENC_NATIVE=0 $(BIN)/pytest -n 2 tests/speed/test_rotation.py tests/library/test_attention.py \
 		tests/library/test_accuracy.py tests/speed/test_attention_paths.py -k 'not installed'
+
+# The main job from a built wheel, in a new environment. WAYS=all adds the sdist and git.
+test-install: .venv/installed-dev
+	.ci/install $(WAYS)
 
 # The kernels' tests under AddressSanitizer, on a build of their own. It needs Linux and GCC.
 sanitize: .venv/installed-dev
