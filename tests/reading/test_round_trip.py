@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import posenc
 from posenc.data.files import delimited, regular
 
 DATES = [
@@ -121,3 +122,13 @@ def test_a_long_regular_file_skips_the_slow_way(read, monkeypatch):
     data = read(text)
     assert (data.names, data.zone, data.values[23, 0]) == (("NA", "b"), "UTC", 23.5)
     assert data.times[0] == np.datetime64("2023-12-31T23:00")
+
+
+@pytest.mark.parametrize("form", ["%d.%m.%Y %H:%M%z", "%d %b %Y %I:%M %p %Z"])
+def test_times_are_read_alike_in_every_block(monkeypatch, form):
+    monkeypatch.setattr("posenc.data.cells._BLOCK_ROWS", 7)
+    times = pd.date_range("2024-03-28", periods=40, freq="5h", tz="Europe/Berlin")
+    written = [f" {time} " if n == 20 else time for n, time in enumerate(times.strftime(form))]
+    written[30] = "n/a"
+    data = posenc.read({"time": written, "x": np.sqrt(np.arange(40))})
+    np.testing.assert_array_equal(data.times, times.tz_convert(None).delete(30))

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,8 @@ MISSING = vocabulary(
     ". .. ... - -- --- ? ?? * ** *** **** : / x m mm \u2013 \u2014 \u2026 \\n "
     "#n/a #na #nv #div/0! #value! #ref! #num! #name? #null! inf -inf infinity -infinity"
 ) | {"", "not available", "no data"}
+_MISSING_CELLS = pa.array(MISSING)
+_BLOCK_ROWS = 1 << 16
 
 
 @dataclass
@@ -43,10 +46,20 @@ def as_text(cells: Cells) -> Cells:
     return pc.utf8_trim_whitespace(cells.cast(pa.string()))
 
 
+def blocks(cells: Cells) -> Iterator[tuple[slice, Cells]]:
+    """A long column in pieces, each with its rows, so that work on it takes little memory."""
+    for start in range(0, len(cells), _BLOCK_ROWS):
+        yield slice(start, start + _BLOCK_ROWS), cells.slice(start, _BLOCK_ROWS)
+
+
 def blank_missing(cells: Cells) -> Cells:
     """Trimmed text, with null for each spelling of "no reading"."""
-    text = as_text(cells)
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)), None, text)
+    chunks = []
+    for _, block in blocks(cells):
+        text = as_text(block)
+        text = pc.if_else(pc.is_in(pc.utf8_lower(text), _MISSING_CELLS), None, text)
+        chunks += (block if text.equals(block) else text).chunks  # no copy of what was tidy
+    return pa.chunked_array(chunks, pa.string())
 
 
 def probe(cells: Cells, count: int = 200) -> list[Any]:

@@ -26,11 +26,12 @@ from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
 from posenc.data.tables.parts import carried_down, date_from_parts, time_of_day
 from posenc.data.values.epochs import DIGITS, guess_format, read_epochs
-from posenc.data.values.stamps import DAY, Stamps, at_midnight, read_stamps
+from posenc.data.values.stamps import Stamps, at_midnight, read_stamps
 from posenc.errors import InputError
 
 _MOST_UNREAD = 0.05  # of the rows; more is a format not understood, rather than a slip
 _RANKED_ROWS = 100_000
+_DAY_SECONDS = 86_400
 _ANNUAL = re.compile(r"(\d{4}|M)13")  # a year's total, filed as its month 13
 _BOOKKEEPING = re.compile(r"creat|updat|modif|load|insert|export|realtime|releas|issu|publi", re.I)
 _DESCRIBED = {
@@ -201,8 +202,8 @@ def _undated(
         )
     ):
         clock = read_stamps(clocks[0].name, clocks[0].cells, options, notes).values
-        seconds, day = clock / np.timedelta64(1, "s"), DAY / np.timedelta64(1, "s")
-        seconds[1:] += day * np.cumsum(np.diff(seconds) < -day / 2)
+        seconds = clock / np.timedelta64(1, "s")
+        seconds[1:] += _DAY_SECONDS * np.cumsum(np.diff(seconds) < -_DAY_SECONDS / 2)
         notes.append(
             f"{clocks[0].name!r} has no date, so times are seconds from the first midnight."
         )

@@ -25,12 +25,12 @@ def unpivot(table: Table, options: Options, notes: list[str]) -> Table:
         axis, across = "step", {name: str(step) for step, name in enumerate(numeric)}
         if not across:
             return table
-    blocks = [table.columns[name] for name in across]
-    if any(map(is_text, blocks)):
-        blocks = [blank_missing(cells) for cells in blocks]
+    stacked = [table.columns[name] for name in across]
+    if any(map(is_text, stacked)):
+        stacked = [blank_missing(cells) for cells in stacked]
     else:
-        blocks = [cells.cast(pa.float64(), safe=False) for cells in blocks]
-    values = pa.chunked_array([chunk for cells in blocks for chunk in cells.chunks])
+        stacked = [cells.cast(pa.float64(), safe=False) for cells in stacked]
+    values = pa.chunked_array([chunk for cells in stacked for chunk in cells.chunks])
     rows, steps = np.divmod(np.arange(len(values)), len(across))
     values = values.take(steps * table.rows + rows)
     present = values.is_valid().to_numpy()

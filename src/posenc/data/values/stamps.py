@@ -12,26 +12,9 @@ from numpy.typing import NDArray
 
 from posenc.data.cells import Cells, blank_missing, encode, probe, to_array
 from posenc.data.options import Options
+from posenc.data.values.clocks import CLOCK_PATTERNS, minutes_east, split_clocks
 from posenc.data.values.dates import read_dates, readings
 from posenc.errors import InputError
-
-_ZONE = r"\s*(?P<zone>[a-z]{1,5}|[a-z]+/[a-z_/]+)?\s*(?P<offset>[+-]\d{1,2}(?::?\d\d)?)?"
-_SPELT = (
-    r"^(?P<date>.*?)(?:^|[t\s,_@:-]+)(?P<hour>\d{1,2})[:.h時时](?P<minute>\d\d)"
-    r"(?:[:.分](?P<second>\d\d)秒?(?:[.,:](?P<fraction>\d+))?)?分?\s*(?:(?P<half>[ap])\.?\s?m\.?)?"
-    rf"{_ZONE}(?P<year>\s\d{{4}})?\s*(?:\(.*\)|\[.*\]|(?:-|to|bis)\s.*)?$"
-)
-_COMPACT = (
-    r"^(?P<date>\d{8}|\S+[-/.]\d+|.*\d{4},?)[t\s:_](?P<hour>\d{1,2})(?:(?P<minute>\d\d)"
-    r"(?:(?P<second>\d\d)(?:\.(?P<fraction>\d+))?)?)?\s*(?:(?P<half>[ap])m)?"
-    rf"{_ZONE}(?P<year>)$"
-)
-_PATTERNS = {pattern: re.compile(pattern) for pattern in (_SPELT, _COMPACT)}
-_HOURS_EAST = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "mez": 1}
-_HOURS_EAST |= {"cest": 2, "mesz": 2, "eet": 2, "eest": 3, "aest": 10, "aedt": 11, "nzst": 12}
-_HOURS_EAST |= {"nzdt": 13, "est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6}
-_HOURS_EAST |= {"pst": -8, "pdt": -7}
-DAY = np.timedelta64(86_400_000_000, "us")
 
 
 @dataclass(frozen=True)
@@ -47,7 +30,7 @@ def time_kind(cell: str) -> str | None:
         return None
     if any(readings(text)):
         return "date"
-    for pattern in _PATTERNS.values():
+    for pattern in CLOCK_PATTERNS:
         if parts := pattern.match(text):
             if not parts["date"]:
                 return "clock"
@@ -94,9 +77,7 @@ def read_stamps(name: str, cells: Cells, options: Options, notes: list[str]) -> 
             return _typed(name, text.cast(iso), notes)
         except pa.ArrowInvalid:
             pass
-    if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2013", "-")
-    return _spelt(name, pc.utf8_lower(text), clock_only, options, notes)
+    return _spelt(name, text, clock_only, options, notes)
 
 
 def iso_type(sample: list[str]) -> Any:
@@ -143,24 +124,15 @@ def _formatted(text: Cells, pattern: str) -> Stamps:
 
 
 def _spelt(name: str, text: Cells, clock_only: bool, options: Options, notes: list[str]) -> Stamps:
-    sample = [cell for cell in probe(text) if clock_only or not any(readings(cell))]
-    pattern = max(_PATTERNS, key=lambda p: sum(bool(_PATTERNS[p].match(s)) for s in sample))
-    found = pc.extract_regex(text, pattern)
-    part = {key: pc.struct_field(found, key) for key in _PATTERNS[pattern].groupindex}
-    timed = to_array(found.is_valid(), bool)
-    clock = _clock(part)
-    east = _offsets(name, part, clock, notes)
+    """Times in any other spelling. Each distinct date is read once, and its clock is added."""
+    clocks = split_clocks(text, clock_only)
+    east = minutes_east(name, clocks, notes)
     if clock_only:
-        return Stamps(np.where(timed, clock, np.timedelta64("NaT", "us")))
-
-    # What splits into a time and no date, such as 10.03.04, is all date.
-    timed &= to_array(pc.not_equal(part["date"], "").fill_null(False), bool)
-    dates = pc.binary_join_element_wise(part["date"], part["year"], "")
-    codes, texts = encode(pc.if_else(pa.array(timed), dates, text))
-    days = read_dates(name, texts, options.date_order, notes)[codes]
-    local = days + np.where(timed, clock, np.timedelta64(0, "us"))
-    zoned = timed & ~np.isnan(east)
-    if not zoned.any():
+        return Stamps(np.where(clocks.timed, clocks.times, np.timedelta64("NaT", "us")))
+    codes, texts = encode(clocks.dates)
+    local = read_dates(name, texts, options.date_order, notes).astype("M8[us]")[codes]
+    np.add(local, clocks.times, out=local, where=clocks.timed)
+    if east is None or not (zoned := clocks.timed & ~np.isnan(east)).any():
         return Stamps(local)
     if (bare := ~zoned & ~np.isnat(local)).any() and np.nanmax(np.abs(east)):
         raise InputError(
@@ -168,51 +140,3 @@ def _spelt(name: str, text: Cells, clock_only: bool, options: Options, notes: li
             f"{text[int(bare.argmax())].as_py()!r}, have none. Write them all one way."
         )
     return _in_utc(name, local, local - np.where(zoned, east, 0).astype("m8[m]"), notes)
-
-
-def _number(digits: Cells) -> NDArray[np.float64]:
-    return to_array(pc.utf8_lpad(digits.fill_null(""), 1, "0").cast(pa.float64()), np.float64)
-
-
-def _clock(part: dict[str, Cells]) -> NDArray[np.timedelta64]:
-    hour, minute, second = (_number(part[key]) for key in ("hour", "minute", "second"))
-    codes, halves = encode(part["half"])
-    for code, half in enumerate(halves):
-        if half:
-            rows = (codes == code) & (hour <= 12)
-            hour[rows] = hour[rows] % 12 + 12 * (half == "p")
-    micro = _number(pc.utf8_slice_codeunits(pc.utf8_rpad(part["fraction"], 6, "0"), 0, 6))
-    clock = (((hour * 60 + minute) * 60 + second) * 1e6 + micro).astype("m8[us]")
-    dated = to_array(pc.not_equal(part["date"], "").fill_null(False), bool)
-    clock[(minute > 59) | (second > 60) | (dated & (hour > 24))] = np.timedelta64("NaT", "us")
-    return clock
-
-
-def _offsets(
-    name: str, part: dict[str, Cells], clock: NDArray[Any], notes: list[str]
-) -> NDArray[np.float64]:
-    """Minutes east of UTC; NaN where the time does not say."""
-    codes, offsets = encode(part["offset"])
-    east = np.array([_minutes(offset) for offset in offsets])[codes]
-    if len(offsets) > 2:  # in 00:00-01:00, what looks like an offset is the end of the interval
-        lengths = (-east - clock / np.timedelta64(1, "m")) % 1440
-        if np.nanmax(east) <= 0 and np.nanmin(lengths) == np.nanmax(lengths):
-            return np.full(len(east), np.nan)
-    codes, zones = encode(part["zone"])
-    named = set(zones) - {"", "h", "uhr", "hrs"}
-    # One name alone can be unclear (CST) and changes no distance between the times.
-    if named <= {"z", "utc", "gmt"} or (len(named) > 1 and named <= set(_HOURS_EAST)):
-        by_name = np.array([60 * _HOURS_EAST.get(zone, np.nan) for zone in zones])[codes]
-        return np.where(np.isnan(east), by_name, east)
-    if np.isnan(east).all():
-        shown = ", ".join(sorted(named)).upper()
-        notes.append(f"Kept the times in {name!r} as written, in {shown} (--timezone).")
-    return east
-
-
-def _minutes(offset: str) -> float:
-    digits = offset[1:].replace(":", "")
-    if not digits:
-        return np.nan
-    hours, minutes = (digits, "0") if len(digits) <= 2 else (digits[:-2], digits[-2:])
-    return (int(hours) * 60 + int(minutes)) * (-1 if offset[0] == "-" else 1)
