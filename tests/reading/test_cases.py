@@ -27,7 +27,7 @@ def test_ts_without_labels_under_any_name(read):
     assert read(text, "p.ts", task="forecast").times.tolist() == [0, 1, 0, 1]
 
 
-@pytest.mark.parametrize("spell", ["{}", "2007-01-01 00:0{}:00"])
+@pytest.mark.parametrize("spell", ["{}", "10:00:0{}", "2007-01-01 00:0{}:00"])
 def test_ts_puts_channels_on_the_union_of_their_times(read, spell):
     a, b, c = map(spell.format, (1, 2, 4))
     line = f"({b},20),({a},10):({b},?),({c},5):x"
@@ -137,3 +137,14 @@ def test_arrays():
     assert posenc.read(BLOCK[:, 0], task="classify").labels is None
     with pytest.raises(posenc.InputError, match="one label for each case"):
         posenc.read((BLOCK, LABELS[1:]))
+
+
+def test_missing_readings_may_be_named_or_masked(read):
+    array = np.array([[[1, 0, 3]], [[4, 5, 6]]])
+    for cases in (
+        posenc.read((array, np.array([b"a", b"b"])), missing=0),
+        posenc.read((np.ma.masked_equal(array, 0), ["a", "b"])),
+        read("@classLabel true a b\n@data\n1,0,3:a\n4,5,6:b\n", "a.ts", missing=0),
+    ):
+        np.testing.assert_array_equal(cases.values[:, 0], [1, NAN, 3, 4, 5, 6])
+        assert cases.labels == ("a", "b")

@@ -64,6 +64,7 @@ SPLIT = [["date", "time", "x"], *([t.date(), t.time(), x] for t, x in ROWS[1:])]
 FILES = {
     "a.csv.gz": gzip.compress(CSV),
     "a.bz2": bz2.compress(CSV),
+    "fast.bz2": bz2.compress(CSV, 1),
     "a.csv.xz": lzma.compress(CSV),
     "a.zip": zipped(a=CSV),
     "a.txt": CSV,
@@ -89,6 +90,8 @@ FILES = {
     "columns.json": json.dumps({"hourly": FRAME.astype({"time": str}).to_dict("list")}).encode(),
     "pandas.json": FRAME.to_json(date_format="iso").encode(),
     "split.json": FRAME.to_json(orient="split", date_format="iso").encode(),
+    "listed.json": json.dumps({"columns": ["time", "x"], "data": RECORDS}).encode(),
+    "half an emoji.json": json.dumps([record | {"note": "\ud83d"} for record in RECORDS]).encode(),
     "rows.json": json.dumps([["time", "x"], *(list(r.values()) for r in RECORDS)]).encode(),
 }
 OBJECTS = {
@@ -101,6 +104,7 @@ OBJECTS = {
     "categories": FRAME.astype("category"),
     "nullable": FRAME.convert_dtypes(),
     "zoned": FRAME.assign(time=TIMES.tz_localize("UTC").tz_convert("Asia/Tokyo")),
+    "a column named like a method": FRAME.assign(collect="no"),
     "polars": pl.from_pandas(FRAME),
     "polars strings": pl.from_pandas(FRAME.astype(str)),
     "polars lazy": pl.from_pandas(FRAME).lazy(),
@@ -130,6 +134,22 @@ def test_streams(monkeypatch):
     assert_is_frame(posenc.read(io.StringIO(CSV.decode())))
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CSV))))
     assert_is_frame(posenc.read("-"))
+
+
+def test_a_name_may_begin_with_a_tilde(save, monkeypatch):
+    monkeypatch.chdir(save(CSV, "~draft.csv").parent)
+    assert_is_frame(posenc.read("~draft.csv"))
+
+
+def test_an_index_is_one_column():
+    assert posenc.read(pd.Index([1.5, 3.5, 2.5])).values.tolist() == [[1.5], [3.5], [2.5]]
+
+
+def test_rows_cannot_be_chosen_where_a_format_has_none(save):
+    files = [save(FILES[name], name) for name in ("a.parquet", "a.jsonl")]
+    for data in (*files, FRAME, save("@data\n1,2\n", "a.ts")):
+        with pytest.raises(posenc.InputError, match="--last-row is for tables in text files"):
+            posenc.read(data, last_row=5)
 
 
 def test_arrays_are_read_and_left_untouched(read):
@@ -257,6 +277,7 @@ def test_the_limit_on_size_counts_decompressed_bytes(read, monkeypatch, name):
 
 
 def test_what_is_no_data_is_refused(tmp_path):
+    (closed := io.StringIO()).close()
     for data, message in [
         (tmp_path, "folder"),
         (tmp_path / "absent.csv", "no file"),
@@ -264,6 +285,11 @@ def test_what_is_no_data_is_refused(tmp_path):
         (pd.DataFrame(), "no rows"),
         (FRAME[:0], "no rows"),
         (np.zeros((2, 2, 2, 2)), "shape"),
+        (([[1, 2], [3]], ["a", "b"]), "differ in length"),
+        ((np.eye(2), ["a", None]), "Case 2 has no label"),
+        ([{"x": 1}, 2], "mixes records"),
+        (closed, "closed"),
+        (io.TextIOWrapper(io.BytesIO(b"\xe9"), "utf-8"), "Open it with 'rb'"),
     ]:
         with pytest.raises(posenc.InputError, match=message):
             posenc.read(data)

@@ -205,4 +205,18 @@ def test_rows_can_be_named_outright(read):
 def test_the_bundled_temperatures_and_a_dataset_passed_back():
     data = posenc.read()
     assert (data.names, data.zone, str(data.step)) == (("EWR", "JFK", "LGA"), "UTC", "1 hour")
-    assert posenc.read(data, task="text") is data
+    assert posenc.read(data) is data
+
+
+@pytest.mark.parametrize("top", ["t,x\n", "Title\nt,x\ns,kg\n", ""])
+def test_the_rows_before_first_row_are_not_taken_for_the_header(read, top):
+    text = top + "".join(f"{n},{1000 + n * n}.5\n" for n in range(30))
+    data = read(text, first_row=np.int64(top.count("\n") + 21))
+    assert data.columns == (("x",) if top else ("1",))
+    assert data.values[:, 0].tolist() == [1000.5 + n * n for n in range(20, 30)]
+
+
+@pytest.mark.parametrize("target", ["Step", "step", "STEP,v"])
+def test_a_target_in_any_case_is_not_taken_for_the_time(target):
+    data = posenc.read({"Step": [0, 1, 4, 9], "v": [1.5, 0.5, 2.5, 1.0]}, target=target)
+    assert (data.time_column, data.values[:, 0].tolist()) == (None, [0, 1, 4, 9])

@@ -179,3 +179,12 @@ def test_readings_are_not_taken_for_times(name, values):
 def test_nanoseconds_are_kept(read):
     stamps = [1_700_000_000_000_000_001 + 10 * n for n in range(4)]
     assert read(table(stamps)).times.astype(np.int64).tolist() == stamps
+
+
+def test_a_time_format_is_checked_whatever_the_times_are():
+    frame = pd.DataFrame({"date": pd.date_range("2024", periods=3), "x": [1, 3, 2], "no": np.nan})
+    assert (posenc.read(frame, time="date", time_format="%Y-%m-%d").times == frame.date).all()
+    with pytest.raises(posenc.InputError, match="no time format named 'DD/MM/YYYY'"):
+        posenc.read(frame.astype({"date": str}), time_format="DD/MM/YYYY")
+    with pytest.raises(posenc.InputError, match="'no' holds nothing"):
+        posenc.read(frame, time="no", time_format="excel")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from posenc.data.names import vocabulary
 
 Cells = Any  # a pyarrow.ChunkedArray; pyarrow ships no types
+Values = NDArray[np.float64]  # a column of numbers; NaN where missing
 
 MISSING = vocabulary(
     "na n/a n.a. n.a nan -nan null none nil nat <na> nd n/d n.d. n/e k.a. missing unknown (na) (d) "
@@ -27,6 +28,8 @@ _BLOCK_ROWS = 1 << 16
 
 @dataclass
 class Table:
+    """Named columns of one length, as text or in the types that their format gave them."""
+
     name: str
     columns: dict[str, Cells]
     named: bool = True  # False without a header: the names are then numbers from 0

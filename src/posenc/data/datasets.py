@@ -1,18 +1,27 @@
 """What the reader hands on: series to forecast, cases to classify, or text."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from posenc.data.names import counted, distinct, listed
 from posenc.data.steps import Step
 
 
 @dataclass(frozen=True)
 class ColumnSurvey:
-    role: str  # time, id, label, target or unused
-    count: int  # of the cells that are not missing
+    """One column as it was read. Only a column of numbers has a `mean`, `min` and `max`.
+
+    Attributes:
+        role: `"time"`, `"id"`, `"label"`, `"target"` or `"unused"`.
+        count: How many of its cells are not missing.
+    """
+
+    role: str
+    count: int
     mean: float | None = None
     min: float | None = None
     max: float | None = None
@@ -20,59 +29,154 @@ class ColumnSurvey:
 
 @dataclass(frozen=True)
 class Survey:
-    """Every column of a table as it was read, before repeated times were merged."""
+    """A table as it was read, before repeated times were merged and columns chosen.
+
+    Attributes:
+        rows: How many rows of data it has.
+        start: Its earliest time: ISO 8601, a number if the times are, or None if it has none.
+        end: Its latest time, likewise.
+        columns: Every column, by name.
+    """
 
     rows: int
-    start: str | float | None  # ISO 8601; a number if the times are; None if there are none
+    start: str | float | None
     end: str | float | None
     columns: dict[str, ColumnSurvey]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SeriesSet:
-    """One or many series with the same columns, stored end to end.
+    """One or many series to forecast, with the same columns, stored end to end.
 
-    Series `s` is rows `bounds[s]:bounds[s + 1]`, in order of time, with no time repeated.
-    `times` is `datetime64` without a zone, or plain numbers; without a time column it counts the
-    rows of each series from 0.
+    Attributes:
+        source: The file's name, or the kind of object that was read.
+        values: `(rows, columns)`; NaN where a reading is missing.
+        times: `(rows,)`, strictly ascending within a series: `datetime64`, or plain numbers.
+            Without a column of times, they count the rows of each series from 0.
+        bounds: `(series + 1,)`; series `s` is rows `bounds[s]:bounds[s + 1]`.
+        step: The usual distance between the times.
+        columns: The name of each column of `values`.
+        names: The id of each series; `("",)` for a single series with no id.
+        time_column: The column that gave the times, or None. Several are joined by commas, as
+            `read` accepts them.
+        id_column: The column that gave the names, likewise.
+        zone: `"UTC"` if the times are known to be in it; None if they are as written.
+        notes: Each guess and repair, in words.
+        survey: The table before it was put in order; None if the data was one case to a row.
     """
 
-    source: str  # the file's name, or what kind of object was passed
-    values: NDArray[np.float64]  # (rows, columns); NaN where a reading is missing
-    times: NDArray[Any]  # (rows,)
-    bounds: NDArray[np.int64]  # (series + 1,)
+    source: str
+    values: NDArray[np.float64]
+    times: NDArray[Any]
+    bounds: NDArray[np.int64]
     step: Step
     columns: tuple[str, ...]
-    names: tuple[str, ...]  # one for each series; "" for the only one, when there is no id
-    time_column: str | None  # several columns are joined by commas, as `read` accepts them
-    id_column: str | None  # likewise
-    zone: str | None = None  # "UTC" when the times had offsets and were converted
-    notes: tuple[str, ...] = ()  # each guess and repair, in words
-    survey: Survey | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Cases:
-    """Labelled sequences, stored end to end: case `c` is rows `bounds[c]:bounds[c + 1]`."""
-
-    source: str
-    values: NDArray[np.float64]  # (rows, channels); NaN where a reading is missing
-    times: NDArray[Any] | None  # (rows,), ascending within a case; None if only the order is known
-    bounds: NDArray[np.int64]  # (cases + 1,)
-    step: Step | None  # of `times`
-    columns: tuple[str, ...]  # the channels
-    names: tuple[str, ...]  # one for each case: its id, or its number from 1
-    labels: tuple[str, ...] | None  # one for each case; None when the file has none
+    names: tuple[str, ...]
+    time_column: str | None = None
     id_column: str | None = None
+    zone: str | None = None
     notes: tuple[str, ...] = ()
     survey: Survey | None = None
 
+    def to_frame(self) -> pd.DataFrame:
+        """A copy as a long table: the id and the time, where there are any, then the readings."""
+        named = self.id_column or len(self.names) > 1
+        keys = [(_heading(self.id_column, "series"), _each_row(self.names, self))] if named else []
+        return _long_table(self, keys)
 
-@dataclass(frozen=True, eq=False)
-class Text:
+    def __repr__(self) -> str:
+        return f"<SeriesSet {self.source!r}: {len(self.names):,} series, {_extent(self)}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Cases:
+    """Sequences to classify, of any lengths, stored end to end.
+
+    Attributes:
+        source: The file's name, or the kind of object that was read.
+        values: `(rows, columns)`, with a row for each step; NaN where a reading is missing.
+        times: `(rows,)`, strictly ascending within a case; None if only the order is known.
+        bounds: `(cases + 1,)`; case `c` is rows `bounds[c]:bounds[c + 1]`.
+        step: The usual distance between the times; None without them.
+        columns: The name of each column, or channel, of `values`.
+        names: The id of each case, or its number from 1.
+        labels: The class of each case; None if the data has none.
+        time_column: The column that gave the times, or None. Several are joined by commas, as
+            `read` accepts them.
+        id_column: The column that gave the names, likewise.
+        zone: `"UTC"` if the times are known to be in it; None if they are as written.
+        notes: Each guess and repair, in words.
+        survey: The table before it was put in order; None if the data was one case to a row.
+    """
+
     source: str
-    content: bytes  # UTF-8, whatever the file's encoding was
+    values: NDArray[np.float64]
+    times: NDArray[Any] | None = None
+    bounds: NDArray[np.int64]
+    step: Step | None = None
+    columns: tuple[str, ...]
+    names: tuple[str, ...]
+    labels: tuple[str, ...] | None = None
+    time_column: str | None = None
+    id_column: str | None = None
+    zone: str | None = None
     notes: tuple[str, ...] = ()
+    survey: Survey | None = None
+
+    def to_frame(self) -> pd.DataFrame:
+        """A copy as a long table: the case, its label and the time, if any, then the readings."""
+        keys = [(_heading(self.id_column, "case"), _each_row(self.names, self))]
+        if self.labels is not None:
+            keys.append(("label", _each_row(self.labels, self)))
+        return _long_table(self, keys)
+
+    def __repr__(self) -> str:
+        classes = "no labels" if self.labels is None else counted(len(set(self.labels)), "label")
+        cases = counted(len(self.names), "case")
+        return f"<Cases {self.source!r}: {cases}, {classes}, {_extent(self)}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Text:
+    """A text in which to predict each next byte.
+
+    Attributes:
+        source: The file's name.
+        content: The text in UTF-8, whatever the file's encoding was, with `\\n` for line ends.
+        notes: Each guess and repair, in words.
+    """
+
+    source: str
+    content: bytes
+    _: KW_ONLY
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Text {self.source!r}: {counted(len(self.content), 'byte')}>"
 
 
 Dataset = SeriesSet | Cases | Text
+
+
+def _heading(column: str | None, otherwise: str) -> str:
+    """The name of a column, unless it is made of several."""
+    return column if column and "," not in column else otherwise
+
+
+def _each_row(texts: tuple[str, ...], data: SeriesSet | Cases) -> NDArray[Any]:
+    return np.array(texts, dtype=object).repeat(np.diff(data.bounds))
+
+
+def _long_table(data: SeriesSet | Cases, keys: list[tuple[str, Any]]) -> pd.DataFrame:
+    if data.time_column:
+        times = pd.DatetimeIndex(data.times, tz=data.zone) if data.zone else data.times
+        keys = [*keys, (_heading(data.time_column, "time"), times)]
+    # The readings keep their names; a key that has one of them gets a suffix.
+    names = distinct([*data.columns, *(name for name, _ in keys)])[len(data.columns) :]
+    columns = dict(zip(names, (cells for _, cells in keys), strict=True))
+    return pd.DataFrame(columns | dict(zip(data.columns, data.values.T, strict=True)))
+
+
+def _extent(data: SeriesSet | Cases) -> str:
+    step = f", step {data.step}" if data.time_column else ""
+    return f"{counted(len(data.values), 'row')} of {listed(data.columns)}{step}"

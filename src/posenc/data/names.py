@@ -29,6 +29,7 @@ _DATE |= vocabulary("дата 日期 日付 날짜")
 _CLOCK = vocabulary("time zeit uhrzeit tijd tid temps tiempo tempo epoch unix unixtime hhmm")
 _CLOCK |= vocabulary("время 时间 時間 時刻")
 _CLOCK |= vocabulary("hourminute hourmin hrmn hrmin")
+# These mean time only as a whole name.
 _ALONE = vocabulary("t ts ds dt cycle step timestep period periode elapsed seconds days frame")
 _ALONE |= vocabulary("timeidx tick utc sample decimal decimalyear yearmonth")
 _QUALIFIERS = vocabulary("s sec ms us ns min h d utc gmt local lst est cet elapsed stamp index")
@@ -54,6 +55,7 @@ def words(name: str) -> tuple[str, ...]:
 
 
 def stem(name: str) -> str:
+    """The words run together, without a unit or zone: `Date_Time (UTC)` gives `datetime`."""
     first, *rest = words(name) or ("",)
     return first + "".join(word for word in rest if word not in _QUALIFIERS)
 
@@ -73,6 +75,7 @@ def mentions_time(name: str) -> bool:
 
 
 def says_time(name: str) -> bool:
+    """Whether the name as a whole is one for time."""
     core = stem(name)
     calendar = part_of(name) not in (None, "weekday") and len(core) > 3
     return core in _DATE | _CLOCK | _ALONE or calendar or part_of(name) == "day"
@@ -146,3 +149,7 @@ def counted(count: int, noun: str) -> str:
 
 def channel_names(count: int) -> tuple[str, ...]:
     return tuple(f"channel {number + 1}" for number in range(count))
+
+
+def case_names(count: int) -> tuple[str, ...]:
+    return tuple(str(number + 1) for number in range(count))

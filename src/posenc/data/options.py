@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Literal, get_args
 
 from posenc.errors import InputError, unknown
@@ -19,10 +20,13 @@ _CHOICES = {
     "decimal": DecimalMark,
     "repeats": Merge,
 }
+_ROWS = ("header", "first_row", "last_row")
 
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `read`, checked, with a tuple for each that may be one or many."""
+
     task: TaskName | None = None
     target: tuple[str, ...] = ()
     time: tuple[str, ...] = ()
@@ -48,22 +52,31 @@ class Options:
             if (value := getattr(self, name)) not in (None, *get_args(choices)):
                 raise unknown(name.replace("_", " "), str(value), get_args(choices))
         lowest = 0
-        for name in ("header", "first_row", "last_row"):
+        for name in _ROWS:
             if (row := getattr(self, name)) is None:
                 continue
             least = lowest if name == "header" else max(lowest, 1)
-            if not isinstance(row, int) or row < least:
+            if not isinstance(row, Integral) or row < least:
                 raise InputError(
                     f"--{name.replace('_', '-')} must be at least {least}, not {row!r}. Rows count "
                     "from 1, and the header lies above the first row."
                 )
-            lowest = row + (name == "header")
+            lowest = int(row) + (name == "header")
         if self.label not in (None, "none") and self.task in ("forecast", "text"):
             raise InputError(f"--label is for classification. Drop it or --task {self.task}.")
 
     @property
     def classifies(self) -> bool:
         return self.task == "classify" or (self.task is None and self.label not in (None, "none"))
+
+    def refuse_rows(self, source: str) -> None:
+        """Where a format has no rows to choose among, ignoring the choice would read too much."""
+        for name in _ROWS:
+            if getattr(self, name):
+                raise InputError(
+                    f"--{name.replace('_', '-')} is for tables in text files and workbooks, which "
+                    f"{source} is not. Leave it out, and cut the data itself."
+                )
 
 
 def several(value: Any) -> tuple[str, ...]:

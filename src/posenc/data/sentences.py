@@ -6,13 +6,13 @@ import numpy as np
 
 from posenc.data.datasets import Cases
 
-PEOPLE = ("Alice", "Bob", "the farmer", "the child")
-ANIMALS = ("the dog", "the cat", "the goat", "the goose")
-VERBS = ("chased", "followed", "watched", "found", "pushed")
-OPENINGS = ("", "today", "then", "at last", "once again")
-ENDINGS = ("", "outside", "at home")
-WORDS = tuple(
-    sorted(set(" ".join((*PEOPLE, *ANIMALS, *VERBS, *OPENINGS, *ENDINGS, "was by")).split()))
+_PEOPLE = ("Alice", "Bob", "the farmer", "the child")
+_ANIMALS = ("the dog", "the cat", "the goat", "the goose")
+_VERBS = ("chased", "followed", "watched", "found", "pushed")
+_OPENINGS = ("", "today", "then", "at last", "once again")
+_ENDINGS = ("", "outside", "at home")
+_WORDS = tuple(
+    sorted(set(" ".join((*_PEOPLE, *_ANIMALS, *_VERBS, *_OPENINGS, *_ENDINGS, "was by")).split()))
 )
 
 _PAIRS = {"train": 800, "test": 400}
@@ -24,7 +24,7 @@ def mirrored_sentences() -> dict[str, list[tuple[str, str]]]:
     Every sentence is followed by its mirror, which has the same words and the other label, so a
     bag of words gets exactly half right. Passives keep "whoever comes first" from being the rule.
     """
-    events = list(product(OPENINGS, PEOPLE, VERBS, ANIMALS, ENDINGS, ("{}", "was {} by")))
+    events = list(product(_OPENINGS, _PEOPLE, _VERBS, _ANIMALS, _ENDINGS, ("{}", "was {} by")))
     order = iter(np.random.default_rng(0).permutation(len(events)))
     parts: dict[str, list[tuple[str, str]]] = {part: [] for part in _PAIRS}
     for part, pairs in _PAIRS.items():
@@ -42,14 +42,12 @@ def sentence_cases() -> tuple[Cases, Cases]:
 
     def as_cases(labelled: list[tuple[str, str]]) -> Cases:
         sentences, labels = zip(*labelled, strict=True)
-        ids = [[WORDS.index(word) for word in sentence.split()] for sentence in sentences]
+        ids = [[_WORDS.index(word) for word in sentence.split()] for sentence in sentences]
         return Cases(
             source="Who did what to whom",
-            values=np.eye(len(WORDS))[np.concatenate(ids)],
-            times=None,
+            values=np.eye(len(_WORDS))[np.concatenate(ids)],
             bounds=np.cumsum([0, *map(len, ids)]),
-            step=None,
-            columns=WORDS,
+            columns=_WORDS,
             names=sentences,
             labels=labels,
         )

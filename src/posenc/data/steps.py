@@ -14,13 +14,19 @@ _SECOND = np.timedelta64(1, "s")
 
 @dataclass(frozen=True)
 class Step:
-    """`size` of a unit. Months and business days differ in length, so they are units too."""
+    """The usual distance between readings. As text it is `15 minutes`, `1 month` and so on.
+
+    Attributes:
+        unit: `"numbers"` where the times are not dates. Months and business days differ in
+            length, so they are units of their own.
+        size: How many of the unit.
+    """
 
     unit: Literal["seconds", "months", "business days", "numbers"]
     size: float
 
     def count(self, times: NDArray[Any], origin: Any) -> NDArray[np.float64]:
-        """How many steps after `origin` (one time, or one for each) the times lie."""
+        """How many steps after `origin` (one time, or one for each) the `(rows,)` times lie."""
         if self.unit == "seconds":
             passed = (times - origin) / _SECOND
         elif self.unit == "months":
@@ -32,7 +38,7 @@ class Step:
         return np.asarray(passed / self.size, dtype=np.float64)
 
     def after(self, time: Any, steps: NDArray[np.int64]) -> NDArray[Any]:
-        """The times that lie `steps` after `time` (one time, or one for each)."""
+        """The times that lie `(rows,)` `steps` after `time` (one time, or one for each)."""
         distance = steps * self.size
         if self.unit == "numbers":
             return np.asarray(time + distance)

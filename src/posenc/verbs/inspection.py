@@ -5,11 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from posenc.data.datasets import Cases, Dataset, SeriesSet, Survey, Text
 from posenc.data.reading import read
 from posenc.data.seasons import find_seasons
-from posenc.data.steps import Step
 from posenc.data.tables.surveys import span_of, survey_numbers
 from posenc.errors import InputError
 from posenc.study.forecast.plan import grid_pieces
@@ -78,12 +78,12 @@ def _table(dataset: SeriesSet | Cases) -> dict[str, Any]:
     return {
         **asdict(survey),
         "id": dataset.id_column,
-        "step": str(dataset.step) if isinstance(dataset.step, Step) else None,
+        "step": None if dataset.step is None else str(dataset.step),
         "lengths": {"min": int(lengths.min()), "max": int(lengths.max())},
     }
 
 
-def _gaps(dataset: SeriesSet, apart: Any) -> dict[str, Any]:
+def _gaps(dataset: SeriesSet, apart: NDArray[np.float64]) -> dict[str, Any]:
     """A gap leaves room for at least one more reading."""
     absent = np.rint(apart[apart >= 1.5]) - 1
     longest = None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import feather, parquet
 
 from posenc.data.cells import Cells, Table, spell_cell
@@ -26,16 +27,18 @@ def table_of(data: Any) -> Table:
             data = pd.DataFrame(data)
         except ValueError as error:
             raise InputError(f"The mapping is not a table: {error}.") from None
-    if hasattr(data, "collect"):
+    if isinstance(data, pd.Index):
+        data = data.to_frame(index=False)
+    if hasattr(type(data), "collect"):  # a lazy frame; on a pandas one this could be a column
         data = data.collect()
-    if hasattr(data, "to_frame") and not isinstance(data, pd.DataFrame):
+    if hasattr(type(data), "to_frame"):  # a single column
         data = data.to_frame(data.name or "value")
     if isinstance(data, pd.DataFrame):
         return _from_pandas("DataFrame", data)
     if hasattr(data, "__arrow_c_stream__"):
         return _from_arrow("DataFrame", pa.table(data))
     if hasattr(data, "__array__"):
-        return _from_array(np.asarray(data))
+        return _from_array(data)
     raise InputError(
         f"A {type(data).__name__} cannot be read. Pass a path, a DataFrame or a NumPy array."
     )
@@ -62,16 +65,29 @@ def read_arrow_file(source: Source) -> Table:
 
 def cells_of(values: Iterable[Any]) -> Cells:
     """Python values of mixed types, as text."""
-    return pa.chunked_array([pa.array(map(spell_cell, values), pa.string())])
+    texts = list(map(spell_cell, values))
+    try:
+        return pa.chunked_array([texts], pa.string())
+    except UnicodeEncodeError:  # half of a surrogate pair, as where a program cut an emoji in two
+        return pa.chunked_array([[text.encode(errors="replace") for text in texts]], pa.string())
+
+
+def as_array(data: Any) -> NDArray[Any]:
+    """Anything like an array as one, with NaN for the masked numbers."""
+    if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "iufb":
+        return data.astype(np.float64).filled(np.nan)
+    try:
+        return np.asanyarray(data)
+    except ValueError:
+        raise InputError("The rows differ in length. Pad their ends with NaN.") from None
 
 
 def _from_array(data: Any) -> Table:
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        if not all(isinstance(record, Mapping) for record in data):
+            raise InputError("The list mixes records with other values. Keep only the records.")
         return _from_pandas("records", pd.json_normalize(list(map(dict, data))))
-    try:
-        array = data if isinstance(data, np.ndarray) else np.array(data)
-    except ValueError:
-        raise InputError("The rows differ in length. Pad them with NaN.") from None
+    array = as_array(data)
     if array.ndim not in (1, 2):
         raise InputError(
             f"An array of shape {array.shape} cannot be read as a table. Pass (rows,) or "

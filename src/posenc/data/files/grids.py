@@ -41,6 +41,7 @@ def build_table(
     row: Row = ()
     number = total = 0
     for number, row in enumerate(islice(rows, layout.first, options.last_row), layout.first + 1):
+        # Nearly every row is data, so a cheap test comes before the sieve's.
         plain = len(row) >= sieve.width > anchor and not any(row[sieve.width :]) and not sieve.wary
         if plain and _DIGIT.search(row[anchor]) and row[0][:1] != "#" and row != layout.header:
             batch.append(row)
@@ -51,18 +52,14 @@ def build_table(
             break
         elif (kept := sieve.mend(row, number)) is not None:
             batch.append(kept)
-        if len(batch) >= size:
+        if len(batch) >= size:  # the last rows stay behind, in case they are the footer
             batches.append(_columns(batch[:-_MOST_FOOTER_ROWS], sieve.width))
             total += len(batch) - _MOST_FOOTER_ROWS
             del batch[:-_MOST_FOOTER_ROWS]
             check_shape(name, total, sieve.width)
     if cut_short and options.last_row is None and separator != " ":
         sieve.check_end(row, number)
-    footer: list[str] = []
-    while options.last_row is None and len(footer) < _MOST_FOOTER_ROWS and len(batch) > 1:
-        if not _is_footer(batch[-1], batch[-2], layout):
-            break
-        footer.insert(0, " ".join(filled(batch.pop())))
+    footer = _pop_footer(batch, layout) if options.last_row is None else []
     if separator == " " and layout.header:
         sieve.check_holes(ends_short=bool(batch) and len(batch[-1]) < sieve.width)
     batches.append(_columns(batch, sieve.width))
@@ -82,6 +79,15 @@ def _columns(rows: list[Row], width: int) -> list[Cells]:
     rows = [row if len(row) >= width else [*row, *[""] * (width - len(row))] for row in rows]
     columns = islice(zip(*rows, strict=False), width) if rows else [()] * width
     return [pa.array(column, pa.string()) for column in columns]
+
+
+def _pop_footer(batch: list[Row], layout: Layout) -> list[str]:
+    footer: list[str] = []
+    while len(footer) < _MOST_FOOTER_ROWS and len(batch) > 1:
+        if not _is_footer(batch[-1], batch[-2], layout):
+            break
+        footer.insert(0, " ".join(filled(batch.pop())))
+    return footer
 
 
 def _is_footer(row: Row, before: Row, layout: Layout) -> bool:
@@ -175,6 +181,7 @@ class _Sieve:
         return (self.separator or " ").join(row)
 
     def _has_shifted(self, row: Row) -> bool:
+        """Whether a row is too long because a separator has split one of its values."""
         if self.separator is None or kind(row[used(row) - 1]) != "number":
             return False
         pairs = zip(self.layout.kinds, row, strict=False)
@@ -186,12 +193,8 @@ class _Sieve:
 
     def check_end(self, row: Row, number: int) -> None:
         partial = self.layout.fits(row) or re.fullmatch(r"\d[\d./: T-]*", self._line(row))
-        if (
-            len(row) < self.width
-            and partial
-            and self.short in ([], [number])
-            and self.layout.header
-        ):
+        only_short_row = len(row) < self.width and self.short in ([], [number])
+        if only_short_row and partial and self.layout.header:
             raise InputError(
                 f"{self.name} looks truncated: it ends in the middle of row {number}, "
                 f"{listed([self._line(row)])}. Copy it again, or add --last-row {number - 1}."

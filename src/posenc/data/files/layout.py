@@ -63,6 +63,8 @@ def is_comment(row: Row) -> bool:
 
 @dataclass(frozen=True)
 class Layout:
+    """The shape of a table. `find_body` gives the first three fields, `find_layout` the rest."""
+
     kinds: tuple[str, ...]  # what each column mostly holds
     anchor: int  # the column that tells a row of data from any other: the first of dates
     width: int
@@ -124,51 +126,75 @@ def find_body(rows: Sequence[Row]) -> Layout | None:
 def find_layout(
     name: str, rows: Sequence[Row], separator: str | None, options: Options, notes: list[str]
 ) -> Layout | None:
+    """The table among the first `rows` of `name`, or None if they hold no numbers or times."""
     start = options.first_row - 1 if options.first_row else options.header or 0
     if start >= len(rows):
         raise InputError(f"{name} has no data below row {start}. Check --header and --first-row.")
     body = find_body(rows[start : options.last_row])
     if body is None:
         return None
-    first = start if options.first_row else _first_row(rows, body, start, options.header is None)
-    above = _rows_above(rows, first, body, separator)
-    if options.header is not None:
-        chosen = options.header - 1 if options.header else None
+    if options.first_row:
+        first, top = start, _top_of_data(rows, start, body, options.header or 0)
     else:
-        chosen = _header_among(rows, above, body)
-
-    header = () if chosen is None else rows[chosen]
-    if chosen is not None and not filled(header):
-        raise InputError(
-            f"Row {chosen + 1} of {name} is blank, so it is no header. Check --header."
-        )
-    names = _uncommented(header)
-    if (
-        names
-        and separator == " "
-        and len(names) != body.width
-        and not _has_index(names, rows[first], body)
-    ):
-        notes.append(f"The names in row {(chosen or 0) + 1} do not line up with the columns.")
-        chosen, header, names = None, (), []
+        first = top = _first_row(rows, body, start, options.header is None)
+    above = _rows_above(rows, top, body, separator)
+    chosen = _header_row(name, rows, above, body, options.header)
+    if chosen is not None and separator == " " and not _lines_up(rows[chosen], rows[first], body):
+        notes.append(f"The names in row {chosen + 1} do not line up with the columns.")
+        chosen = None
     if chosen is None:
         width = max(used(row) for row in rows[first:] if body.fits(row) or row is rows[first])
+        header: Row = ()
+        names = [""] * width
         if options.header is None:
             notes.append("Found no header, so the columns are numbered from 0 (--header).")
     else:
-        if _has_index(names, rows[first], body):
-            names.insert(0, "")
-        # Surplus fields between commas may be halves of numbers, which the rows will show.
-        reach = min(len(names), body.width) if separator == "," else body.width
-        width = max(used(names), reach)
+        header = rows[chosen]
         others = [_uncommented(rows[n]) for n in reversed(above) if n != chosen]
-        names = _completed([*names, *[""] * width][:width], others)
-    _note_skipped(rows, chosen, first, notes)
-    names = distinct(names or [""] * width)
-    return replace(body, width=width, first=first, header=header, names=tuple(names))
+        names = _completed(_names_in(header, rows[first], body, separator), others)
+    _note_skipped(rows, chosen, top, notes)
+    return replace(body, width=len(names), first=first, header=header, names=tuple(distinct(names)))
+
+
+def _top_of_data(rows: Sequence[Row], first: int, body: Layout, header: int) -> int:
+    """Where the data begins, if `--first-row` leaves some out: none of that can be the header."""
+    top = first
+    for number in range(first - 1, header - 1, -1):
+        if body.fits(rows[number]) and not _is_numbered_header(rows, number, body):
+            top = number
+        elif filled(rows[number]):
+            break
+    return top
+
+
+def _header_row(
+    name: str, rows: Sequence[Row], above: list[int], body: Layout, given: int | None
+) -> int | None:
+    """The index of the header, if there is one. `given` counts from 1, and is 0 for none."""
+    if given is None:
+        return _header_among(rows, above, body)
+    if given and not filled(rows[given - 1]):
+        raise InputError(f"Row {given} of {name} is blank, so it is no header. Check --header.")
+    return given - 1 if given else None
+
+
+def _lines_up(header: Row, first: Row, body: Layout) -> bool:
+    return len(header) == body.width or _has_index(_uncommented(header), first, body)
+
+
+def _names_in(header: Row, first: Row, body: Layout, separator: str | None) -> list[str]:
+    """One name for each column of the table; blank where the header has none."""
+    names = _uncommented(header)
+    if _has_index(names, first, body):
+        names.insert(0, "")
+    # Surplus fields between commas may be halves of numbers, which the rows will show.
+    reach = min(len(names), body.width) if separator == "," else body.width
+    width = max(used(names), reach)
+    return [*names, *[""] * width][:width]
 
 
 def _first_row(rows: Sequence[Row], body: Layout, start: int, find_header: bool) -> int:
+    """The first row of data that no header follows."""
     first, fitting = None, 0
     for number in range(start, len(rows)):
         row = rows[number]
@@ -199,6 +225,7 @@ def _is_worded(row: Row, body: Layout) -> bool:
 
 
 def _is_numbered_header(rows: Sequence[Row], number: int, body: Layout) -> bool:
+    """Whether a row that looks like data is the header."""
     row = rows[number]
     if number == 0 and body.kinds[body.anchor] == "number":
         pairs = zip(body.kinds, row, strict=False)

@@ -36,9 +36,10 @@ def read_json(source: Source, text: TextIO, options: Options, notes: list[str]) 
         check_size(source.name, source.size, most=MOST_WORKBOOK_BYTES)
         document = _parse(source.name, 1, "".join(line for _, line in chain(head, lines)))
         tables = list(_tables(document, _DEEPEST)) or [[document]]
-        records = iter(sorted(tables, key=len, reverse=True)[0])
+        records = iter(max(tables, key=len))
     sample = list(islice(records, SAMPLE_ROWS))
     if sample and isinstance(sample[0], dict):
+        options.refuse_rows(source.name)
         return _from_records(source.name, chain(sample, records))
     rows = [
         [spell_cell(value) for value in (record if isinstance(record, list) else [record])]
@@ -69,7 +70,8 @@ def _tables(node: Any, depth: int) -> Iterator[list[Any]]:
         return
     lists = {key: value for key, value in node.items() if isinstance(value, list) and value}
     columns = {key: value for key, value in lists.items() if not isinstance(value[0], list | dict)}
-    if "columns" in lists and "data" in lists:  # the "split" form of pandas
+    listed_rows = "data" in lists and all(isinstance(row, list) for row in lists["data"])
+    if "columns" in lists and listed_rows:  # the "split" form of pandas
         index = lists.get("index", range(len(node["data"])))
         yield [
             {"index": key} | dict(zip(map(str, node["columns"]), row, strict=False))
@@ -79,11 +81,10 @@ def _tables(node: Any, depth: int) -> Iterator[list[Any]]:
         yield [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if all(isinstance(value, dict) and value for value in node.values()):
         inner = next(iter(node.values()))
+        key, value = next(iter(inner.items()))
         if re.match(r"\d", next(iter(node))):  # records keyed by their time
             yield [{"time": key} | record for key, record in node.items()]
-        elif re.match(r"\d", next(iter(inner))) and not isinstance(
-            next(iter(inner.values())), dict
-        ):
+        elif re.match(r"\d", key) and not isinstance(value, dict):  # columns keyed by their row
             keys = "index" if "0" in inner else "time"
             yield [{keys: key} | {name: node[name].get(key) for name in node} for key in inner]
     for value in node.values():

@@ -18,7 +18,7 @@ from posenc.data.values.numerals import COMMA_REPAIR
 from posenc.data.values.stamps import iso_type
 from posenc.errors import InputError
 
-LONG_FILE_BYTES = 2 << 20
+_LONG_FILE_BYTES = 2 << 20
 _SAMPLE_CELLS = 20_000
 _NULLS = ["NaN", *(spell(word) for word in MISSING for spell in (str, str.upper, str.title))]
 
@@ -59,7 +59,7 @@ def read_regular(
                 csv.ParseOptions(delimiter=splitter.separator.replace("\n", "\x1f")),
                 csv.ConvertOptions(
                     column_types=dict(zip(keys, types, strict=True)),
-                    null_values=_NULLS,
+                    null_values=[*_NULLS, *options.missing],
                     decimal_point=decimal,
                 ),
             )
@@ -83,7 +83,7 @@ def _sample(
     options: Options,
 ) -> list[Row] | None:
     """The first rows of data and the last, if the file is long and they are all alike."""
-    if source.size < LONG_FILE_BYTES or splitter.separator == " " or options.last_row:
+    if source.size < _LONG_FILE_BYTES or splitter.separator == " " or options.last_row:
         return None
     broken = any("\n" in cell for row in rows[: layout.first] for cell in row)
     if broken or max(splitter.loose, default=-1) >= layout.first:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike, fspath
+from os.path import expanduser
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,7 +21,7 @@ from posenc.errors import InputError
 BLOCK = 1 << 20
 _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh91AY&SY": bz2.open,
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ\0": lzma.open,
 }
 _DAMAGE = (EOFError, OSError, RuntimeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
@@ -62,12 +63,20 @@ def opened(data: Any) -> Iterator[Source]:
 
 def _locate(data: Any, copy: Path) -> Source:
     if not isinstance(data, str | PathLike):
-        _spool(data, copy, "The stream")
+        if getattr(data, "closed", False):
+            raise InputError("The stream is closed. Pass it while it is open, or pass its path.")
+        try:
+            _spool(data, copy, "The stream")
+        except UnicodeError as error:
+            raise InputError(
+                f"The stream is not in the encoding that it was opened with ({error}). Open it "
+                "with 'rb', or pass its path."
+            ) from None
         return Source("stream", copy, PurePath(str(getattr(data, "name", ""))))
     if fspath(data) == "-":
         _spool(sys.stdin.buffer, copy, "Standard input")
         return Source("standard input", copy, PurePath())
-    path = Path(data).expanduser()
+    path = Path(expanduser(data))  # unlike pathlib's, this lets ~draft.csv be a file
     try:
         with path.open("rb") as file:
             if path.is_file():
@@ -78,9 +87,9 @@ def _locate(data: Any, copy: Path) -> Source:
     except FileNotFoundError:
         fix = "Download it first" if "://" in fspath(data) else "Check the path"
         raise InputError(f"There is no file {fspath(data)}. {fix}.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Name one file in it.") from None
     except OSError as error:
-        if isinstance(error, IsADirectoryError):
-            raise InputError(f"{path} is a folder. Name one file in it.") from None
         raise InputError(f"{path} cannot be opened: {error.strerror}. Check the path.") from None
 
 

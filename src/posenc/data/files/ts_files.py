@@ -9,16 +9,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from posenc.data.datasets import Cases
-from posenc.data.names import channel_names
+from posenc.data.names import case_names, channel_names
 from posenc.data.options import Options
 from posenc.data.steps import find_step
-from posenc.data.values.stamps import read_stamps
+from posenc.data.values.sentinels import blank_given
+from posenc.data.values.stamps import Stamps, read_stamps
 from posenc.errors import InputError
 
 _PAIR = re.compile(r"\(([^()]*),([^(),]*)\)")
 _AFTER_PAIRS = re.compile(r":(?![^()]*\))")
 
-Channel = tuple[list[str], NDArray[np.float64]]  # its times as written, and its readings
+_Channel = tuple[list[str], NDArray[np.float64]]  # its times as written, and its readings
 
 
 def is_ts(head: str) -> bool:
@@ -31,7 +32,7 @@ def read_ts(name: str, text: Iterable[str], options: Options, notes: list[str]) 
     tags = _tags(name, lines)
     if _is_set(tags, "targetlabel"):
         raise InputError(f"{name} has regression targets. Use a file with @classLabel true.")
-    cases: list[list[Channel]] = []
+    cases: list[list[_Channel]] = []
     labels = []
     for number, line in lines:
         try:
@@ -43,20 +44,23 @@ def read_ts(name: str, text: Iterable[str], options: Options, notes: list[str]) 
             raise InputError(
                 f"Line {number} of {name} is truncated or damaged: {error}. Mend or delete it."
             ) from None
+        for _, readings in channels:
+            blank_given(readings, options)
         cases.append(channels)
         labels.append(label)
     if not cases:
         raise InputError(f"{name} has no cases after @data. Download it again.")
 
-    times = None
+    times = zone = None
     if _is_set(tags, "timestamps"):
-        blocks, times = _align(name, cases, options, notes)
+        stamps = _stamps(name, cases, options, notes)
+        blocks, times = _align(cases, stamps.values, notes)
+        zone = "UTC" if stamps.utc else None
     else:
         blocks = [_pad([readings for _, readings in case]) for case in cases]
         if any(len({len(readings) for _, readings in case}) > 1 for case in cases):
             notes.append("Channels of one case differ in length; the shorter end as missing.")
     values = np.concatenate(blocks)
-    values[np.isinf(values)] = np.nan
     bounds = np.cumsum([0, *map(len, blocks)])
     return Cases(
         source=name,
@@ -65,8 +69,10 @@ def read_ts(name: str, text: Iterable[str], options: Options, notes: list[str]) 
         bounds=bounds,
         step=None if times is None else find_step(times, bounds),
         columns=channel_names(values.shape[1]),
-        names=tuple(str(number + 1) for number in range(len(cases))),
+        names=case_names(len(cases)),
         labels=tuple(labels) if _is_set(tags, "classlabel") else None,
+        time_column=None if times is None else "time",
+        zone=zone,
         notes=tuple(notes),
     )
 
@@ -86,7 +92,7 @@ def _is_set(tags: dict[str, list[str]], tag: str) -> bool:
     return tags.get(tag, [""])[0].lower() == "true"
 
 
-def _case(line: str, tags: dict[str, list[str]]) -> tuple[list[Channel], str]:
+def _case(line: str, tags: dict[str, list[str]]) -> tuple[list[_Channel], str]:
     timed = _is_set(tags, "timestamps")
     parts = _AFTER_PAIRS.split(line) if timed else line.split(":")
     label = ""
@@ -105,7 +111,7 @@ def _case(line: str, tags: dict[str, list[str]]) -> tuple[list[Channel], str]:
     return channels, label
 
 
-def _timed(part: str) -> Channel:
+def _timed(part: str) -> _Channel:
     pairs = _PAIR.findall(part)
     if _PAIR.sub("", part).strip(", "):
         raise ValueError("it holds something other than (time,value) pairs")
@@ -125,20 +131,27 @@ def _pad(channels: list[NDArray[np.float64]]) -> NDArray[np.float64]:
     return block
 
 
-def _align(
-    name: str, cases: list[list[Channel]], options: Options, notes: list[str]
-) -> tuple[list[NDArray[np.float64]], NDArray[Any]]:
-    """Put the channels of each case on the union of their times, averaging any repeats."""
+def _stamps(name: str, cases: list[list[_Channel]], options: Options, notes: list[str]) -> Stamps:
+    """The time of every reading, in the order of the file."""
     written = [time for case in cases for times, _ in case for time in times]
     try:
-        stamps = np.array(written, dtype=np.float64)
+        stamps = Stamps(np.array(written, dtype=np.float64))
     except ValueError:
-        stamps = read_stamps("time", pa.chunked_array([written]), options, notes).values
-    if (unread := np.isnan(stamps)).any():
+        stamps = read_stamps("time", pa.chunked_array([written]), options, notes)
+    if stamps.values.dtype.kind == "m":  # times of day with no date
+        stamps = Stamps(stamps.values / np.timedelta64(1, "s"))
+    if (unread := ~np.isfinite(stamps.values)).any():
         raise InputError(
             f"{name} has the time {written[unread.argmax()]!r}, which cannot be read. Describe "
             "the times with --time-format."
         )
+    return stamps
+
+
+def _align(
+    cases: list[list[_Channel]], stamps: NDArray[Any], notes: list[str]
+) -> tuple[list[NDArray[np.float64]], NDArray[Any]]:
+    """Put the channels of each case on the union of their times, averaging any repeats."""
     blocks, clocks, start, repeats = [], [], 0, 0
     for case in cases:
         lengths = [len(readings) for _, readings in case]

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from posenc.data.cells import Table
 from posenc.data.datasets import Cases
 from posenc.data.names import (
+    case_names,
+    channel_names,
     declined,
     listed,
     match,
@@ -22,7 +24,8 @@ from posenc.data.steps import find_step
 from posenc.data.tables.assembly import assemble
 from posenc.data.tables.columns import Column, Columns, type_columns
 from posenc.data.tables.groups import Groups, group_by
-from posenc.data.tables.labels import checked_labels, guess_label, label_each, numbered
+from posenc.data.tables.labels import checked_labels, guess_label, label_each
+from posenc.data.tables.targets import with_exact_targets
 from posenc.data.tables.timeline import find_timeline
 from posenc.data.tables.wide_cases import wide_cases
 from posenc.errors import InputError
@@ -51,6 +54,8 @@ def is_ucr(table: Table, file_name: str) -> bool:
 
 def as_cases(table: Table, options: Options, notes: list[str], *, ucr: bool = False) -> Cases:
     columns = type_columns(table, options, notes)
+    if options.target != channel_names(1):  # which is what a table of one case to a row holds
+        options = with_exact_targets(options, columns)
     label = None
     if options.label and not declined([options.label], columns):
         label = columns[match([options.label], columns)[0]]
@@ -124,7 +129,9 @@ def _down(
         columns=assembly.targets,
         names=groups.names,
         labels=checked_labels(labels, label, groups.names, options, notes),
+        time_column=",".join(timed) or None,
         id_column=",".join(groups.columns) or None,
+        zone="UTC" if assembly.utc else None,
         notes=tuple(notes),
         survey=assembly.survey,
     )
@@ -157,4 +164,4 @@ def _runs(rows: int, times: NDArray[Any] | None, label: Column | None) -> Groups
         starts[1:] |= times[1:] < times[:-1]
     if label is not None:
         starts[1:] |= np.diff(label.groups()[0]) != 0
-    return Groups(starts.cumsum().astype(np.int32), numbered(int(starts.sum()) + 1))
+    return Groups(starts.cumsum().astype(np.int32), case_names(int(starts.sum()) + 1))

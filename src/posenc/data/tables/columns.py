@@ -16,6 +16,7 @@ from posenc.data.cells import Cells, Table, as_text, encode, is_text, probe, to_
 from posenc.data.names import listed, says_date
 from posenc.data.options import Options
 from posenc.data.values.numerals import Numerals, read_numerals
+from posenc.data.values.sentinels import blank_given
 from posenc.data.values.stamps import column_kind
 from posenc.errors import InputError
 
@@ -25,6 +26,8 @@ _MOST_SPELT_ROWS = 500_000
 
 @dataclass
 class Column:
+    """A column whose kind is known, but not yet its role."""
+
     name: str
     kind: str  # number, date, clock or text
     cells: Cells | None  # as written; dropped where the numbers say it all
@@ -45,6 +48,9 @@ class Column:
         if self.cells is not None:
             return self.cells
         return pa.chunked_array([pa.array(self.numbers, from_pandas=True)]).cast(pa.string())
+
+    def is_timestamp(self) -> bool:
+        return self.cells is not None and bool(pa.types.is_timestamp(self.cells.type))
 
     def is_whole(self) -> bool:
         if self.numbers is None:
@@ -110,12 +116,9 @@ def type_columns(table: Table, options: Options, notes: list[str]) -> Columns:
             del cells
             pa.default_memory_pool().release_unused()
     _settle_marks(spelt, columns, table, options, notes)
-    given = [number for text in options.missing if (number := _as_number(text)) is not None]
     for column in columns.values():
         if column.numbers is not None:
-            column.numbers[np.isinf(column.numbers)] = np.nan
-            for number in given:
-                column.numbers[column.numbers == number] = np.nan
+            blank_given(column.numbers, options)
     return columns
 
 
@@ -124,13 +127,6 @@ def _without_missing(cells: Cells, options: Options) -> Cells:
         return cells
     text = as_text(cells)
     return pc.if_else(pc.is_in(text, pa.array(options.missing)), None, text)
-
-
-def _as_number(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return None
 
 
 def _numerals(name: str, cells: Cells) -> Numerals | None:

@@ -22,7 +22,7 @@ from posenc.data.options import Options
 from posenc.data.steps import find_step
 from posenc.data.tables.columns import Column, Columns
 
-Codes = NDArray[np.int32]
+_Codes = NDArray[np.int32]
 
 _JUDGED_ROWS = 200_000
 _MOST_ID_COLUMNS = 3
@@ -30,7 +30,7 @@ _MOST_ID_COLUMNS = 3
 
 @dataclass(frozen=True)
 class Groups:
-    codes: Codes | None = None  # each row's series; None when there is only one
+    codes: _Codes | None = None  # each row's series; None when there is only one
     names: tuple[str, ...] = ("",)
     columns: tuple[str, ...] = ()
 
@@ -53,12 +53,11 @@ def find_groups(
         return Groups()
     if options.id:
         return group_by([columns[name] for name in match(options.id, columns)])
-    wanted = match([name for name in options.target if name in columns], columns)
     numeric = sum(column.kind == "number" for column in columns.values())
     candidates = [
         column
         for name, column in columns.items()
-        if name not in wanted
+        if name not in options.target
         and (column.kind == "text" or (numeric > 1 and column.is_whole()))
         and not (part_of(name) or says_season(name) or says_time(name))
     ]
@@ -122,7 +121,7 @@ def _telling_apart(candidates: list[Column], times: NDArray[Any]) -> list[Column
     return chosen if left < 0.2 * repeats or any(says_id(c.name) for c in chosen) else []
 
 
-def _runs_on(column: Column, codes: Codes, ticks: NDArray[Any]) -> bool:
+def _runs_on(column: Column, codes: _Codes, ticks: NDArray[Any]) -> bool:
     """Whether a value that occurs at one time occurs at the next, as ids do and payees do not."""
     pairs, counts = np.unique(
         codes.astype(np.int64) * (ticks.max() + 2) + ticks, return_counts=True
@@ -169,7 +168,7 @@ def _is_even(times: NDArray[Any] | None) -> bool:
     return len(head) > 0.7 * len(times[:_JUDGED_ROWS]) and bool(np.isclose(steps, 1).mean() > 0.8)
 
 
-def _interleaves(codes: Codes, key: Column, columns: Columns) -> bool:
+def _interleaves(codes: _Codes, key: Column, columns: Columns) -> bool:
     """Whether the readings jump between rows, and run smoothly once split by `codes`."""
     readings = next(
         (c.numbers for c in columns.values() if c is not key and c.kind == "number"), None

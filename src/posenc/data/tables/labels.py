@@ -1,4 +1,4 @@
-"""The label and the name of each case."""
+"""The label of each case."""
 
 from collections.abc import Sequence
 
@@ -8,10 +8,6 @@ from numpy.typing import NDArray
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column
 from posenc.errors import InputError
-
-
-def numbered(count: int) -> tuple[str, ...]:
-    return tuple(str(number + 1) for number in range(count))
 
 
 def label_each(column: Column, cases: NDArray[np.int32]) -> list[str] | None:

@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from posenc.data.cells import blank_missing, to_array
+from posenc.data.cells import Values, blank_missing, to_array
 from posenc.data.names import PARTS, mentions_time, part_of, says_time, stem, words
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
-from posenc.data.values.dates import from_parts, from_weeks, month_number, readings, widen_years
+from posenc.data.values.dates import from_parts, from_weeks, meanings, month_number, widen_years
 from posenc.data.values.epochs import rises
 from posenc.data.values.stamps import read_stamps
 
-Values = NDArray[np.float64]
-Found = tuple[NDArray[Any], tuple[str, ...]]  # times, and the columns that they come from
+_Found = tuple[NDArray[Any], tuple[str, ...]]  # times, and the columns that they come from
 
 _RANGES = {
     "year": (1000, 2200),
@@ -35,7 +34,7 @@ _SLOT_MINUTES = {24: 60, 25: 60, 48: 30, 50: 30, 96: 15, 100: 15, 288: 5}
 
 def date_from_parts(
     columns: Columns, by_place: bool, options: Options, notes: list[str]
-) -> Found | None:
+) -> _Found | None:
     """Dates from a column of years and finer ones; `by_place` trusts their order, not names."""
     rest, forced = dict(columns), bool(options.time)
     leading = [name for name, column in columns.items() if column.kind == "number"][:1]
@@ -72,7 +71,7 @@ def date_from_parts(
 
 def time_of_day(
     days: NDArray[Any], rest: Columns, by_place: bool, options: Options, notes: list[str]
-) -> Found | None:
+) -> _Found | None:
     """What other columns add to bare dates."""
     repeated = _repeats(days)
     for name, column in rest.items():
@@ -122,11 +121,7 @@ def _numbered_clock(column: Column, notes: list[str]) -> Values | None:
         seconds, form = np.rint(values * 3600), "hours"
     elif high <= 2400 and np.nanmax((packed := np.rint(values * (1 if whole else 100))) % 100) < 60:
         seconds, form = packed // 100 * 3600 + packed % 100 * 60, "hours and minutes"
-    elif (
-        whole
-        and high <= 240_000
-        and max(np.nanmax(values % 100), np.nanmax(values // 100 % 100)) < 60
-    ):
+    elif whole and high <= 240_000 and np.nanmax([values % 100, values // 100 % 100]) < 60:
         seconds = values // 10_000 * 3600 + values // 100 % 100 * 60 + values % 100
         form = "hours, minutes and seconds"
     elif high <= 86_400 and mentions_time(name) and rises(values):
@@ -182,7 +177,7 @@ def _spelt(part: str, column: Column) -> Values | None:
             found = re.fullmatch(r"(?:he? ?)?(\d\d?)(?:\W+\d\d?)?", text, re.I)
             return int(found[1]) if found else np.nan
         if found := re.fullmatch(rf"{part[0]}[a-z]* ?0*(\d\d?)", text, re.I):
-            return int(found[1]) if any(readings(f"2020 {part[0]}{found[1]}")) else np.nan
+            return int(found[1]) if any(meanings(f"2020 {part[0]}{found[1]}")) else np.nan
         return (month_number(text) if part == "month" else None) or np.nan
 
     return np.array([number(text) for text in texts], dtype=np.float64)[codes]

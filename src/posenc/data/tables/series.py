@@ -10,6 +10,7 @@ from posenc.data.steps import find_step
 from posenc.data.tables.assembly import assemble
 from posenc.data.tables.columns import Columns, type_columns
 from posenc.data.tables.groups import Groups, find_groups
+from posenc.data.tables.targets import with_exact_targets
 from posenc.data.tables.timeline import Timeline, find_timeline, unreadable
 from posenc.data.tables.unpivot import unpivot
 from posenc.data.values.stamps import at_midnight
@@ -20,6 +21,7 @@ _JUDGED_ROWS = 100_000
 def as_series(table: Table, options: Options, notes: list[str]) -> SeriesSet:
     table = unpivot(table, options, notes)
     columns = type_columns(table, options, notes)
+    options = with_exact_targets(options, columns)
     timeline = find_timeline(columns, table.named, options, notes)
     if timeline is None and not options.time:
         notes.append("Found no column of times, so the rows are taken in order (--time).")

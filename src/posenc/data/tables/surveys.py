@@ -1,5 +1,6 @@
 """A record of a table as it was read, before rows are merged and columns chosen."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,23 @@ def take_survey(columns: Columns, times: NDArray[Any] | None, roles: dict[str, s
     return Survey(next(iter(columns.values())).rows, *span_of(times), found)
 
 
+def narrowed(survey: Survey, targets: tuple[str, ...]) -> Survey:
+    """`survey` once only these of its targets are kept."""
+    dropped = {
+        name: replace(column, role="unused")
+        for name, column in survey.columns.items()
+        if column.role == "target" and name not in targets
+    }
+    return replace(survey, columns=survey.columns | dropped)
+
+
 def survey_numbers(values: NDArray[np.float64], role: str) -> ColumnSurvey:
     seen = ~np.isnan(values)
     count = int(seen.sum())
     if not count:
         return ColumnSurvey(role, 0)
     low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-    if max(-low, high) < 1e290:
+    if max(-low, high) < 1e290:  # else the sum could overflow
         return ColumnSurvey(role, count, float(values.sum(where=seen)) / count, low, high)
     return ColumnSurvey(role, count, float((values / count).sum(where=seen)), low, high)
 

@@ -1,13 +1,14 @@
 """Which columns hold the readings."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from posenc.data.cells import probe
+from posenc.data.cells import Values, probe
 from posenc.data.names import listed, match, mentions_time, part_of, says_counter, stem, vocabulary
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
@@ -15,11 +16,14 @@ from posenc.data.tables.groups import Groups
 from posenc.data.values.epochs import guess_format
 from posenc.errors import InputError
 
-Values = NDArray[np.float64]
-
 _ALSO_READINGS = vocabulary("min mm mn sec hr he mi an ar da")  # minimum, millimetres, heart rate
 _JUDGED_ROWS = 2000
 _ROW_NUMBER = "a row number"
+
+
+def with_exact_targets(options: Options, columns: Columns) -> Options:
+    """`--target` as the table spells it, so that no guess takes its columns for something else."""
+    return replace(options, target=tuple(match(options.target, columns)))
 
 
 def named_targets(columns: Columns, others: Columns, options: Options) -> list[str]:
@@ -83,16 +87,14 @@ class _Calendar:
     def is_restated_by(self, column: Values) -> bool:
         seen = ~np.isnan(column[self.rows])
         values, unix = column[self.rows][seen], self.unix[seen]
-        if len(values) < 5 or not np.ptp(values):
+        if len(values) < 5 or values.min() == values.max():
             return False
         if np.abs(unix).min() > 1e8 and any(
             np.allclose(values / 1000**n, unix, 1e-3) for n in range(4)
         ):
             return True
-        if (
-            np.abs(values - self.decimal_year[seen]).max() < 0.1
-            or (values == self.year[seen]).all()
-        ):
+        near_year = np.abs(values - self.decimal_year[seen]).max() < 0.1
+        if near_year or (values == self.year[seen]).all():
             return True
         # A part must come round again: a plain count from 1 also equals the day of the month.
         if len(values) < 40 or len(np.unique(values)) == len(values):
@@ -121,7 +123,7 @@ def _unfit(column: Column, calendar: _Calendar | None, groups: Groups) -> str | 
         return "calendar"
     if says_counter(name) and column.is_whole():
         rising = np.diff(values[: 100 * _JUDGED_ROWS])
-        shuffled = high - low + 1 == len(values) and len(np.unique(values)) == len(values)
+        shuffled = high == low + len(values) - 1 and len(np.unique(values)) == len(values)
         filtered = name in ("0", "index", "Unnamed: 0") and low >= 0 and (rising > 0).all()
         if (rising == 1).mean() > 0.9 or shuffled or filtered:
             return _ROW_NUMBER

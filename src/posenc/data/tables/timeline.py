@@ -61,7 +61,7 @@ def find_timeline(
     if options.time:
         candidates = {name: columns[name] for name in match(options.time, columns)}
     else:
-        claimed = {*match([n for n in options.target if n in columns], columns)}
+        claimed = set(options.target)
         for asked in (options.id, [options.label] if options.label else []):
             claimed.update(() if declined(asked, columns) else match(asked, columns))
         candidates = {name: column for name, column in columns.items() if name not in claimed}
@@ -89,9 +89,10 @@ def find_timeline(
 
 
 def _search(columns: Columns, named: bool, options: Options, notes: list[str]) -> Timeline | None:
+    """Dates, from one column or from parts, plus any time of day; failing that, `_undated`."""
     forced = bool(options.time)
     form = options.time_format
-    if form and "%" in form and forced:
+    if form and "%" in form and forced and not any(c.is_timestamp() for c in columns.values()):
         texts = [blank_missing(column.text()) for column in columns.values()]
         stamps = read_stamps("", pc.binary_join_element_wise(*texts, " "), options, notes)
         return Timeline(stamps.values, tuple(columns), stamps.utc)
@@ -178,6 +179,8 @@ def _read(column: Column, form: str | None, options: Options, notes: list[str]) 
     if column.numbers is None or (form and "%" in form):
         return read_stamps(column.name, column.text(), options, notes)
     values: NDArray[Any] = column.numbers
+    if np.isnan(values).all():
+        raise unreadable(column, 0)
     if form == "unix-ns" and column.cells is not None and not np.isnan(values).any():
         with suppress(pa.ArrowInvalid):  # if written with an exponent, the float has every digit
             values = to_array(column.cells.cast(pa.int64()), np.int64)
@@ -192,15 +195,8 @@ def _undated(
 ) -> Timeline | None:
     """Years, elapsed time or the time of day alone."""
     clocks = [column for column in columns.values() if column.kind == "clock"]
-    if (
-        clocks
-        and not forms
-        and (
-            options.time
-            or mentions_time(clocks[0].name)
-            or clocks[0] is next(iter(columns.values()))
-        )
-    ):
+    leads = bool(clocks) and clocks[0] is next(iter(columns.values()))
+    if clocks and not forms and (options.time or leads or mentions_time(clocks[0].name)):
         clock = read_stamps(clocks[0].name, clocks[0].cells, options, notes).values
         seconds = clock / np.timedelta64(1, "s")
         seconds[1:] += _DAY_SECONDS * np.cumsum(np.diff(seconds) < -_DAY_SECONDS / 2)
@@ -228,7 +224,8 @@ def _refuse_unread_dates(columns: Columns) -> None:
 
 
 def unreadable(column: Column, row: int, count: int | None = None) -> InputError:
-    cell = str(column.text().slice(row).drop_null()[:1].to_pylist()[:1])[1:-1] or "nothing"
+    """The error for a column of times, quoting its first cell from `row` on."""
+    cell = listed(map(str, column.text().slice(row).drop_null()[:1].to_pylist())) or "nothing"
     extent = "" if count is None else f" ({counted(count, 'row')} in all)"
     return InputError(
         f"Column {column.name!r} holds {cell}, which cannot be read as a time{extent}. Describe "
@@ -240,15 +237,15 @@ def unreadable(column: Column, row: int, count: int | None = None) -> InputError
 def _without_untimed(
     timeline: Timeline, columns: Columns, options: Options, notes: list[str]
 ) -> Timeline:
+    """Drop the rows with no time, unless too many of them have one that was not understood."""
     untimed = np.isnan(timeline.times)
     if not untimed.any():
         return timeline
     written = untimed.copy()
     for name in timeline.columns:
         codes, texts = encode(columns[name].text())
-        written &= np.array([t.lower() not in MISSING and not _ANNUAL.fullmatch(t) for t in texts])[
-            codes
-        ]
+        filled = [text.lower() not in MISSING and not _ANNUAL.fullmatch(text) for text in texts]
+        written &= np.array(filled)[codes]
     first = columns[timeline.columns[0]]
     allowed = len(untimed) if options.date_order else max(2, _MOST_UNREAD * len(untimed))
     if written.sum() > allowed or untimed.all():

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posenc.data.cells import Cells, blocks, encode, probe, to_array
-from posenc.data.values.dates import readings
+from posenc.data.values.dates import meanings
 
 _ZONE = r"\s*(?P<zone>[a-z]{1,5}|[a-z]+/[a-z_/]+)?\s*(?P<offset>[+-]\d{1,2}(?::?\d\d)?)?"
 _SPELT = (
@@ -43,7 +43,7 @@ class Clocks:
 def split_clocks(text: Cells, clock_only: bool) -> Clocks:
     """Split `text` a block at a time, since its pieces take several times its own memory."""
     sample = _plain(pa.array(probe(text), pa.string())).to_pylist()
-    sample = [cell for cell in sample if clock_only or not any(readings(cell))]
+    sample = [cell for cell in sample if clock_only or not any(meanings(cell))]
     pattern = max(CLOCK_PATTERNS, key=lambda p: sum(bool(p.match(cell)) for cell in sample))
     timed, times = np.empty(len(text), bool), np.empty(len(text), "m8[us]")
     dates: list[Cells] = []

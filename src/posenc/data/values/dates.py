@@ -16,8 +16,8 @@ from posenc.data.options import DateOrder
 from posenc.data.steps import find_step
 from posenc.errors import InputError
 
-Ymd = tuple[int, int, int]  # the year may have two digits
-Days = NDArray[np.datetime64]
+_Ymd = tuple[int, int, int]  # the year may have two digits
+_Days = NDArray[np.datetime64]
 
 # English, German, French, Spanish, Italian, Portuguese, Dutch, Nordic, Polish and Russian.
 _MONTHS = (
@@ -60,7 +60,7 @@ def month_number(word: str) -> int | None:
 
 
 @lru_cache(maxsize=4096)
-def readings(text: str) -> tuple[Ymd | None, ...]:
+def meanings(text: str) -> tuple[_Ymd | None, ...]:
     """What `text` means day first, month first and year first."""
     text = re.split(r"(?<=\d{4}) (?:-|to) |(?<=-\d\d)(?: - | to |/)(?=\d{4})", text)[0]  # a span
     if len(text) > 48 or re.search(r"[^\w\s.,/'-]|\d,\d{1,3}(?!\d)|^-", text):
@@ -98,7 +98,7 @@ def readings(text: str) -> tuple[Ymd | None, ...]:
     return _checked(c, b, a), _checked(c, a, b), _checked(a, b, c)
 
 
-def _checked(year: str, month: str, day: str) -> Ymd | None:
+def _checked(year: str, month: str, day: str) -> _Ymd | None:
     if len(year) not in (2, 4) or len(month) > 2 or len(day) > 2 or not 1 <= int(month) <= 12:
         return None
     if len(year) == 4 and int(year) < 100:
@@ -107,7 +107,7 @@ def _checked(year: str, month: str, day: str) -> Ymd | None:
     return (int(year), int(month), int(day)) if 1 <= int(day) <= last else None
 
 
-def _period(mark: str, numbers: list[str]) -> Ymd | None:
+def _period(mark: str, numbers: list[str]) -> _Ymd | None:
     """`2024Q1`, `1Q24`, `2024M01`, `2024-W05`."""
     if len(numbers) == 3 and mark == "w" and len(numbers[0]) == 4:
         year, number, weekday = numbers
@@ -126,7 +126,7 @@ def _period(mark: str, numbers: list[str]) -> Ymd | None:
     return None
 
 
-def from_parts(years: NDArray[Any], months: Any = 1, days: Any = 1) -> Days:
+def from_parts(years: NDArray[Any], months: Any = 1, days: Any = 1) -> _Days:
     """Dates from arrays of numbers; NaT where there is no such date."""
     valid = (
         (years > 0) & (years < 10_000) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
@@ -149,10 +149,10 @@ def widen_years(years: NDArray[Any]) -> NDArray[Any]:
     return np.where((years >= 0) & (years < 100), end - (end - years) % 100, years)
 
 
-def read_dates(name: str, texts: Sequence[str], order: DateOrder | None, notes: list[str]) -> Days:
+def read_dates(name: str, texts: Sequence[str], order: DateOrder | None, notes: list[str]) -> _Days:
     """The distinct `texts` of column `name`, as dates; NaT for those that are none."""
     texts = _without_fiscal_years(texts, name, notes)
-    parts = np.array([[ymd or (-1, 0, 0) for ymd in readings(text)] for text in texts])
+    parts = np.array([[ymd or (-1, 0, 0) for ymd in meanings(text)] for text in texts])
     days = {
         choice: from_parts(widen_years(parts[:, place, 0]), *parts[:, place, 1:].T)
         for place, choice in enumerate(_ORDERS)
@@ -179,7 +179,7 @@ def _without_fiscal_years(texts: Sequence[str], name: str, notes: list[str]) -> 
 
 
 def _choose(
-    name: str, texts: Sequence[str], unsure: list[str], days: dict[DateOrder, Days]
+    name: str, texts: Sequence[str], unsure: list[str], days: dict[DateOrder, _Days]
 ) -> tuple[DateOrder, str]:
     valid = {order: ~np.isnat(dates) for order, dates in days.items()}
     most = max(mask.sum() for mask in valid.values())
@@ -217,12 +217,12 @@ def _choose(
     )
 
 
-def _is_sorted(days: Days) -> bool:
+def _is_sorted(days: _Days) -> bool:
     changes = np.diff(days[~np.isnat(days)]).astype(np.int64)
     return bool((changes >= 0).all() or (changes <= 0).all())
 
 
-def _fullness(days: Days) -> float:
+def _fullness(days: _Days) -> float:
     """The share of the steps in their span that the dates fill."""
     days = np.unique(days[~np.isnat(days)])
     if len(days) < 2:
@@ -233,7 +233,7 @@ def _fullness(days: Days) -> float:
     return float(len(days) / (step.count(days[-1:], days[0])[0] + 1))
 
 
-def _unswapped(name: str, texts: Sequence[str], days: Days, notes: list[str]) -> Days:
+def _unswapped(name: str, texts: Sequence[str], days: _Days, notes: list[str]) -> _Days:
     """Undo a spreadsheet's misreading: it swaps the dates that it can, and leaves the rest text."""
     seen = ~np.isnat(days)
     converted = seen & np.array([bool(_YEAR_FIRST.match(text)) for text in texts])

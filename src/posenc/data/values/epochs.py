@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posenc.data.cells import Values
 from posenc.data.names import mentions_time, part_of, says_date, says_time, words
-from posenc.data.values.dates import from_parts, from_weeks, readings
+from posenc.data.values.dates import from_parts, from_weeks, meanings
 from posenc.data.values.stamps import Stamps
 from posenc.errors import unknown
-
-Values = NDArray[np.float64]
 
 DIGITS = "digits"  # 31012024 or 240131, whose order is still to be found
 _PER_SECOND = {"unix-s": 1, "unix-ms": 10**3, "unix-us": 10**6, "unix-ns": 10**9}
@@ -29,33 +28,62 @@ def guess_format(name: str, values: Values, leading: bool) -> str | None:
     if not hinted and not leading and part_of(name) != "year":
         return None
     seen = values[:: len(values) // 100_000 + 1]
-    distinct = np.unique(seen[~np.isnan(seen)])
+    distinct = np.unique(seen[np.isfinite(seen)])
     if not len(distinct):
         return None
     low, high = distinct[0], distinct[-1]
     if weekly and low > 180_000 and high < 220_000 and np.isin(distinct % 100, range(1, 54)).all():
         return _WEEKS
+    return (
+        _packed_format(distinct, hinted)
+        or (DIGITS if says_date(name) and _are_digits_of_dates(distinct) else None)
+        or _unix_format(name, values, distinct, hinted)
+        or _counted_format(name, values, distinct, leading)
+    )
+
+
+def _spacing(values: Values) -> tuple[Values, bool]:
+    """The distances between the first distinct values, and whether most are about the same."""
     head = np.unique(values[:5000])
     steps = np.diff(head[~np.isnan(head)])
     even = len(steps) > 1 and np.isclose(steps, np.median(steps), rtol=0.04).mean() > 0.6
-    if (distinct % 1 == 0).all() and (digits := len(f"{low:.0f}")) in _PACKED:
-        # Statistics offices give a year's total as its month 13.
-        days = _packed(distinct - (distinct % 100 == 13) * (digits == 6), digits)
-        plausible = low >= 1.6 * 10 ** (digits - 1) and high < 2.2 * 10 ** (digits - 1)
-        # Ten digits from 1.6e9 on are also the Unix times of our own years.
-        plausible &= digits != 10 or low >= 1.9e9
-        if plausible and np.isnat(days).mean() <= 0.02 and (hinted or len(distinct) > 3):
-            return _PACKED[digits]
-    if says_date(name) and 1e5 <= high < 1e8 and _are_digits_of_dates(distinct):
-        return DIGITS
+    return steps, bool(even)
+
+
+def _packed_format(distinct: Values, hinted: bool) -> str | None:
+    low, high = distinct[0], distinct[-1]
+    digits = len(f"{low:.0f}")
+    if (distinct % 1).any() or digits not in _PACKED:
+        return None
+    # Statistics offices give a year's total as its month 13.
+    days = _packed(distinct - (distinct % 100 == 13) * (digits == 6), digits)
+    # The years 1600 to 2199; but ten digits from 1.6e9 on are also the Unix times of our own years.
+    plausible = low >= 1.6 * 10 ** (digits - 1) and high < 2.2 * 10 ** (digits - 1)
+    plausible &= digits != 10 or low >= 1.9e9
+    if plausible and np.isnat(days).mean() <= 0.02 and (hinted or len(distinct) > 3):
+        return _PACKED[digits]
+    return None
+
+
+def _unix_format(name: str, values: Values, distinct: Values, hinted: bool) -> str | None:
+    low, high = distinct[0], distinct[-1]
+    steps, even = _spacing(values)
+    named = says_time(name) or says_date(name) or (hinted and rises(values))
     for unit, per_second in _PER_SECOND.items():
         whole_days = len(distinct) > 1 and not (distinct % (86_400 * per_second)).any()
         recent = low >= 1e8 * per_second or low <= -1e7 * per_second or whole_days
+        if not recent or max(-low, high) >= 5e9 * per_second:
+            continue
         clockwork = even and np.median(steps) % min(per_second, 10) == 0 and rises(values)
-        if recent and max(-low, high) < 5e9 * per_second:
-            unnamed = clockwork and np.ptp(np.quantile(steps, (0.3, 0.7))) == 0
-            if says_time(name) or says_date(name) or (hinted and rises(values)) or unnamed:
-                return unit
+        if named or (clockwork and np.ptp(np.quantile(steps, (0.3, 0.7))) == 0):
+            return unit
+    return None
+
+
+def _counted_format(name: str, values: Values, distinct: Values, leading: bool) -> str | None:
+    """Years, Excel's days or elapsed time: small numbers, which could as well be readings."""
+    low, high = distinct[0], distinct[-1]
+    steps, even = _spacing(values)
     anonymous = leading and (name.isdigit() or name in ("index", "Unnamed: 0"))
     timed = says_time(name) and not _DURATION_UNITS & set(words(name.replace("(", " ")))
     if low >= 1000 and high <= 2200:
@@ -74,10 +102,12 @@ def guess_format(name: str, values: Values, leading: bool) -> str | None:
 
 
 def _are_digits_of_dates(distinct: Values) -> bool:
+    if not 1e5 <= distinct[-1] < 1e8:
+        return False
     width = 8 if distinct[-1] >= 1e6 else 6
     digits = [f"{number:0{width}.0f}" for number in distinct[:: len(distinct) // 200 + 1]]
     return not (distinct % 1).any() and all(
-        any(readings(f"{d[:2]}-{d[2:4]}-{d[4:]}")) for d in digits
+        any(meanings(f"{d[:2]}-{d[2:4]}-{d[4:]}")) for d in digits
     )
 
 
@@ -88,11 +118,16 @@ def rises(values: Values) -> bool:
     return bool(max(up, down) > 4 * min(up, down))
 
 
+def known_format(form: str) -> str:
+    """`--time-format` as it is spelt here, or its `strptime` pattern."""
+    spellings = {known.lower(): known for known in _FORMATS}
+    if "%" not in form and form.lower() not in spellings:
+        raise unknown("time format", form, (*_FORMATS, "a pattern such as %d.%m.%Y"))
+    return spellings.get(form.lower(), form)
+
+
 def read_epochs(values: NDArray[Any], form: str) -> Stamps:
     """`values` may be integers, where a float would lose nanoseconds."""
-    form = next((known for known in _FORMATS if known.lower() == form.lower()), form)
-    if form not in _FORMATS:
-        raise unknown("time format", form, (*_FORMATS, "a pattern such as %d.%m.%Y"))
     if form == "number":
         return Stamps(values)
     if form == "years":

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from posenc.data.cells import MISSING, Cells, as_text, blank_missing, probe, to_array
 from posenc.data.names import counted, listed
 
-BARE_COMMA = r"^-?[0-9]+(,[0-9]+)?$"
+_BARE_COMMA = r"^-?[0-9]+(,[0-9]+)?$"
 COMMA_REPAIR = "Read the comma as the decimal mark in {} (--decimal)."
 _GROUP_REPAIR = "Removed thousands separators in {} (--decimal)."
 _CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽₺₪฿₫₱]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|Rs\\.?|kr\\.?"
@@ -21,6 +21,7 @@ _PARTS = (
     r"(?P<body>\d(?:[\d.,' ]*\d)?\.?|[.,]\d+)(?P<power>[eED][+-]?\d+)?"
     r" ?(?P<suffix>[^\d\s().,;|:+-][^\d\s().,;|:-]{0,6}[23.]?|\([a-z]\))?(?P<close>[)-]?)$"
 )
+# Digits as they are written where the decimal mark is a point, and where it is a comma.
 _POINT = r"^(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?$"
 _COMMA = r"^(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?$"
 _TWO_WAYS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -42,6 +43,7 @@ class Numerals:
     repairs: list[str] = field(default_factory=list)  # each with {} for the column's name
 
     def settle(self, mark: str) -> None:
+        """Read the open cells with `mark` as the decimal one."""
         grouped = self.open_commas if mark == "." else self.open_points
         # Rounding to 15 digits gives the number that the digits spell, not one a bit off.
         self.values[grouped] = [float(f"{value * 1000:.15g}") for value in self.values[grouped]]
@@ -77,7 +79,7 @@ def read_numerals(cells: Cells) -> Numerals | None:
         worded = len(kinds) <= 3 and not pc.any(pc.match_substring_regex(kinds, r"\d")).as_py()
         if read < 2 * len(unread) and not (worded and len(pc.unique(text)) > 2 * len(kinds) + 1):
             return None
-        examples = listed(kinds[:3].to_pylist()).replace("{", "{{").replace("}", "}}")
+        examples = _quoted(kinds[:3].to_pylist())
         numerals.repairs.append(
             f"Took {counted(len(unread), 'cell')} of {{}} as missing, since no number could be "
             f"read in them, such as {examples}."
@@ -86,6 +88,11 @@ def read_numerals(cells: Cells) -> Numerals | None:
     if spellings:
         numerals.repairs.append(f"Took {listed(sorted(spellings))} as missing in {{}}.")
     return numerals
+
+
+def _quoted(cells: list[str]) -> str:
+    """Cells for a repair, which is a format string."""
+    return listed(cells).replace("{", "{{").replace("}", "}}")
 
 
 def _where(mask: Cells) -> NDArray[np.bool_]:
@@ -110,7 +117,7 @@ def _plain(text: Cells) -> Numerals:
 
 def _bare_commas(text: Cells) -> Numerals | None:
     """A short cut for the commonest decoration of all."""
-    if not pc.all(pc.match_substring_regex(text, BARE_COMMA)).as_py():
+    if not pc.all(pc.match_substring_regex(text, _BARE_COMMA)).as_py():
         return None
     plain = _plain(pc.replace_substring(text, ",", "."))
     return Numerals(
@@ -139,6 +146,7 @@ def _weigh(numerals: Numerals, digits: Cells, whole: NDArray[np.bool_]) -> None:
 
 
 def _decorated(text: Cells) -> Numerals:
+    """Numbers with any of grouping, currency, brackets and suffixes."""
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.utf8_normalize(text, "NFKC")
         for odd, usual in _SAME.items():
@@ -157,19 +165,7 @@ def _decorated(text: Cells) -> Numerals:
         pc.replace_substring_regex(body, "[,' ]", ""),
     )
     repairs: list[str] = []
-    suffixes, kinds = part["suffix"], pc.value_counts(part["suffix"].drop_null()).to_pylist()
-    readable = point | comma
-    powers = pc.replace_substring(part["power"], "D", "e")
-    scales, strange = _suffixes({kind["values"]: kind["counts"] for kind in kinds}, text, repairs)
-    for suffix, scale in scales.items():
-        scaled = pa.array(_where(pc.equal(suffixes, suffix)) & ~exact)
-        powers = pc.if_else(scaled, f"e{scale}", powers)
-    readable &= ~_where(pc.is_in(suffixes, pa.array(strange, pa.string())))
-    signs = pc.binary_join_element_wise(part["lead"], part["sign"], part["close"], "")
-    readable &= _where(pc.is_in(signs, pa.array(["", "+", "-", "()"])))
-    spelt = pc.if_else(pa.array(readable), pc.binary_join_element_wise(digits, powers, ""), None)
-    values = to_array(spelt.cast(pa.float64()), np.float64)
-    values[_matches(signs, "[(-]") | _where(pc.equal(suffixes, "DR"))] *= -1
+    values, readable = _values(part, digits, point | comma, text, repairs)
 
     marked = readable & (has_point | has_comma) & ~unsure & ~_where(pc.equal(part["power"], "e0"))
     commas, points = int((marked & by_comma).sum()), int((marked & ~by_comma).sum())
@@ -192,6 +188,30 @@ def _decorated(text: Cells) -> Numerals:
     if numerals.hint is None and _matches(part["currency"], r"^[$£¥]$").any():
         numerals.hint = "."
     return numerals
+
+
+def _values(
+    part: dict[str, Cells],
+    digits: Cells,
+    readable: NDArray[np.bool_],
+    text: Cells,
+    repairs: list[str],
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """`digits` with the signs, powers and suffixes around them, and which cells were readable."""
+    suffixes, kinds = part["suffix"], pc.value_counts(part["suffix"].drop_null()).to_pylist()
+    scales, strange = _suffixes({kind["values"]: kind["counts"] for kind in kinds}, text, repairs)
+    powers = pc.replace_substring(part["power"], "D", "e")
+    unscaled = _where(pc.equal(powers, ""))
+    for suffix, scale in scales.items():
+        scaled = pa.array(_where(pc.equal(suffixes, suffix)) & unscaled)
+        powers = pc.if_else(scaled, f"e{scale}", powers)
+    readable = readable & ~_where(pc.is_in(suffixes, pa.array(strange, pa.string())))
+    signs = pc.binary_join_element_wise(part["lead"], part["sign"], part["close"], "")
+    readable &= _where(pc.is_in(signs, pa.array(["", "+", "-", "()"])))
+    spelt = pc.if_else(pa.array(readable), pc.binary_join_element_wise(digits, powers, ""), None)
+    values = to_array(spelt.cast(pa.float64()), np.float64)
+    values[_matches(signs, "[(-]") | _where(pc.equal(suffixes, "DR"))] *= -1
+    return values, readable
 
 
 def _suffixes(
@@ -217,7 +237,7 @@ def _suffixes(
     if scales:
         repairs.append("Multiplied out suffixes such as K and M in {}.")
     if dropped:
-        shown = listed(sorted(dropped)).replace("{", "{{").replace("}", "}}")
+        shown = _quoted(sorted(dropped))
         debits = "; DR is negative" if "DR" in dropped else ""
         repairs.append(f"Removed {shown} after the numbers in {{}}, with no rescaling{debits}.")
     return scales, [suffix for suffix in counts if suffix not in dropped and suffix not in scales]

@@ -2,34 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
 
+from posenc.data.cells import Values
 from posenc.data.names import counted, listed
 from posenc.data.options import Options
 
+# Seldom real readings, so one occurrence can be enough; the low and high ones need more proof.
 _NINES = (-999, -999.9, -999.99, -999.999, -9999, -9999.9, -9999.99, -99999, -99999.9, -999999)
-_PLAIN = (
-    *_NINES,
-    -9999999,
-    -999.25,
-    -6999,
-    -7999,
-    -8888,
-    -32767,
-    -32768,
-    -1e30,
-    1e20,
-    1e30,
-    9.96921e36,
-)
+_OTHERS = (-9999999, -999.25, -6999, -7999, -8888, -32767, -32768, -1e30, 1e20, 1e30, 9.96921e36)
+_PLAIN = _NINES + _OTHERS
 _LOW = (-9, -9.9, -9.99, -99, -99.9, -99.99, -200, -888, -1, -0.99)
 _HIGH = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999, 32767, 65535)
 _CONVENTIONAL = np.array(_PLAIN + _LOW + _HIGH)
 _FLOAT32 = 2e-7  # a sentinel may have passed through single precision
 
-Values = NDArray[np.float64]
+
+def blank_given(values: Values, options: Options) -> None:
+    """Put NaN, in place, for infinities and for the numbers that `--missing` names."""
+    values[np.isinf(values)] = np.nan
+    for text in options.missing:
+        with suppress(ValueError):  # a word
+            values[values == float(text)] = np.nan
 
 
 def blank_sentinels(columns: Mapping[str, Values], options: Options, notes: list[str]) -> None:
@@ -70,6 +67,7 @@ def _next_sentinel(
 def _is_apart(
     sentinel: float, where: NDArray[np.bool_], rest: Values, elsewhere: NDArray[np.bool_] | None
 ) -> bool:
+    """Whether the rows `where` are no readings. `elsewhere`: its rows in the other columns."""
     count, plain = int(where.sum()), sentinel in _PLAIN
     rest = rest[~np.isin(rest, _PLAIN + (_HIGH if sentinel > 0 else (-99, -99.9, -99.99)))]
     if not len(rest):
@@ -82,18 +80,15 @@ def _is_apart(
         return True
     if elsewhere is not None:
         together = count > 1 and elsewhere[where].all()
-        if (sentinel < 0 <= low and (together or sentinel < -9)) or (
-            abs(sentinel) > 9 and gap > span
-        ):
+        only_negative = sentinel < 0 <= low and (together or sentinel < -9)
+        if only_negative or (abs(sentinel) > 9 and gap > span):
             return True
     edge = np.unique(rest if len(rest) < 1000 else _nearest(rest, sentinel))
     if count < (3 if abs(sentinel) < 10 else 2) or len(edge) < 4:
         return False
     # A real extreme has neighbours that thin out towards it; a sentinel has a void beside it.
-    if (
-        gap
-        < (3 if (edge % 1).any() else 5) * np.diff(edge[:10] if sentinel < 0 else edge[-10:]).mean()
-    ):
+    spacing = np.diff(edge[:10] if sentinel < 0 else edge[-10:]).mean()
+    if gap < (3 if (edge % 1).any() else 5) * spacing:
         return False
     if sentinel > 0:
         return bool(gap > span * (1 if sentinel >= 999 else 2))  # 999 beside a full compass

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from posenc.data.cells import Cells, blank_missing, encode, probe, to_array
 from posenc.data.options import Options
 from posenc.data.values.clocks import CLOCK_PATTERNS, minutes_east, split_clocks
-from posenc.data.values.dates import read_dates, readings
+from posenc.data.values.dates import meanings, read_dates
 from posenc.errors import InputError
 
 
@@ -28,13 +28,13 @@ def time_kind(cell: str) -> str | None:
     text = " ".join(cell.lower().replace("\u2013", "-").split())
     if len(text) > 80:
         return None
-    if any(readings(text)):
+    if any(meanings(text)):
         return "date"
     for pattern in CLOCK_PATTERNS:
         if parts := pattern.match(text):
             if not parts["date"]:
                 return "clock"
-            if any(readings(parts["date"] + (parts["year"] or ""))):
+            if any(meanings(parts["date"] + (parts["year"] or ""))):
                 return "date"
     return "date" if re.fullmatch(r"\d{4}[-/](\d\d|\d{4})", text) else None
 
