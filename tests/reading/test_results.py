@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import posenc
+from posenc.verbs.sources import gather, read_alike
 
 LONG = pd.DataFrame(
     {
@@ -65,3 +66,9 @@ def test_reading_a_result_again_ignores_no_argument(read):
         posenc.read(data, missing=0)
     with pytest.raises(posenc.InputError, match="target= comes too late"):
         posenc.read(read("Hello.", "a.txt"), target="x")
+
+
+def test_the_arguments_of_another_file_leave_a_result_alone():
+    data = posenc.read(LONG)
+    assert read_alike(data, {"id": "station"}, {"task": "forecast"}) is data
+    assert gather(LONG, data, {"id": "station"})[1] is data

@@ -168,7 +168,7 @@ def _each_row(texts: tuple[str, ...], data: SeriesSet | Cases) -> NDArray[Any]:
 
 
 def _long_table(data: SeriesSet | Cases, keys: list[tuple[str, Any]]) -> pd.DataFrame:
-    if data.time_column:
+    if data.time_column and data.times is not None:
         times = pd.DatetimeIndex(data.times, tz=data.zone) if data.zone else data.times
         keys = [*keys, (_heading(data.time_column, "time"), times)]
     # The readings keep their names; a key that has one of them gets a suffix.

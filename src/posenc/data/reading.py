@@ -44,7 +44,7 @@ from posenc.errors import InputError
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xls", ".xlsx", ".parquet")
 _HEAD_CHARACTERS = 1 << 16
 
-_Numeric = TypeVar("_Numeric", SeriesSet, Cases)
+_Numeric = TypeVar("_Numeric", bound=SeriesSet | Cases)
 
 
 def read(

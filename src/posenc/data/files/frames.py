@@ -75,11 +75,12 @@ def cells_of(values: Iterable[Any]) -> Cells:
 def as_array(data: Any) -> NDArray[Any]:
     """Anything like an array as one, with NaN for the masked numbers."""
     if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "iufb":
-        return data.astype(np.float64).filled(np.nan)
+        return np.where(np.ma.getmaskarray(data), np.nan, np.asarray(data))
     try:
-        return np.asanyarray(data)
+        array: NDArray[Any] = np.asanyarray(data)
     except ValueError:
         raise InputError("The rows differ in length. Pad their ends with NaN.") from None
+    return array
 
 
 def _from_array(data: Any) -> Table:

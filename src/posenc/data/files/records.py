@@ -36,7 +36,8 @@ def read_json(source: Source, text: TextIO, options: Options, notes: list[str]) 
         check_size(source.name, source.size, most=MOST_WORKBOOK_BYTES)
         document = _parse(source.name, 1, "".join(line for _, line in chain(head, lines)))
         tables = list(_tables(document, _DEEPEST)) or [[document]]
-        records = iter(max(tables, key=len))
+        longest = max(tables, key=len)
+        records = iter(longest)
     sample = list(islice(records, SAMPLE_ROWS))
     if sample and isinstance(sample[0], dict):
         options.refuse_rows(source.name)
