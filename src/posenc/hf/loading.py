@@ -42,11 +42,7 @@ def load_pretrained(name: str, text: str | None, length: int) -> Pretrained:
             f"{name} is a {architecture}, which is not part of transformers, and posenc runs no "
             f"remote code. {_FACTORY}"
         )
-    predicts = architecture.endswith(("ForCausalLM", "LMHeadModel")) or (
-        not architecture
-        and type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-        and type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
-    )
+    predicts = _predicts_tokens(transformers, config, architecture)
     loader = transformers.AutoModelForCausalLM if predicts else transformers.AutoModel
     model, loaded = _load(loader, source, dtype=torch.float32, output_loading_info=True)
     if "input_ids" not in inspect.signature(model.forward).parameters:
@@ -66,6 +62,14 @@ def load_pretrained(name: str, text: str | None, length: int) -> Pretrained:
     elif text is None:
         notes.append("The text is Python's language reference.")
     return Pretrained(model, tokens, tuple(notes))
+
+
+def _predicts_tokens(transformers: Any, config: Any, architecture: str) -> bool:
+    if architecture:
+        return architecture.endswith(("ForCausalLM", "LMHeadModel"))
+    # BERT and its kin have a causal head too, but are not trained with it.
+    is_masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    return type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not is_masked
 
 
 def _source(name: str) -> str:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, Literal, TypeVar
 
@@ -16,14 +17,16 @@ from posenc.hf.configs import from_config
 from posenc.hf.rotary_modules import as_configured, is_rotary_module
 from posenc.hf.settings import settings_of
 
-Model = TypeVar("Model", bound=nn.Module)
+_Model = TypeVar("_Model", bound=nn.Module)
 
 _ORIGINAL, _MOST = "original_max_position_embeddings", "max_position_embeddings"
 _ALL_LAYERS = "all"
+_COMPARED = 8  # positions at which the new tables must equal the model's own
+_FOLLOW_THE_LENGTH = ("dynamic", "longrope")
 _READ_BY_MODELS = ("rope_type", "layer_types", "mrope_section")  # off their rotary module
 _SECTION_ORDERS: tuple[Literal["bands", "turns"], ...] = ("bands", "turns")
 # How the families hand the cosines and sines of the pairs to their attention layers.
-_FORMS: dict[str, Callable[[Tensor, Tensor], Any]] = {
+_PACKINGS: dict[str, Callable[[Tensor, Tensor], Any]] = {
     "halves": lambda *tables: tuple(torch.cat((x, x), dim=-1) for x in tables),
     "interleaved": lambda *tables: tuple(x.repeat_interleave(2, dim=-1) for x in tables),
     "pairs": lambda *tables: tables,
@@ -32,8 +35,8 @@ _FORMS: dict[str, Callable[[Tensor, Tensor], Any]] = {
 
 
 def patch(
-    model: Model, *, scaling: Mapping[str, object] | None = None, length: int | None = None
-) -> Model:
+    model: _Model, *, scaling: Mapping[str, object] | None = None, length: int | None = None
+) -> _Model:
     """Swap the rotary tables of a transformers model for exact ones, in place, and return it.
 
     They are right at any position, and no cast can spoil them. `scaling` replaces the config's
@@ -74,51 +77,29 @@ def _takes_positions(module: nn.Module) -> bool:
     return "position_ids" in inspect.signature(module.forward).parameters
 
 
-class ExactTables(nn.Module):
-    """Stands in for a transformers rotary module, and answers in the same form."""
+@dataclass(frozen=True)
+class _Form:
+    """How one family lays out its tables."""
 
-    config: Any
-    encodings: nn.ModuleDict
-    form: str
+    packing: str  # a key of `_PACKINGS`
     section_order: Literal["bands", "turns"]
     follows_dtype: bool  # some families keep their tables in float32
 
-    def __init__(
-        self,
-        original: nn.Module,
-        scaling: Mapping[str, object] | None,
-        length: int | None,
-    ) -> None:
-        super().__init__()
-        self.config = config = original.config
-        for name in _READ_BY_MODELS:
-            if hasattr(original, name):
-                setattr(self, name, getattr(original, name))
-        self.length: int | None = None
-        if isinstance(original, ExactTables):
-            kinds = list(original.encodings)
-        else:
-            by_layer = getattr(original, "rope_type", None)
-            kinds = list(by_layer) if isinstance(by_layer, dict) else [_ALL_LAYERS]
-        configured = {kind: _configured(config, kind) for kind in kinds}
-        self.encodings = nn.ModuleDict()
-        if isinstance(original, ExactTables):
-            self.form, self.follows_dtype = original.form, original.follows_dtype
-            self.section_order = original.section_order
-        else:
-            self._imitate(original, configured)
-        self.length = length
-        for kind, own in configured.items():
-            chosen: Mapping[str, object] | None = own.scaling
-            if scaling is not None and (kind != "sliding_attention" or len(kinds) == 1):
-                chosen = _completed(scaling, config)
-            self.encodings[kind] = self._rebuilt(own, chosen, length)
+    def encoding(
+        self, like: Rotary, scaling: Mapping[str, object] | None, length: int | None
+    ) -> Rotary:
+        """The turning channels of `like` alone, under `scaling`."""
+        return Rotary(
+            like.rotary_dim,
+            base=like.base,
+            layout="halves",
+            scaling=scaling,
+            length=length,
+            sections=like.sections,
+            section_order=self.section_order,
+        )
 
-    def forward(self, x: Tensor, position_ids: Tensor, layer_type: str | None = None) -> Any:
-        encoding = self._encoding(_ALL_LAYERS if _ALL_LAYERS in self.encodings else layer_type)
-        if self.length is None and _kind(encoding.scaling or {}) in ("dynamic", "longrope"):
-            length = max(1, int(position_ids.max()) + 1)
-            encoding = self._rebuilt(encoding, encoding.scaling, length)
+    def tables(self, encoding: Rotary, x: Tensor, position_ids: Tensor) -> Any:
         positions = position_ids.to(x.device)
         positions = positions.movedim(0, -1) if positions.ndim == 3 else positions
         # Turning the pair (1, 0) by an angle gives its cosine and sine.
@@ -126,46 +107,80 @@ class ExactTables(nn.Module):
         unit = x.new_zeros(len(positions), 1, positions.shape[1], encoding.head_dim, dtype=wide)
         unit[..., : encoding.head_dim // 2] = 1
         turned = encoding.rotate(unit, unit, positions)[0][:, 0]
-        return _FORMS[self.form](*turned.to(x.dtype if self.follows_dtype else wide).chunk(2, -1))
+        cos, sin = turned.to(x.dtype if self.follows_dtype else wide).chunk(2, -1)
+        return _PACKINGS[self.packing](cos, sin)
 
-    def _encoding(self, kind: str | None) -> Rotary:
-        encoding = self.encodings[str(kind)]
-        assert isinstance(encoding, Rotary)
-        return encoding
 
-    def _rebuilt(
-        self, like: Rotary, scaling: Mapping[str, object] | None, length: int | None
-    ) -> Rotary:
-        """The turning channels of `like` alone, under another scaling."""
-        return Rotary(
-            like.rotary_dim,
-            like.base,
-            "halves",
-            scaling=scaling,
-            length=length,
-            sections=like.sections,
-            section_order=self.section_order,
-        )
+class ExactTables(nn.Module):
+    """Stands in for a transformers rotary module, and answers in the same form."""
 
-    def _imitate(self, original: nn.Module, configured: dict[str, Rotary]) -> None:
-        """Take the form in which our tables equal the original's at the first positions."""
-        fresh = as_configured(original) or original
-        x, steps = torch.zeros(1, 8, 1), torch.arange(8)[None]
-        calls: list[tuple[Any, ...]] = []
+    _form: _Form
+
+    def __init__(
+        self, original: nn.Module, scaling: Mapping[str, object] | None, length: int | None
+    ) -> None:
+        super().__init__()
+        self.config: Any = original.config
+        for name in _READ_BY_MODELS:
+            if hasattr(original, name):
+                setattr(self, name, getattr(original, name))
+        by_layer = getattr(original, "rope_type", None)
+        kinds = list(by_layer) if isinstance(by_layer, dict) else [_ALL_LAYERS]
+        configured = {kind: _configured(self.config, kind) for kind in kinds}
+        if isinstance(original, ExactTables):
+            self._form = original._form
+        else:
+            self._form = _form_of(original, configured)
+        self._encodings = nn.ModuleDict()
         for kind, own in configured.items():
-            positions = torch.stack([steps + a for a in range(own.axes)]) if own.sections else steps
-            calls.append((positions,) if kind == _ALL_LAYERS else (positions, kind))
-        with suppress(IndexError, RuntimeError, TypeError):  # it takes positions in another form
-            self.follows_dtype = fresh(x.bfloat16(), *calls[0])[0].dtype == torch.bfloat16
-            for self.section_order, self.form in product(_SECTION_ORDERS, _FORMS):
-                for kind, own in configured.items():
-                    self.encodings[kind] = self._rebuilt(own, own.scaling, None)
-                if all(_agree(fresh(x, *call), self(x, *call)) for call in calls):
-                    return
-        raise InputError(
-            f"posenc cannot reproduce the tables of {type(original).__name__} from its config, so "
-            "it has left the model as it was."
-        )
+            chosen: Mapping[str, object] | None = own.scaling
+            if scaling is not None and (kind != "sliding_attention" or len(kinds) == 1):
+                chosen = _completed(scaling, self.config)
+            self._encodings[kind] = self._form.encoding(own, chosen, length)
+
+    def forward(self, x: Tensor, position_ids: Tensor, layer_type: str | None = None) -> Any:
+        """The tables for `position_ids`, `(B, T)` or `(A, B, T)`, on the device of `x`."""
+        encoding = self._encodings[
+            _ALL_LAYERS if _ALL_LAYERS in self._encodings else str(layer_type)
+        ]
+        assert isinstance(encoding, Rotary)
+        if encoding.length is None and _rope_type(encoding.scaling or {}) in _FOLLOW_THE_LENGTH:
+            length = max(1, int(position_ids.max()) + 1)
+            encoding = self._form.encoding(encoding, encoding.scaling, length)
+        return self._form.tables(encoding, x, position_ids)
+
+
+def _form_of(original: nn.Module, configured: dict[str, Rotary]) -> _Form:
+    """The form in which our tables equal the original's at the first positions."""
+    fresh = as_configured(original) or original
+    x = torch.zeros(1, _COMPARED, 1)
+    positions = {kind: _first_positions(own) for kind, own in configured.items()}
+
+    def theirs(kind: str, x: Tensor) -> Any:
+        return fresh(x, positions[kind], *(() if kind == _ALL_LAYERS else (kind,)))
+
+    def ours(kind: str, form: _Form) -> Any:
+        own = configured[kind]
+        return form.tables(form.encoding(own, own.scaling, _COMPARED), x, positions[kind])
+
+    with suppress(IndexError, RuntimeError, TypeError):  # it takes positions in another form
+        follows_dtype = theirs(next(iter(configured)), x.bfloat16())[0].dtype == torch.bfloat16
+        for section_order, packing in product(_SECTION_ORDERS, _PACKINGS):
+            form = _Form(packing, section_order, follows_dtype)
+            if all(_agree(theirs(kind, x), ours(kind, form)) for kind in configured):
+                return form
+    raise InputError(
+        f"posenc cannot reproduce the tables of {type(original).__name__} from its config, so "
+        "it has left the model as it was."
+    )
+
+
+def _first_positions(encoding: Rotary) -> Tensor:
+    """Another start on each axis, so that the order of the sections shows."""
+    steps = torch.arange(_COMPARED)[None]
+    if not encoding.sections:
+        return steps
+    return torch.stack([steps + axis for axis in range(encoding.axes)])
 
 
 def _agree(theirs: Any, ours: Any) -> bool:
@@ -188,7 +203,7 @@ def _configured(config: Any, kind: str) -> Rotary:
     return encoding
 
 
-def _kind(scaling: Mapping[str, object]) -> str:
+def _rope_type(scaling: Mapping[str, object]) -> str:
     return str(scaling.get("rope_type", scaling.get("type")))
 
 
@@ -197,6 +212,6 @@ def _completed(scaling: Mapping[str, object], config: Any) -> dict[str, object]:
     trained = settings_of(config).get(_MOST)
     if "rope_type" not in scaling and "type" not in scaling:
         raise InputError(f"scaling needs a 'rope_type', such as 'yarn'; got {dict(scaling)}.")
-    keys = keys_of(_kind(scaling))
+    keys = keys_of(_rope_type(scaling))
     needed = [_ORIGINAL] if _ORIGINAL in keys else [_MOST] if _MOST in keys else []
     return {**dict.fromkeys(needed, trained), **scaling}
