@@ -83,6 +83,25 @@ def patches():
     return nets.Patched(), values(length=32)
 
 
+@warned_by("padding")
+def each_window_normalised():
+    model = nets.Encoder()
+    return lambda x: model(nets.normalised(x)), values()
+
+
+@warned_by("padding")
+def each_window_normalised_before_an_lstm():
+    model = nn.Sequential(nn.Linear(3, 3), nets.Recurrent())
+    return lambda x: model(nets.normalised(x)), values()
+
+
+@warned_by("order", "length")
+def flatten_head_on_normalised_windows_with_no_encoding():
+    blind = variant(nets.Encoder, encode=lambda _, x: x)()
+    model = nn.Sequential(blind, nn.Flatten(), nn.Linear(LENGTH * DIM, LENGTH))
+    return lambda x: model(nets.normalised(x)), values()
+
+
 @warned_by("length")
 def flatten_head_of_one_length():
     return nn.Sequential(nets.Encoder(), nn.Flatten(), nn.Linear(LENGTH * DIM, LENGTH)), values()

@@ -30,9 +30,13 @@ def sinusoid(positions, width=DIM):
     return torch.cat((angles.sin(), angles.cos()), dim=-1)
 
 
+def normalised(x):
+    return (x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True)
+
+
 def torch_encoder(**options):
     layer = nn.TransformerEncoderLayer(DIM, HEADS, 64, **({"batch_first": True} | options))
-    return nn.TransformerEncoder(layer, 2)
+    return nn.TransformerEncoder(layer, 2, enable_nested_tensor=layer.self_attn.batch_first)
 
 
 class Encoder(nn.Module):

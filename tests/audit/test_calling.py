@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import random
 
 import numpy as np
@@ -12,9 +13,13 @@ from audit.faulty import FAULTY
 from audit.healthy import ours
 from audit.nets import DIM, HEADS, ids, sinusoid, unix_times, values, variant
 from torch import nn
+from torch.distributions import ExpTransform, Normal, TransformedDistribution
 
 import posenc
+from posenc.checks.auditing.findings import Finding
+from posenc.checks.auditing.inquiry import Check
 from posenc.checks.auditing.modes import Bounds
+from posenc.checks.auditing.running import CHECKS
 
 
 def audit(model, example, **options):
@@ -134,9 +139,10 @@ def test_the_form_of_a_mask_is_found_by_trying(to_padding):
         lambda out: out.numpy(),
         lambda out: {"loss": out.sum(), "hidden": out},
         lambda out: out[:, -1, :1].squeeze(),
-        lambda out: torch.distributions.Normal(out[:, -1], 1),
+        lambda out: Normal(out[:, -1], 1),
+        lambda out: TransformedDistribution(Normal(out[:, -1], 1), [ExpTransform()]),
     ],
-    ids=["flat", "channels first", "numpy", "after a loss", "squeezed", "distribution"],
+    ids=["flat", "channels first", "numpy", "after a loss", "squeezed", "distribution", "no mean"],
 )
 def test_outputs_of_any_shape(shape):
     healthy, blind = nets.Encoder(), variant(nets.Encoder, encode=lambda _, x: x)()
@@ -144,15 +150,57 @@ def test_outputs_of_any_shape(shape):
     assert audit(lambda x: shape(blind(x)), values()).findings["order"].status == "fail"
 
 
-def test_a_mask_that_is_the_reverse_of_its_name():
-    inner = posenc.Transformer(posenc.Rotary(8), inputs=3)
+@pytest.mark.parametrize("shifts", [False, True], ids=["either side", "left padding shifts"])
+def test_a_mask_that_is_the_reverse_of_its_name(shifts):
+    inner = ours("sinusoidal" if shifts else "rotary")
 
     def model(x, attention_mask=None):
-        return inner(x, mask=None if attention_mask is None else ~attention_mask)
+        real = None if attention_mask is None else ~attention_mask
+        return inner(x, positions=torch.arange(x.shape[1]), mask=real)
 
     finding = audit(model, values()).findings["padding"]
     assert finding.status == "warn"
-    assert "the reverse of the usual" in finding.advice
+    assert finding.advice.startswith("attention_mask is true for padding tokens here, the reverse")
+    assert finding.advice.endswith("left padding shifts them. Pad on the right.") is shifts
+    assert (finding.measures["left"] > 0.01) is shifts
+
+
+def test_a_forgotten_batch_first_is_not_blamed_on_the_encoding_or_a_missing_mask():
+    model = variant(nets.Masked, encode=lambda _, x: x)(batch_first=False)
+    assert "batch check fails too" in audit(model, values()).findings["order"].advice
+    padding = audit(nets.Masked(batch_first=False), values()).findings["padding"]
+    assert "padding_mask did not work as a padding mask" in padding.advice
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        lambda x: x[:, :1],
+        lambda x: x[:, :2],
+        lambda x: (x[:, :1] + torch.arange(24)[:, None] * torch.pi / 3).sin(),
+        lambda x: x + x.flip(1),
+    ],
+    ids=["one token", "two tokens", "periodic", "symmetric"],
+)
+def test_an_example_that_repeats_itself_is_not_held_against_the_model(example):
+    findings = audit(nets.Encoder(), example(values()), max_length=1).findings
+    assert (findings["order"].status, findings["direction"].status) == ("pass", "pass")
+
+
+def test_frequencies_need_not_be_numbers():
+    model = nets.Encoder()
+    model.frequencies = ("hourly", "daily")
+    assert audit(model, values()).ok
+
+
+def test_a_new_check_is_one_function_and_one_line(monkeypatch):
+    def check_reach(inquiry):
+        return Finding("fail", f"It runs at {inquiry.reach} tokens.")
+
+    monkeypatch.setitem(CHECKS, "reach", Check(check_reach, in_own_dtype=True))
+    report = audit(nets.Encoder(), values())
+    assert report.findings["reach"].evidence == "It runs at 64 tokens."
+    assert "Position bugs found in: reach." in repr(report)
 
 
 def test_output_picks_what_is_compared():
@@ -260,7 +308,7 @@ def test_length_sees_a_loss_climb():
 @pytest.mark.parametrize("budget", ["time", "memory"])
 def test_length_keeps_to_its_budget(budget):
     options = {"seconds": 1e-9} if budget == "time" else {"gigabytes": 0.001}
-    finding = audit(nets.Decoder(), ids(), max_length=10**6, **options).findings["length"]
+    finding = audit(nets.Decoder(), ids(), max_length=math.inf, **options).findings["length"]
     assert finding.measures["longest"] <= 256
     assert f"budget of {budget}" in finding.evidence
 
@@ -285,6 +333,10 @@ def test_a_look_up_past_the_end_is_refused_before_it_runs(look_up):
         (nets.Encoder(), {"x": 3}, {}, "has no tensor"),
         (nets.Encoder(), torch.randn(2, 8, 5), {}, "raised on the example: RuntimeError: mat1"),
         (nets.Encoder(), values(), {"time_dim": 3}, "not an axis"),
+        (nets.Encoder(), values(), {"time_dim": None}, "not an axis"),
+        (nets.Encoder(), {0: values()}, {}, "keys must be the names of arguments"),
+        (nets.Encoder(), values(), {"output": 0}, "output= must be a function"),
+        (nets.Encoder(), values(), {"progress": True}, "progress= must be a function"),
         (nets.Timed(), values(), {"positions": "timestamp"}, "Did you mean 'timestamps'"),
         (nets.Masked(), values(), {"mask": torch.ones(4, 24)}, "the name of an argument"),
         (nets.Encoder(), values(), {"seconds": 0}, "seconds must be a positive"),
@@ -299,6 +351,12 @@ def test_bad_input_gets_one_clear_error(model, example, options, message):
         audit(model, example, **options)
 
 
+def test_a_model_that_runs_only_once_gets_one_clear_error():
+    left = [1.0]
+    with pytest.raises(posenc.InputError, match="called again: IndexError"):
+        audit(lambda x: x * left.pop(), values())
+
+
 @pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.parametrize(("name", "fails"), [("rotary", False), ("alibi", False), ("none", True)])
 def test_kelvins_do_not_make_a_sighted_model_fail(name, fails, seed):
@@ -309,7 +367,6 @@ def test_kelvins_do_not_make_a_sighted_model_fail(name, fails, seed):
 
 
 def test_a_code_added_after_attention_is_warned_of():
-    torch.manual_seed(0)
     blind, late = posenc.Transformer(posenc.Encoding(), outputs=8), posenc.Sinusoidal(8)
     report = posenc.audit(lambda x: late(blind(x)), torch.randn(2, 16, 1), max_length=32)
     assert report.findings["order"].status == "warn"

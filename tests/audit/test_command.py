@@ -96,6 +96,7 @@ def test_the_page_of_a_model_with_a_bias(run, tmp_path):
         (["my_models:nothing"], "returned NoneType"),
         (["my_models:healthy", "--text", "my_models.py"], "--text needs a tokenizer"),
         (["my_models:healthy", "--out", "."], "--out must name a new page"),
+        (["my_models.py:healthy", "--out", "my_models.py"], "--out must name a new page"),
         (["my_models.py"], "not a folder with a config.json"),
         (["./missing"], "not a folder with a config.json"),
         (["not a valid/name/at all"], "Cannot load 'not a valid/name/at all' from Hugging Face"),

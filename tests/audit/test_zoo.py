@@ -6,8 +6,6 @@ from audit.healthy import HEALTHY
 
 import posenc
 
-pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
-
 # One fault, two true findings: an encoding that misses the time axis also leaves the model blind.
 ALSO_FAILS = {
     "rotary_along_the_heads": "positions",
@@ -41,6 +39,6 @@ def test_a_healthy_model_is_only_warned_of_its_limits(name):
 
 
 def test_a_busy_machine_does_not_hide_a_fault_between_calls(monkeypatch):
-    monkeypatch.setattr("posenc.checks.auditing.running._EARLIER_SECONDS", 0)
+    monkeypatch.setattr("posenc.checks.auditing.questions.cache._EARLIER_SECONDS", 0)
     _, build = FAULTY["rescaled_for_good_by_a_long_input"]
     assert checks_with("fail", posenc.audit(*build(), max_length=400)) == {"cache"}

@@ -1,8 +1,11 @@
 """`posenc.audit`: find position bugs in a model that already exists."""
 
 import inspect
+import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +15,13 @@ from torch import Tensor
 from posenc.checks.auditing import factories
 from posenc.checks.auditing.arguments import Convention
 from posenc.checks.auditing.findings import AuditReport
-from posenc.checks.auditing.length import Budget
+from posenc.checks.auditing.inquiry import Budget
 from posenc.checks.auditing.running import run_audit
 from posenc.checks.auditing.state import modules_of
 from posenc.data.files.charsets import find_charset, open_text
 from posenc.data.files.sources import opened
 from posenc.errors import InputError, unknown
-from posenc.files import write_whole
+from posenc.files import refuse_to_overwrite, write_whole
 from posenc.hf.loading import load_pretrained
 
 _MAX_LENGTH = 8192
@@ -37,7 +40,7 @@ def audit(
     max_length: int = _MAX_LENGTH,
     seconds: float = 60,
     gigabytes: float = 4,
-    progress: Callable[[str], None] | None = None,
+    progress: Callable[[str], object] | None = None,
 ) -> AuditReport:
     """Check how `model` treats position, with forward passes alone, and leave it as it was.
 
@@ -57,15 +60,9 @@ def audit(
         raise InputError(
             f"model must be a module or a function, got {got}. Build or load it first."
         )
-    for name, value in (("max_length", max_length), ("seconds", seconds), ("gigabytes", gigabytes)):
-        if not isinstance(value, int | float) or not value > 0:
-            raise InputError(f"{name} must be a positive number, got {value!r}.")
-    for name, told in (("inputs", inputs), ("positions", positions), ("mask", mask)):
-        if not isinstance(told, str | None):
-            raise InputError(
-                f"{name}= is the name of an argument of the model, got {type(told).__name__}. "
-                "Put the tensor itself in the example, as a dict of arguments."
-            )
+    _check_budget(max_length=max_length, seconds=seconds, gigabytes=gigabytes)
+    _check_names(inputs=inputs, positions=positions, mask=mask)
+    _check_functions(output=output, step=step, progress=progress)
     convention = Convention(
         model, example, time_dim=time_dim, inputs=inputs, positions=positions, mask=mask
     )
@@ -74,17 +71,42 @@ def audit(
         convention,
         output=output,
         step=step,
-        budget=Budget(int(max_length), seconds, gigabytes),
+        budget=Budget(math.ceil(min(max_length, sys.maxsize)), float(seconds), float(gigabytes)),
         progress=progress or (lambda check: None),
     )
+
+
+def _check_budget(**limits: object) -> None:
+    for name, value in limits.items():
+        if not isinstance(value, Real) or not float(value) > 0:
+            raise InputError(f"{name} must be a positive number, got {value!r}.")
+
+
+def _check_names(**names: object) -> None:
+    for option, name in names.items():
+        if not isinstance(name, str | None):
+            raise InputError(
+                f"{option}= is the name of an argument of the model, got {type(name).__name__}. "
+                "Put the tensor itself in the example, as a dict of arguments."
+            )
+
+
+def _check_functions(**functions: object) -> None:
+    for option, function in functions.items():
+        if function is not None and not callable(function):
+            raise InputError(f"{option}= must be a function, such as a lambda; got {function!r}.")
 
 
 def audit_named(
     name: str, *, text: Path | None, dtype: str | None, out: Path | None, **options: Any
 ) -> AuditReport:
     """The audit of a Hugging Face name or folder, or of `package.module:factory`."""
-    if out and (out.is_dir() or (text and out.resolve() == text.resolve())):
-        raise InputError(f"--out must name a new page, such as audit.html; got {out}.")
+    # The model's source and its checkpoint are inputs too, so only a page may be replaced.
+    if out and out.exists() and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
+        raise InputError(
+            f"--out must name a new page, such as audit.html; {out} is something else."
+        )
+    refuse_to_overwrite(out, text)
     notes: tuple[str, ...] = ()
     if factories.is_factory(name):
         if text:
@@ -93,8 +115,9 @@ def audit_named(
                 "factory return a long run of real tokens as its example."
             )
         arguments = factories.build(name) | options
-        for option in arguments.keys() - (known := inspect.signature(audit).parameters).keys():
-            raise unknown("option of posenc.audit", str(option), known)
+        known = inspect.signature(audit).parameters
+        if strange := [option for option in arguments if option not in known]:
+            raise unknown("option of posenc.audit", str(strange[0]), known)
     else:
         prose = _read_text(text) if text else None
         loaded = load_pretrained(name, prose, options.get("max_length", _MAX_LENGTH))

@@ -6,9 +6,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
+SHORTEST = 8  # tokens; fewer leave too little to shuffle
+
 
 @dataclass(frozen=True)
 class Batch:
+    """The arguments that run along time, by name."""
+
     content: dict[str, Tensor]  # (B, T, ...) each: what the tokens are; the main input is first
     clocks: dict[str, Tensor]  # (B, T, ...) each: when they are
     origins: Tensor  # (B,): the example's row that lends each row its other arguments
@@ -26,20 +30,32 @@ class Batch:
     def length(self) -> int:
         return self.tokens.shape[1]
 
+    @property
+    def real_tokens(self) -> Tensor:
+        """`real`, or all true where there is no padding."""
+        return torch.ones(self.rows, self.length).bool() if self.real is None else self.real
+
+    def with_tokens(self, tokens: Tensor) -> Self:
+        """The same batch with another main input."""
+        return replace(self, content=self.content | {next(iter(self.content)): tokens})
+
     def reordered(self, order: Tensor) -> Self:
         """The tokens moved across positions that stay where they are."""
         return replace(self, content={name: x[:, order] for name, x in self.content.items()})
 
+    def at(self, steps: Tensor | slice) -> Self:
+        """The tokens at `steps`, each with its own position."""
+        return self._indexed((slice(None), steps), self.origins)
+
     def span(self, start: int, stop: int) -> Self:
-        return self._indexed((slice(None), slice(start, stop)), self.origins)
+        return self.at(slice(start, stop))
 
     def with_rows(self, index: Tensor) -> Self:
         return self._indexed((index,), self.origins[index])
 
     def with_clock(self, name: str, clock: Tensor) -> Self:
         # transformers reads uneven positions as packed documents unless it is also given a mask.
-        real = self.real if self.real is not None else torch.ones(self.rows, self.length).bool()
-        return replace(self, clocks=self.clocks | {name: clock}, real=real)
+        return replace(self, clocks=self.clocks | {name: clock}, real=self.real_tokens)
 
     def mixed(self, other: "Batch", where: Tensor) -> Self:
         """The tokens of `other` where `where`, `(B or 1, T or 1)`, is true."""
@@ -74,6 +90,7 @@ def is_ramp(clock: Tensor) -> bool:
 
 
 def usual_gap(clock: Tensor) -> Tensor:
+    """The median step forward, or 1 if it never moves."""
     gaps = clock.diff(dim=1)
     return gaps[gaps > 0].median() if (gaps > 0).any() else clock.new_ones(())
 
@@ -83,6 +100,7 @@ class Source:
 
     def __init__(self, example: Batch, pad_id: int | None, vocabulary: int | None) -> None:
         example = _varied(_without_padding(example), vocabulary)
+        # Pad ids and missing values are not drawn, and those in the example are replaced.
         tokens = example.tokens.reshape(example.rows, example.length, -1).cpu()
         usable = tokens.isfinite().any(-1)
         if pad_id is not None and not tokens.is_floating_point():
@@ -121,21 +139,20 @@ def _without_padding(example: Batch) -> Batch:
     if whole.any():
         return replace(example.with_rows(whole.nonzero()[:, 0]), real=None)
     longest = example.with_rows(example.real.sum(1).argmax()[None])
-    assert longest.real is not None
-    kept = longest.real[0]
-    content = {name: x[:, kept] for name, x in longest.content.items()}
-    return Batch(content, {name: x[:, kept] for name, x in longest.clocks.items()}, longest.origins)
+    return replace(longest.at(longest.real_tokens[0]), real=None)
 
 
 def _varied(example: Batch, vocabulary: int | None) -> Batch:
     """Random tokens in place of a dummy such as `zeros(2, 16)`, which no shuffle would change."""
-    name, tokens = next(iter(example.content.items()))
+    if example.length == 1:
+        example = example.at(torch.zeros(SHORTEST, dtype=torch.long))
+    tokens = example.tokens
     if (tokens.nan_to_num() == tokens[:, :1].nan_to_num()).all():
         if tokens.is_floating_point():
             fresh = torch.randn(tokens.shape, generator=generator(0))
         else:
             fresh = torch.randint(min(vocabulary or 2, 100), tokens.shape, generator=generator(0))
-        example = replace(example, content=example.content | {name: fresh.to(tokens)})
+        example = example.with_tokens(fresh.to(tokens))
     steps = torch.arange(example.length)[None]
     clocks = {
         name: along(steps, x).expand_as(x).to(x) if x.ndim == 2 and _is_dummy(x) else x
@@ -149,6 +166,7 @@ def _is_dummy(clock: Tensor) -> bool:
 
 
 def _continued(clock: Tensor, length: int) -> Tensor:
+    """`clock` at `length`: a rising one goes on with the same gaps, and any other repeats."""
     have = clock.shape[1]
     if length <= have or have < 2 or not is_ramp(clock):
         return clock[:, torch.arange(length) % have]

@@ -27,9 +27,9 @@ class Protocol:
 
     method: Callable[..., Any] | None  # in place of the model itself
     slot: str | None  # the cache's argument; None if the model keeps it inside
-    empty: Callable[[], Any]
-    offset: str | None = None
-    flags: dict[str, bool] = field(default_factory=dict)
+    empty: Callable[[], Any]  # makes the cache for the first call
+    offset: str | None = None  # the argument for the number of tokens already cached
+    flags: dict[str, bool] = field(default_factory=dict)  # such as use_cache=True
     whole_input: bool = False  # x-transformers is given every token, and skips those it has
 
     def decode(self, subject: Subject, batch: Batch, stops: list[int]) -> list[Tensor]:
@@ -44,13 +44,15 @@ class Protocol:
             arguments = self._arguments(subject, batch, start, stop)
             if self.slot and (cache is not None or self.slot not in arguments):
                 arguments[self.slot] = cache  # or else it starts from the example's own state
-            result = subject.call(arguments, through=self.method)
+            result = subject.call(arguments, method=self.method)
             if self.slot and (returned := _cache_in(result, self.slot)) is not None:
                 cache = returned
             out = subject.read(result, batch.rows)
-            if subject.layout.kind == "tokens" and out.shape[1] not in (1, stop - start):
-                raise Refused("it recomputed the cached tokens")
-            outputs.append(last_of(subject, out).clone())
+            if subject.layout.kind == "tokens":
+                if out.shape[1] not in (1, stop - start):
+                    raise Refused("it recomputed the cached tokens")
+                out = out[:, -1]
+            outputs.append(out.clone())
         return outputs
 
     def _arguments(self, subject: Subject, batch: Batch, start: int, stop: int) -> dict[str, Any]:
@@ -63,10 +65,6 @@ class Protocol:
         return arguments | self.flags | ({self.offset: start} if self.offset else {})
 
 
-def last_of(subject: Subject, out: Tensor) -> Tensor:
-    return out[:, -1] if subject.layout.kind == "tokens" else out
-
-
 def protocols(subject: Subject, step: Step | None) -> Iterator[Protocol]:
     """The ways to drive a cache that the model's arguments suggest, likeliest first."""
     main = subject.convention.main
@@ -74,30 +72,25 @@ def protocols(subject: Subject, step: Step | None) -> Iterator[Protocol]:
         yield Protocol(lambda **given: step(given[main], given["cache"]), "cache", lambda: None)
         return
     # An input may be called `past` or `hidden` too.
-    yield from _suggested(
-        subject, None, subject.convention.parameters.keys() - subject.convention.axes
-    )
+    free = subject.convention.parameters.keys() - subject.convention.axes
+    yield from _suggested(subject, None, free)
     for name in _METHODS:
         method = getattr(subject.model, name, None)
         if callable(method) and (parameters := list(names.parameters_of(method))):
-            yield from _suggested(
-                subject, partial(_call, method, main, parameters), set(parameters[1:])
-            )
+            others = set(parameters[1:])
+            yield from _suggested(subject, partial(_call, method, main, others), others)
 
 
-def _call(method: Callable[..., Any], main: str, parameters: list[str], **given: Any) -> Any:
-    return method(
-        given.pop(main), **{name: given[name] for name in parameters[1:] if name in given}
-    )
+def _call(method: Callable[..., Any], main: str, others: set[str], **given: Any) -> Any:
+    """`method` on the tokens, with those of the model's other arguments that it takes too."""
+    return method(given.pop(main), **{name: x for name, x in given.items() if name in others})
 
 
 def _suggested(
     subject: Subject, method: Callable[..., Any] | None, parameters: set[str]
 ) -> Iterator[Protocol]:
-    slot, offset = (
-        next((name for name in usual if name in parameters), None)
-        for usual in (names.CACHES, names.OFFSETS)
-    )
+    slot = next((name for name in names.CACHES if name in parameters), None)
+    offset = next((name for name in names.OFFSETS if name in parameters), None)
     flags = {name: True for name in names.ASK_FOR_CACHE if name in parameters}
     if slot is None:
         if offset or "use_cache" in flags:
@@ -114,6 +107,7 @@ def _suggested(
 
 
 def _empty_caches(subject: Subject, slot: str) -> Iterator[Callable[[], Any]]:
+    """Ways to make an empty cache: the example's, the model's own, then the usual containers."""
     if (given := subject.convention.caches.get(slot)) is not None:
         yield partial(copy.deepcopy, given)
     for name in _MAKERS:

@@ -18,9 +18,11 @@ from posenc.checks.auditing.subject import one_line
 from posenc.errors import InputError, unknown
 
 _RETURNS = "It must take no arguments and return (model, example)."
+_WIDTHS = {nn.Linear: "in_features", nn.RNNBase: "input_size", nn.MultiheadAttention: "embed_dim"}
 
 
 def is_factory(name: str) -> bool:
+    """Whether `name` is `place:function`, rather than a Hugging Face name or a folder."""
     place, colon, attribute = name.rpartition(":")
     named = all(part.isidentifier() for part in attribute.split("."))
     return bool(place and colon and named) and not Path(name).exists()
@@ -35,16 +37,7 @@ def build(name: str) -> dict[str, Any]:
     place, _, attribute = name.rpartition(":")
     first, *rest = attribute.split(".")
     with _importable(Path(place).parent if place.endswith(".py") else Path()):
-        try:
-            if place.endswith(".py"):
-                namespace = runpy.run_path(place)
-            else:
-                namespace = vars(importlib.import_module(place))
-        except (Exception, SystemExit) as error:
-            raise InputError(
-                f"Cannot import {place}: {one_line(error)}. Name a module that can be imported "
-                "from this folder, as in package.module:factory."
-            ) from None
+        namespace = _imported(place)
         if first not in namespace:
             public = [key for key, value in namespace.items() if callable(value) and key[0] != "_"]
             raise unknown(f"factory in {place}", first, public)
@@ -74,6 +67,18 @@ def cast(example: Any, dtype: torch.dtype) -> Any:
     return example
 
 
+def _imported(place: str) -> dict[str, Any]:
+    try:
+        if place.endswith(".py"):
+            return runpy.run_path(place)
+        return vars(importlib.import_module(place))
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"Cannot import {place}: {one_line(error)}. Name a module that can be imported "
+            "from this folder, as in package.module:factory."
+        ) from None
+
+
 @contextmanager
 def _importable(folder: Path) -> Iterator[None]:
     """As `python -m` does for the current folder."""
@@ -91,10 +96,8 @@ def _guessed_example(model: nn.Module) -> Any:
     for layer in model.modules():
         if isinstance(layer, nn.Embedding):
             return torch.randint(layer.num_embeddings, (2, 32), generator=generator(0))
-        for size in ("in_features", "input_size", "embed_dim"):
-            if isinstance(layer, nn.Linear | nn.RNNBase | nn.MultiheadAttention) and hasattr(
-                layer, size
-            ):
-                example = torch.randn(2, 32, getattr(layer, size), generator=generator(0))
+        for kind, width in _WIDTHS.items():
+            if isinstance(layer, kind):
+                example = torch.randn(2, 32, getattr(layer, width), generator=generator(0))
                 return example.to(next(layer.parameters()))
     return None

@@ -11,12 +11,17 @@ Status = Literal["pass", "warn", "fail", "skip"]
 
 @dataclass(frozen=True)
 class Finding:
-    """One check's answer. `fail` is a bug, `warn` a limit of the design, `skip` does not apply."""
+    """One check's answer.
+
+    `status` is "pass", "fail" for a bug, "warn" for a limit of the design, or "skip" where the
+    check does not apply. `evidence` says what was measured, `advice` gives the likely cause and
+    its fix, and `measures` holds the figures behind the words.
+    """
 
     status: Status
-    evidence: str  # what was measured, in words
-    advice: str = ""  # the likely cause and its fix
-    measures: dict[str, Any] = field(default_factory=dict)  # the figures behind the words
+    evidence: str
+    advice: str = ""
+    measures: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, value in self.measures.items():
@@ -35,7 +40,11 @@ class Exhibits:
 
 @dataclass(frozen=True, repr=False)
 class AuditReport:
-    """The findings by check, and `notes` on how the model was called."""
+    """What `posenc.audit` found.
+
+    `findings` holds a `Finding` for each check, by name. `model` is the model's name, `notes` say
+    how it was called, and `exhibits` are the position codes that the page of `--out` draws.
+    """
 
     model: str
     findings: dict[str, Finding]
@@ -45,20 +54,19 @@ class AuditReport:
     @property
     def ok(self) -> bool:
         """Whether no check failed. Warnings do not count."""
-        return not self._failures()
+        return not self._with("fail")
 
     @property
     def summary(self) -> str:
         """The verdict in one line."""
-        failed = ", ".join(self._failures())
-        warned = ", ".join(c for c, found in self.findings.items() if found.status == "warn")
+        failed, warned = ", ".join(self._with("fail")), ", ".join(self._with("warn"))
         verdict = f"Position bugs found in: {failed}." if failed else "No position bug was found."
         return verdict + (f" Limits to know of: {warned}." if warned else "")
 
     def raise_for_failures(self) -> None:
         """Raise `AssertionError` with the evidence and the advice of every failed check."""
         __tracebackhide__ = True  # pytest then points at the caller
-        if failures := self._failures():
+        if failures := self._with("fail"):
             raise AssertionError(f"{self.model} fails the position audit.\n{_lines(failures)}")
 
     def to_dict(self) -> dict[str, Any]:
@@ -71,10 +79,10 @@ class AuditReport:
         }
 
     def __repr__(self) -> str:
-        return f"Position audit of {self.model}\n{_lines(self.findings)}"
+        return f"Position audit of {self.model}\n{_lines(self.findings)}\n{self.summary}"
 
-    def _failures(self) -> dict[str, Finding]:
-        return {check: found for check, found in self.findings.items() if found.status == "fail"}
+    def _with(self, status: Status) -> dict[str, Finding]:
+        return {check: found for check, found in self.findings.items() if found.status == status}
 
 
 def percent(change: float) -> str:
@@ -87,7 +95,11 @@ def percent(change: float) -> str:
 
 
 def _lines(findings: dict[str, Finding]) -> str:
-    return "\n".join(
-        f"{check:<9} {found.status}  {found.evidence} {found.advice}".rstrip()
-        for check, found in findings.items()
-    )
+    """A line for each finding, with its advice beneath the evidence."""
+    lines = []
+    for check, found in findings.items():
+        label = f"{check:<9} {found.status}  "
+        lines.append(label + found.evidence)
+        if found.advice:
+            lines.append(" " * len(label) + found.advice)
+    return "\n".join(lines)

@@ -9,14 +9,16 @@ from torch import Tensor, nn
 
 from posenc.checks.auditing.modes import HALVES
 from posenc.checks.auditing.state import tensors_of
+from posenc.encodings.base import Encoding
 from posenc.hf.rotary_modules import as_configured
 
 _NAMES = re.compile("freq|theta|div_term|omega")
-EXACT = 1e-5  # relative; float32 powers are good to about 1e-6, and float16 to 5e-4
 
 
 @dataclass(frozen=True)
 class Ladder:
+    """The frequencies that one tensor of a model holds."""
+
     name: str
     stored: Tensor  # float64
     intended: Tensor | None  # None where nothing says what they should be
@@ -43,11 +45,10 @@ def stored_ladders(modules: dict[str, nn.Module]) -> list[Ladder]:
 
 
 def _ladders_in(prefix: str, module: nn.Module) -> list[Ladder]:
-    exact = getattr(
-        module, "frequencies", None
-    )  # of a posenc encoding: floats, which no cast hurts
-    if isinstance(exact, tuple) and exact:
-        return [Ladder(f"{prefix}.frequencies", torch.tensor(exact, dtype=torch.float64), None)]
+    exact = getattr(module, "frequencies", None) if isinstance(module, Encoding) else None
+    if isinstance(exact, tuple) and exact:  # Python floats, which no cast hurts
+        label = f"{prefix}.frequencies".lstrip(".")
+        return [Ladder(label, torch.tensor(exact, dtype=torch.float64), None)]
     stored = {
         name: x
         for name, x in tensors_of({"": module})

@@ -11,8 +11,10 @@ from torch.overrides import TorchFunctionMode
 HALVES = (torch.float16, torch.bfloat16)
 ATTENTION = {"scaled_dot_product_attention", "multi_head_attention_forward"}
 DENSE = {"linear", "addmm", "multi_head_attention_forward"}
-PRODUCTS = ATTENTION | {"linear", "addmm", "matmul", "bmm", "baddbmm", "einsum"}
-PRODUCTS |= {"conv1d", "conv2d", "lstm", "gru", "rnn_tanh", "rnn_relu"}
+_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+_PRODUCTS = (
+    ATTENTION | DENSE | _RECURRENT | {"matmul", "bmm", "baddbmm", "einsum", "conv1d", "conv2d"}
+)
 
 
 def tensors_in(value: object) -> Iterator[Tensor]:
@@ -59,7 +61,7 @@ class Jitter(Mode):
 
     def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         result = func(*args, **kwargs)
-        if name in PRODUCTS and (out := next(tensors_in(result))).is_floating_point():
+        if name in _PRODUCTS and (out := next(tensors_in(result))).is_floating_point():
             self.dtypes.add(out.dtype)
             step = max(torch.finfo(out.dtype).eps, torch.finfo(torch.float32).eps)
             wide = torch.promote_types(out.dtype, torch.float32)

@@ -1,4 +1,4 @@
-"""What the arguments of a model are usually called."""
+"""The names of a model's arguments, and what such names usually mean."""
 
 import inspect
 import re
@@ -27,9 +27,12 @@ ASK_FOR_CACHE = (
     *("use_cache", "return_cache", "return_kv", "return_state"),
     *("return_intermediates", "return_hiddens"),
 )
+DECODER = "decoder_input_ids"
 
-_CLOCK = "pos|positions?|times?|timestamps?|timesteps|stamps?|ts|t|dt|deltas?|marks?|dates?|coords"
-_CLOCK += "|calendar|hours?|days?|weekdays?|months?"
+_CLOCK = (
+    "pos|positions?|times?|timestamps?|timesteps|stamps?|ts|t|dt|deltas?|marks?|dates?|coords"
+    "|calendar|hours?|days?|weekdays?|months?"
+)
 _OTHER_SEQUENCE = "decoder|dec|tgt|trg|targets?|future|labels?|y|memory|encoder_hidden|static"
 
 
@@ -39,6 +42,7 @@ def is_clock(name: str) -> bool:
 
 
 def is_of_other_sequence(name: str) -> bool:
+    """Whether an argument belongs to a decoder, a target or the future, and not to the input."""
     return _has_word(name, _OTHER_SEQUENCE)
 
 

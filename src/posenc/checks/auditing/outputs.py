@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -26,7 +27,9 @@ def _floats(result: Any, depth: int) -> list[Tensor]:
             return [torch.view_as_real(result)]
         return [result] if result.is_floating_point() else []
     if isinstance(result, torch.distributions.Distribution):
-        return [getattr(result, "logits", result.mean)]
+        with suppress(NotImplementedError):  # not every distribution has a mean
+            return [result.logits if hasattr(result, "logits") else result.mean]
+        return _floats(getattr(result, "base_dist", None), depth)
     if not depth:
         return []
     fields = named_fields(result)
@@ -35,6 +38,7 @@ def _floats(result: Any, depth: int) -> list[Tensor]:
 
 
 def named_fields(result: Any) -> dict[Any, Any]:
+    """The parts of a mapping, a tuple or an object, by name or by index."""
     if isinstance(result, Mapping):
         return dict(result)
     if isinstance(result, list | tuple):

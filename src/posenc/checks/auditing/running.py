@@ -1,4 +1,4 @@
-"""All the checks on one model, in the order in which each can use the last."""
+"""The list of checks, and one run of them all on a model."""
 
 import sys
 import warnings
@@ -10,30 +10,46 @@ import torch
 from torch import nn
 
 from posenc.checks.auditing.arguments import Convention
-from posenc.checks.auditing.codes import Code
+from posenc.checks.auditing.clocks import find_clocks
 from posenc.checks.auditing.decoding import Step
-from posenc.checks.auditing.findings import AuditReport, Exhibits, Finding
-from posenc.checks.auditing.frequencies import Ladder, stored_ladders
-from posenc.checks.auditing.length import Budget, check_length
-from posenc.checks.auditing.memory import check_decoding, check_history, check_repeatability
+from posenc.checks.auditing.findings import AuditReport, Exhibits
+from posenc.checks.auditing.frequencies import stored_ladders
+from posenc.checks.auditing.inquiry import Budget, Check, Inquiry
 from posenc.checks.auditing.modes import fused_layers
-from posenc.checks.auditing.order import check_direction, check_order
-from posenc.checks.auditing.padding import check_padding, find_mask
-from posenc.checks.auditing.precision import check_precision, long_codes
-from posenc.checks.auditing.rows import check_batch
-from posenc.checks.auditing.spacing import Clock, check_offset, check_positions, find_clocks
+from posenc.checks.auditing.questions import (
+    batch,
+    cache,
+    length,
+    order,
+    padding,
+    positions,
+    precision,
+)
 from posenc.checks.auditing.state import Snapshot, modules_of, random_state_kept
-from posenc.checks.auditing.subject import Refused, Subject, one_line
+from posenc.checks.auditing.subject import Refused, Subject
 from posenc.errors import InputError
 
-CHECKS = (
-    *("order", "batch", "direction", "positions", "offset"),
-    *("padding", "precision", "cache", "length"),
-)
-_DECODER = "decoder_input_ids"
-_EARLIER_SECONDS = 2  # for the long call that goes before a short one
-_EARLIER_TOKENS = 512  # at the least, so that a busy machine does not hide a fault
+# In the order of the report.
+CHECKS = {
+    "order": Check(order.check_order),
+    "batch": Check(batch.check_batch),
+    "direction": Check(order.check_direction),
+    "positions": Check(positions.check_positions),
+    "offset": Check(positions.check_offset),
+    "padding": Check(padding.check_padding),
+    "precision": Check(precision.check_precision, in_own_dtype=True),
+    "cache": Check(cache.check_cache, in_own_dtype=True),
+    "length": Check(length.check_length, in_own_dtype=True),
+}
+
 _DRAWN = 256  # positions and channels of the table
+_OUTPUTS = {"tokens": "per token", "pooled": "pooled", "other": "per patch or added token"}
+_MASKS = {
+    "real": "true for real tokens",
+    "padding": "true for padding",
+    "additive": "added to the scores",
+    "lengths": "the length of each row",
+}
 
 
 def run_audit(
@@ -43,54 +59,27 @@ def run_audit(
     output: Callable[[Any], Any] | None,
     step: Step | None,
     budget: Budget,
-    progress: Callable[[str], None],
+    progress: Callable[[str], object],
 ) -> AuditReport:
     modules = modules_of(model)
-    findings: dict[str, Finding] = {}
-
-    def ask(check: str, question: Callable[..., Finding], *arguments: Any) -> Finding:
-        progress(check)
-        try:
-            findings[check] = question(*arguments)
-        except Refused as refusal:
-            findings[check] = Finding("skip", f"The model raised during this check: {refusal}.")
-        except (IndexError, RuntimeError) as error:  # an odd output must not cost the other checks
-            findings[check] = Finding(
-                "skip", f"This check cannot handle the model: {one_line(error)}."
-            )
-        return findings[check]
-
     may_fuse = torch.backends.mha.get_fastpath_enabled()
-    with _untouched(modules, convention.device):
-        ladders = stored_ladders(modules)
-        _prompt_decoder(convention, getattr(model, "config", None))
+    with _untouched(modules, convention.device), _refusals_explained():
+        ladders = stored_ladders(modules)  # before any call or cast can change them
         subject = Subject(model, modules, convention, output)
         with subject.widened() as widened:
-            convention.mask = find_mask(subject)
+            convention.mask = padding.find_mask(subject)
             clocks = find_clocks(subject)
-            order = ask("order", check_order, subject, may_fuse)
-            ask("batch", check_batch, subject, clocks)
-            ask("direction", check_direction, subject, order)
-            ask("positions", check_positions, subject, clocks, order)
-            padding = ask("padding", check_padding, subject, clocks)
-            ask("offset", check_offset, subject, clocks, order, padding)
-            ask("cache", _decoding, subject, step)
-        reach = ask("length", check_length, subject, budget).measures.get("longest", 0)
-        codes = long_codes(subject, max(reach, subject.base.length))
-        ask("precision", check_precision, subject, clocks, codes, ladders)
-        # Cost grows at most with the square of the length. Whole multiples keep patches whole.
-        affordable = int((_EARLIER_SECONDS / subject.seconds) ** 0.5)
-        times = max(2, affordable, -(-_EARLIER_TOKENS // subject.base.length))
-        longer = min(reach, times * subject.base.length)
-        if findings["cache"].status != "fail":
-            between_calls = check_history(subject, clocks, longer) or check_repeatability(subject)
-            findings["cache"] = between_calls or findings["cache"]
-    return AuditReport(
-        getattr(model, "__name__", type(model).__name__),
-        {check: findings[check] for check in CHECKS},
-        tuple(_notes(subject, clocks, widened)),
-        _exhibits(codes, ladders),
-    )
+            inquiry = Inquiry(subject, clocks, ladders, budget, step, may_fuse, CHECKS, progress)
+            for name, check in CHECKS.items():
+                if not check.in_own_dtype:
+                    inquiry.finding(name)
+        findings = {name: inquiry.finding(name) for name in CHECKS}
+        return AuditReport(
+            getattr(model, "__name__", type(model).__name__),
+            findings,
+            tuple(_notes(inquiry, widened)),
+            _exhibits(inquiry),
+        )
 
 
 @contextmanager
@@ -116,54 +105,41 @@ def _untouched(modules: dict[str, nn.Module], device: torch.device) -> Iterator[
         yield
 
 
-def _prompt_decoder(convention: Convention, config: Any) -> None:
-    """A Hugging Face encoder-decoder needs something to decode, and the example may have none."""
-    is_pair = getattr(config, "is_encoder_decoder", False) and _DECODER in convention.parameters
-    if is_pair and convention.given.get(_DECODER) is None:
-        tokens = convention.example.tokens
-        steps = torch.arange(8, device=convention.device)
-        ids = (
-            steps.repeat(len(tokens), 1)
-            if tokens.is_floating_point()
-            else tokens[:, steps % tokens.shape[1]]
-        )
-        ids[:, 0] = getattr(config, "decoder_start_token_id", None) or 0
-        convention.add_to_each_row(_DECODER, ids)
+@contextmanager
+def _refusals_explained() -> Iterator[None]:
+    """Outside the checks, the audit only insists on calls like one that has already worked."""
+    try:
+        yield
+    except Refused as refusal:
+        raise InputError(
+            f"The model ran on the example, but raised when it was called again: {refusal}. If it "
+            "keeps state in a global or a closure, audit a function that first resets it."
+        ) from refusal.__cause__
 
 
-def _decoding(subject: Subject, step: Step | None) -> Finding:
-    """In an encoder-decoder, the cache is the decoder's."""
-    if step or subject.convention.main == _DECODER or _DECODER not in subject.convention.given:
-        return check_decoding(subject, step)
-    example = subject.convention.arguments(subject.base)
-    convention = Convention(subject.model, example, inputs=_DECODER)
-    return check_decoding(subject.through(convention), None)
-
-
-def _exhibits(codes: list[Code], ladders: list[Ladder]) -> Exhibits:
-    table = next((code.table for code in codes if code.table is not None), None)
-    bias = next((code.around for code in codes if code.around is not None), None)
+def _exhibits(inquiry: Inquiry) -> Exhibits:
+    table = next((code.table for code in inquiry.codes if code.table is not None), None)
+    bias = next((code.around for code in inquiry.codes if code.around is not None), None)
     return Exhibits(
         None if table is None else table[:_DRAWN, :_DRAWN].float(),
         bias,
-        {ladder.name: tuple(ladder.stored.tolist()) for ladder in ladders},
+        {ladder.name: tuple(ladder.stored.tolist()) for ladder in inquiry.ladders},
     )
 
 
-def _notes(subject: Subject, clocks: list[Clock], widened: bool) -> Iterator[str]:
+def _notes(inquiry: Inquiry, widened: bool) -> Iterator[str]:
+    subject = inquiry.subject
     convention, base = subject.convention, subject.base
     kind = "values" if base.tokens.is_floating_point() else "token ids"
-    outputs = {"tokens": "per token", "pooled": "pooled", "other": "per patch or added token"}
     yield (
-        f"Tokens: {convention.main}, {base.rows} rows of {base.length} {kind}. The output is "
-        f"{outputs[subject.layout.kind]}."
+        f"Input: {convention.main}, {kind} with time on axis {convention.time_dim}. Most checks "
+        f"use {base.rows} rows of {base.length} tokens. "
+        f"The output is {_OUTPUTS[subject.layout.kind]}."
     )
-    if clocks:
-        yield f"Positions or times: {', '.join(clock.name for clock in clocks)}."
+    if inquiry.clocks:
+        yield f"Positions or times: {', '.join(clock.name for clock in inquiry.clocks)}."
     if mask := convention.mask:
-        meanings = {"real": "true for real tokens", "padding": "true for padding"}
-        meanings |= {"additive": "added to the scores", "lengths": "the length of each row"}
-        yield f"Mask: {mask.name}, {meanings[mask.meaning]}."
+        yield f"Mask: {mask.name}, {_MASKS[mask.meaning]}."
     if subject.drops_out and not subject.noise.randomness:
         yield "The model applies dropout even in evaluation mode. The audit switched it off."
     if widened:

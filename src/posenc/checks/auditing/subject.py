@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,17 +13,16 @@ from torch import Tensor, nn
 
 from posenc.checks.auditing import names
 from posenc.checks.auditing.arguments import Convention
-from posenc.checks.auditing.batches import Batch, Source
+from posenc.checks.auditing.batches import SHORTEST, Batch, Source
 from posenc.checks.auditing.modes import HALVES, Bounds, Jitter, Mode, NoDropout, Widen
-from posenc.checks.auditing.outputs import change, find_layout, main_tensor
+from posenc.checks.auditing.outputs import Layout, change, find_layout, main_tensor
 from posenc.checks.auditing.state import Snapshot, seed_all, tensors_of
 from posenc.errors import InputError
 
-SHORTEST = 8  # tokens; fewer leave too little to shuffle
 _MOST_IDS = 32  # of a long text, for the checks that need no length
 _MOST_WIDENED = 600_000_000  # weights, which take 2.4 GB in float32
 _MOST_COMPARED = 4096  # logits of a large vocabulary
-_COARSE = 1e-3
+_COARSE = 1e-3  # noise above this is that of half precision, or of sampling
 
 
 class Refused(Exception):
@@ -58,10 +57,14 @@ class Noise:
 
 
 class Subject:
+    """A model that is run on `Batch`es. `base` is the small one from which the checks start."""
+
     reference: Tensor  # the output for `base`
     noise: Noise
     dtype: torch.dtype  # the coarsest that it computes in
     seconds: float  # that one call on `base` takes
+    any_rows: bool  # whether it takes batches of other sizes
+    stride: int | None  # the smallest change of length that it takes; None if it takes one length
 
     def __init__(
         self,
@@ -85,23 +88,7 @@ class Subject:
             convention.example, self.pad_id, getattr(table, "num_embeddings", None)
         )
         self.base, shape = self._first_batch()
-        rows, length = self.base.rows, self.base.length
-        other_rows = self._shape_at(rows + 1, length)
-        self.any_rows = other_rows is not None
-        # The smallest change of length that the model accepts; None if it takes one length only.
-        self.stride: int | None = None
-        other_length = None
-        for step in sorted({1, length, *(length // n for n in (2, 3, 4) if length % n == 0)}):
-            second = length - step or 2 * length
-            if (found := self._shape_at(rows, second)) is not None:
-                self.stride, other_length = step, (second, found)
-                break
-        if other_length and other_length[1] == shape:  # one token less may end in the same patch
-            halved = self._shape_at(rows, length // 2)
-            other_length = other_length if halved is None else (length // 2, halved)
-        self.layout = find_layout(
-            shape, (rows, length), other_rows, other_length, convention.time_dim
-        )
+        self.any_rows, self.stride, self.layout = self._try_sizes(shape)
         self._measure()
         if self.noise.randomness:
             self.drops_out = True
@@ -112,7 +99,7 @@ class Subject:
         arguments: dict[str, Any],
         mode: Mode | None = None,
         *,
-        through: Callable[..., Any] | None = None,
+        method: Callable[..., Any] | None = None,
     ) -> Any:
         """What the model, or one of its methods, returns from the state that it is in."""
         with ExitStack() as stack:
@@ -129,9 +116,9 @@ class Subject:
             if mode:
                 stack.enter_context(mode)
             try:
-                return (
-                    through(**arguments) if through else self.convention.call(self.model, arguments)
-                )
+                if method:
+                    return method(**arguments)
+                return self.convention.call(self.model, arguments)
             except Exception as error:
                 raise Refused(one_line(error)) from error
 
@@ -141,6 +128,7 @@ class Subject:
         return Subject(self.model, self.modules, convention, self._output, wide=self._wide)
 
     def reset(self, seed: int = 0) -> None:
+        """Undo whatever earlier calls left in the model, and seed the generators."""
         self._start.restore()
         seed_all(seed, self.convention.device)
 
@@ -148,15 +136,11 @@ class Subject:
         """The output in `result`, batch first. Of token logits, a sample serves to compare."""
         try:
             out = self.layout.arrange(self._tensor_in(result), rows)
-        except (
-            IndexError,
-            RuntimeError,
-            TypeError,
-        ) as error:  # as when a model squeezes a batch of one
+        except (IndexError, RuntimeError, TypeError) as error:  # it may squeeze a batch of one
             raise Refused("its output has other axes than it has for the example") from error
         if whole or out.ndim != 3 or self.base.tokens.is_floating_point():
             return out
-        return out[..., :: -(-out.shape[2] // _MOST_COMPARED)]
+        return out[..., :: math.ceil(out.shape[2] / _MOST_COMPARED)]
 
     def run(
         self, batch: Batch, mode: Mode | None = None, *, seed: int = 0, whole: bool = False
@@ -167,6 +151,7 @@ class Subject:
         return out if whole else out.clone()  # the model may reuse the memory
 
     def attempt(self, batch: Batch) -> Tensor | None:
+        """`run`, or None if the model raises."""
         try:
             return self.run(batch)
         except Refused:
@@ -174,11 +159,16 @@ class Subject:
 
     def other(self, like: Batch, seed: int = 1) -> Batch:
         """`like` with other tokens in it."""
-        drawn = self.source.draw(like.rows, like.length, seed)
-        return like.mixed(drawn, torch.ones(1, 1).bool())
+        return replace(like, content=self.source.draw(like.rows, like.length, seed).content)
+
+    @property
+    def three_rows(self) -> Batch:
+        """Enough rows to move them about, if the model takes that many; otherwise `base`."""
+        return self.source.own(3, self.base.length) if self.any_rows else self.base
 
     @cached_property
     def fewest_rows(self) -> int:
+        """The size of batch for long inputs: 1, if the model takes that."""
         alone = self.attempt(self.source.own(1, self.base.length))
         return self.base.rows if alone is None or len(alone) != 1 else 1
 
@@ -236,6 +226,7 @@ class Subject:
             yield False
 
     def _measure(self) -> None:
+        """Set `reference`, `seconds`, `dtype` and `noise`."""
         began = time.perf_counter()
         self.reference = self.run(self.base)
         self.seconds = time.perf_counter() - began
@@ -259,10 +250,10 @@ class Subject:
 
     def _tensor_in(self, result: Any) -> Tensor:
         try:
-            out = main_tensor(self._output(result) if self._output else result)
+            result = self._output(result) if self._output else result
         except Exception as error:
             raise Refused(f"output= raised {one_line(error)}") from error
-        if out is None:
+        if (out := main_tensor(result)) is None:
             raise InputError(
                 f"The model returned {type(result).__name__}, with no floating tensor to compare. "
                 "Audit the part that gives logits or hidden states, or pick them with output=."
@@ -278,6 +269,23 @@ class Subject:
             return self._raw(self.source.own(rows, length)).shape
         except Refused:
             return None
+
+    def _try_sizes(self, shape: torch.Size) -> tuple[bool, int | None, Layout]:
+        """Which sizes the model takes, and how its output of `shape` follows them."""
+        rows, length = self.base.rows, self.base.length
+        other_rows = self._shape_at(rows + 1, length)
+        stride, other_length = None, None
+        for step in sorted({1, length, *(length // n for n in (2, 3, 4) if length % n == 0)}):
+            second = length - step or 2 * length
+            if (found := self._shape_at(rows, second)) is not None:
+                stride, other_length = step, (second, found)
+                break
+        if other_length and other_length[1] == shape:  # one token less may end in the same patch
+            halved = self._shape_at(rows, length // 2)
+            other_length = other_length if halved is None else (length // 2, halved)
+        time_dim = self.convention.time_dim
+        layout = find_layout(shape, (rows, length), other_rows, other_length, time_dim)
+        return other_rows is not None, stride, layout
 
     def _first_batch(self) -> tuple[Batch, torch.Size]:
         """A small batch that the model accepts; failing that, one of the example's own size."""
@@ -306,6 +314,7 @@ class Subject:
 
 
 def one_line(error: BaseException) -> str:
+    """The type and message of `error`, short enough to quote in a sentence."""
     text = " ".join(str(error).split()).rstrip(".")
     text = text if len(text) <= 240 else text[:240] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -5,18 +5,20 @@ from dataclasses import replace
 import torch
 
 from posenc.checks.auditing.batches import Batch, is_ramp
+from posenc.checks.auditing.clocks import Clock, uneven
 from posenc.checks.auditing.findings import Finding, percent
+from posenc.checks.auditing.inquiry import Inquiry
 from posenc.checks.auditing.outputs import change
-from posenc.checks.auditing.spacing import Clock, uneven
 from posenc.checks.auditing.subject import Subject
 
 _LAYOUT = "If the model takes (time, batch, ...), audit it with time_dim=0."
 
 
-def check_batch(subject: Subject, clocks: list[Clock]) -> Finding:
+def check_batch(inquiry: Inquiry) -> Finding:
+    subject = inquiry.subject
     if subject.layout.batch is None:
         return Finding("skip", "The output has no batch axis.", "Return one output for each row.")
-    batch = subject.source.own(3, subject.base.length) if subject.any_rows else subject.base
+    batch = subject.three_rows
     if batch.rows < 2:
         return Finding("skip", "The model takes only one row at a time.")
     tolerance = subject.noise.tolerance
@@ -41,7 +43,7 @@ def check_batch(subject: Subject, clocks: list[Clock]) -> Finding:
             f"(time, batch, ...) unless they are built with batch_first=True. {_LAYOUT}",
             measures,
         )
-    for name, varied in _rows_set_apart(subject, batch, clocks).items():
+    for name, varied in _rows_set_apart(subject, batch, inquiry.clocks).items():
         if subject.attempt(varied) is not None and (moved := _moved(subject, varied)) > tolerance:
             return Finding(
                 "fail",
@@ -51,12 +53,12 @@ def check_batch(subject: Subject, clocks: list[Clock]) -> Finding:
                 "repeat_interleave was meant, and for a batch axis broadcast against the heads.",
                 measures | {"place": moved},
             )
-    most = percent(max(place, company))
-    evidence = f"Neither its place nor the other rows change a row's output ({most})."
+    evidence = "A row's output depends neither on its place in the batch nor on the other rows."
     return Finding("pass", evidence, measures=measures)
 
 
 def _moved(subject: Subject, batch: Batch) -> float:
+    """The change in each row's output when all the rows move one place."""
     index = torch.arange(batch.rows).roll(1)
     return change(subject.run(batch)[index], subject.run(batch.with_rows(index)))
 

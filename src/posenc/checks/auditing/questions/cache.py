@@ -1,5 +1,6 @@
 """Does cached decoding equal the full pass, and does one call change the next?"""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -7,55 +8,77 @@ from dataclasses import replace
 import torch
 
 from posenc.checks.auditing import names
+from posenc.checks.auditing.arguments import Convention
 from posenc.checks.auditing.batches import Batch, is_ramp, usual_gap
-from posenc.checks.auditing.decoding import Protocol, Step, last_of, protocols
+from posenc.checks.auditing.clocks import Clock
+from posenc.checks.auditing.decoding import Protocol, Step, protocols
 from posenc.checks.auditing.findings import Finding, percent
+from posenc.checks.auditing.inquiry import Inquiry
 from posenc.checks.auditing.outputs import change
-from posenc.checks.auditing.spacing import Clock
 from posenc.checks.auditing.state import seed_all
 from posenc.checks.auditing.subject import Refused, Subject
 from posenc.errors import InputError
 
-_STEPS = 3
+_STEPS = 3  # tokens decoded after the prompt
+_EARLIER_SECONDS = 2  # for the long call that goes before a short one
+_EARLIER_TOKENS = 512  # at the least, so that a busy machine does not hide a fault
 _STATELESS = "Earlier calls do not change later ones."
+_NO_CACHE = f"{_STATELESS} The model takes no cache."
 
 
-def check_history(subject: Subject, clocks: list[Clock], longer: int) -> Finding | None:
+def check_cache(inquiry: Inquiry) -> Finding:
+    subject, step = inquiry.subject, inquiry.step
+    with subject.widened():
+        decoding = _decoding(subject if step else _decoder_of(subject), step)
+    if decoding.status == "fail":
+        return decoding
+    return _history(inquiry) or _randomness(subject) or decoding
+
+
+def _decoder_of(subject: Subject) -> Subject:
+    """In an encoder-decoder, the cache is the decoder's."""
+    convention = subject.convention
+    if convention.main == names.DECODER or names.DECODER not in convention.given:
+        return subject
+    example = convention.arguments(subject.base)
+    return subject.through(Convention(subject.model, example, inputs=names.DECODER))
+
+
+def _history(inquiry: Inquiry) -> Finding | None:
     """A failure, if some call gives another answer after some other call than it does afresh."""
-    tolerance = replace(subject.noise, randomness=0).tolerance
-    base = subject.base
-    pairs = [("the same call", base, base)]
-    for what, other in _other_calls(subject, clocks):
-        pairs += [(what, other, base), (what, base, other)]
-    if subject.stride and longer > base.length:
-        pairs.append(("a much longer input", subject.source.own(subject.fewest_rows, longer), base))
-    for what, earlier, later in pairs:
-        with suppress(Refused):
-            fresh = subject.reference if later is base else subject.run(later)
+    subject = inquiry.subject
+    for what, earlier, later in _pairs_of_calls(inquiry):
+        try:
+            fresh = subject.reference if later is subject.base else subject.run(later)
             subject.run(earlier)
-            seed_all(0, subject.convention.device)
-            try:
-                moved = change(
-                    fresh,
-                    subject.read(subject.call(subject.convention.arguments(later)), later.rows),
-                )
-                outcome = f"changes by {percent(moved)}"
-            except Refused as refusal:
-                moved, outcome = float("inf"), f"raises {refusal}"
-            if moved > tolerance:
-                return Finding(
-                    "fail",
-                    f"After an earlier call ({what}), a call {outcome}.",
-                    "The model keeps something between calls. Look for a table cached by length "
-                    "alone, frequencies rescaled in forward, a counter that is never reset, or an "
-                    "in-place write to a buffer.",
-                    {"history": moved},
-                )
+        except Refused:
+            continue
+        seed_all(0, subject.convention.device)  # as for `fresh`, but the model is not put back
+        try:
+            result = subject.call(subject.convention.arguments(later))
+            moved = change(fresh, subject.read(result, later.rows))
+            outcome = f"changes by {percent(moved)}"
+        except Refused as refusal:
+            moved, outcome = math.inf, f"raises {refusal}"
+        if moved > _seeded_tolerance(subject):
+            return Finding(
+                "fail",
+                f"After an earlier call ({what}), a call {outcome}.",
+                "The model keeps something between calls. Look for a table cached by length "
+                "alone, frequencies rescaled in forward, a counter that is never reset, or an "
+                "in-place write to a buffer.",
+                {"history": moved},
+            )
     return None
 
 
-def check_repeatability(subject: Subject) -> Finding | None:
-    if subject.noise.randomness <= replace(subject.noise, randomness=0).tolerance:
+def _seeded_tolerance(subject: Subject) -> float:
+    """For two calls with one seed, which only rounding may set apart."""
+    return replace(subject.noise, randomness=0).tolerance
+
+
+def _randomness(subject: Subject) -> Finding | None:
+    if subject.noise.randomness <= _seeded_tolerance(subject):
         return None
     return Finding(
         "warn",
@@ -67,25 +90,39 @@ def check_repeatability(subject: Subject) -> Finding | None:
     )
 
 
+def _pairs_of_calls(inquiry: Inquiry) -> Iterator[tuple[str, Batch, Batch]]:
+    """How the earlier call differs, its batch, and the later call's."""
+    subject, base = inquiry.subject, inquiry.subject.base
+    yield "the same call", base, base
+    for what, other in _other_calls(subject, inquiry.clocks):
+        yield what, other, base
+        yield what, base, other
+    # Cost grows at most with the square of the length. Whole multiples keep patches whole.
+    affordable = int((_EARLIER_SECONDS / subject.seconds) ** 0.5)
+    times = max(2, affordable, math.ceil(_EARLIER_TOKENS / base.length))
+    longer = min(inquiry.reach, times * base.length)
+    if subject.stride and longer > base.length:
+        yield "a much longer input", subject.source.own(subject.fewest_rows, longer), base
+
+
 def _other_calls(subject: Subject, clocks: list[Clock]) -> Iterator[tuple[str, Batch]]:
     base = subject.base
     yield "with other tokens", subject.other(base)
     yield "of another length", base.span(0, base.length // 2)
     for clock in clocks:
         if is_ramp(values := clock.values(base)):
-            for moved in (
-                values + 5 * usual_gap(values),
-                values[:, torch.arange(base.length) // 2],
-            ):
+            shifted = values + 5 * usual_gap(values)
+            respaced = values[:, torch.arange(base.length) // 2]
+            for moved in (shifted, respaced):
                 yield f"with other {clock.name}", base.with_clock(clock.name, moved)
 
 
-def check_decoding(subject: Subject, step: Step | None) -> Finding:
+def _decoding(subject: Subject, step: Step | None) -> Finding:
     """Any protocol that matches the full pass will do. One that ignores the prefix is no cache."""
     base, tolerance = subject.base, subject.noise.tolerance
     guesses = list(protocols(subject, step))
     if not guesses:
-        return Finding("pass", f"{_STATELESS} The model takes no cache.")
+        return Finding("pass", _NO_CACHE)
     if not (subject.is_causal or subject.layout.kind == "pooled") and not step:
         return Finding("pass", f"{_STATELESS} The model is not causal, so it does not decode.")
     half = base.length // 2
@@ -115,7 +152,7 @@ def check_decoding(subject: Subject, step: Step | None) -> Finding:
             {"decoding": min(mismatches)},
         )
     if not any(protocol.slot in names.CACHES for protocol in guesses):
-        return Finding("pass", f"{_STATELESS} The model takes no cache.")
+        return Finding("pass", _NO_CACHE)
     return Finding(
         "skip",
         f"{_STATELESS} The audit could not drive the cache: {reason}.",
@@ -128,11 +165,12 @@ def _mismatch(subject: Subject, protocol: Protocol, stops: list[int]) -> float:
     if subject.layout.kind == "tokens":
         full = [subject.reference[:, stop - 1] for stop in stops]
     else:
-        full = [last_of(subject, subject.run(subject.base.span(0, stop))) for stop in stops]
+        full = [subject.run(subject.base.span(0, stop)) for stop in stops]
     return max(map(change, full, decoded))
 
 
 def _remembers(subject: Subject, protocol: Protocol, stops: list[int]) -> bool:
+    """Whether the cached tokens have any effect on the next one."""
     base = subject.base
     changed = base.mixed(subject.other(base), torch.arange(base.length)[None] < stops[0])
     first, second = (protocol.decode(subject, batch, stops[:2])[-1] for batch in (base, changed))
@@ -140,7 +178,8 @@ def _remembers(subject: Subject, protocol: Protocol, stops: list[int]) -> bool:
 
 
 def _in_chunks(subject: Subject, protocol: Protocol, moved: float) -> Finding:
-    evidence = f"Decoding with the cache equals the full pass ({percent(moved)})."
+    """The finding for a cache that is right one token at a time."""
+    evidence = "Decoding with the cache equals the full pass"
     half = subject.base.length // 2
     with suppress(Refused):
         stops = [half, min(half + _STEPS, subject.base.length - 1), subject.base.length]
@@ -148,9 +187,10 @@ def _in_chunks(subject: Subject, protocol: Protocol, moved: float) -> Finding:
         if chunked > subject.noise.tolerance:
             return Finding(
                 "warn",
-                f"{evidence} With several new tokens at once, it differs by {percent(chunked)}.",
+                f"{evidence} one token at a time. With several new tokens at once, it differs by "
+                f"{percent(chunked)}.",
                 "Feed one token at a time after the prompt, or align the causal mask with the "
                 "last key rather than the first.",
                 {"decoding": moved, "chunks": chunked},
             )
-    return Finding("pass", f"{evidence} {_STATELESS}", measures={"decoding": moved})
+    return Finding("pass", f"{evidence}. {_STATELESS}", measures={"decoding": moved})

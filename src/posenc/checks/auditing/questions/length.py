@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,27 +12,30 @@ from torch.nn.functional import cross_entropy
 
 from posenc.checks.auditing.batches import Batch
 from posenc.checks.auditing.findings import Finding
+from posenc.checks.auditing.inquiry import Budget, Inquiry
 from posenc.checks.auditing.modes import Largest
 from posenc.checks.auditing.state import tensors_of
 from posenc.checks.auditing.subject import Refused, Subject
 
 _LIVE_COPIES = 4  # of the largest tensor: scores, bias, masked scores and weights
 _SCORED = 128  # tokens at the end of each input, scored with all their context and with little
-_BINS = 32
-
-
-@dataclass(frozen=True)
-class Budget:
-    tokens: int
-    seconds: float
-    gigabytes: float
+_BINS = 32  # of the curve of loss by position
 
 
 @dataclass(frozen=True)
 class _Stop:
+    """The shortest input that is known not to work."""
+
     length: int
     what: str
     is_nan: bool = False
+
+
+@dataclass(frozen=True)
+class _Cost:
+    length: int
+    seconds: float
+    largest: Largest
 
 
 def _stopwatch(subject: Subject) -> Callable[[], float]:
@@ -51,7 +54,7 @@ class _Climb:
         self.spent = _stopwatch(subject)
         self.reach = subject.base.length
         self.stop: _Stop | None = None
-        self.costs: list[tuple[int, float, Largest]] = []  # length, seconds, memory
+        self.costs: list[_Cost] = []
         self.losses: Tensor | None = None  # of each token of the longest input
         self.late: dict[int, tuple[float, float]] = {}  # with all the context, and with little
 
@@ -59,15 +62,17 @@ class _Climb:
         """The part of the budget that `length` would overrun."""
         if not self.costs:
             return None
-        last, seconds, largest = self.costs[-1]
-        earlier, earlier_seconds, _ = self.costs[-2] if len(self.costs) > 1 else (0, 0.0, None)
+        last = self.costs[-1]
         # Time grows as a power of the length, which rises from 1 to 2 as attention takes over.
-        power = math.log(seconds / earlier_seconds, last / earlier) if earlier > 0 else 1.0
-        ratio = length / last
-        seconds *= ratio ** min(max(power, 1.0) + 0.25, 2.0)
+        power = 1.0
+        if len(self.costs) > 1:
+            earlier = self.costs[-2]
+            power = math.log(last.seconds / earlier.seconds, last.length / earlier.length)
+        ratio = length / last.length
+        seconds = last.seconds * ratio ** min(max(power, 1.0) + 0.25, 2.0)
         if self.spent() + seconds > self.budget.seconds:
             return "time"
-        size = max(largest.linear * ratio, largest.square * ratio**2)
+        size = max(last.largest.linear * ratio, last.largest.square * ratio**2)
         return "memory" if _LIVE_COPIES * size > self.budget.gigabytes * 1e9 else None
 
     def run(self, length: int) -> None:
@@ -82,11 +87,11 @@ class _Climb:
         seconds = elapsed()
         if subject.layout.kind == "tokens" and out.shape[1] != length:
             self.stop = _Stop(length, f"silently returns only {out.shape[1]:,} outputs")
-        elif out.sum().isnan() and out.isnan().any():
+        elif out.sum().isnan() and out.isnan().any():  # the sum is cheap, but inf - inf is NaN
             self.stop = _Stop(length, "returns NaN", is_nan=True)
         else:
             self.reach = length
-            self.costs.append((length, seconds, largest))
+            self.costs.append(_Cost(length, seconds, largest))
             if _predicts_tokens(subject, batch, out):
                 self._score(batch, out)
 
@@ -95,7 +100,7 @@ class _Climb:
         if batch.length >= 4 * _SCORED:
             # The same targets both ways, since some stretches of a text are harder than others.
             window = self.subject.source.own(batch.rows, 2 * _SCORED)
-            window = window.mixed(batch.span(-2 * _SCORED, batch.length), torch.ones(1, 1).bool())
+            window = replace(window, content=batch.span(-2 * _SCORED, batch.length).content)
             near = _losses(window, self.subject.run(window, whole=True))
             self.late[batch.length] = (
                 float(self.losses[-_SCORED:].mean()),
@@ -109,7 +114,7 @@ class _Climb:
             low, high = self.reach, self.stop.length
             likely = [n for n in sorted(sizes) if low < n < high and n % stride == 0]
             middle = low + max(1, (high - low) // stride // 2) * stride
-            if low in sizes or low.bit_count() == 1:
+            if low in sizes or low.bit_count() == 1:  # a likely end: try just past it
                 length = low + stride
             else:
                 length = likely[len(likely) // 2] if likely else middle
@@ -118,7 +123,8 @@ class _Climb:
             self.run(length)
 
 
-def check_length(subject: Subject, budget: Budget) -> Finding:
+def check_length(inquiry: Inquiry) -> Finding:
+    subject, budget = inquiry.subject, inquiry.budget
     start = subject.base.length
     if subject.stride is None:
         return Finding(
@@ -132,7 +138,7 @@ def check_length(subject: Subject, budget: Budget) -> Finding:
     top = budget.tokens // subject.stride * subject.stride
     while not climb.stop and climb.reach < top:
         doubled = 1 << climb.reach.bit_length()
-        length = min(top, -(-doubled // subject.stride) * subject.stride)
+        length = min(top, math.ceil(doubled / subject.stride) * subject.stride)
         if obstacle := climb.obstacle(length):
             break
         climb.run(length)
@@ -140,22 +146,29 @@ def check_length(subject: Subject, budget: Budget) -> Finding:
     return _finding(climb, obstacle)
 
 
+def _how_far(climb: _Climb, obstacle: str | None) -> str:
+    runs, budget = f"The model runs at {climb.reach:,} tokens", climb.budget
+    if climb.stop:
+        return f"{runs}, and at {climb.stop.length:,} it {climb.stop.what}."
+    if obstacle:
+        size = f"{budget.seconds:g} s" if obstacle == "time" else f"{budget.gigabytes:g} GB"
+        return f"{runs}, where the budget of {obstacle} ({size}) ends."
+    return f"{runs}. Nothing past max_length={budget.tokens} was tried."
+
+
+def _curve(losses: Tensor) -> list[list[float]]:
+    """The mean loss of each stretch of tokens, after the position at which the stretch ends."""
+    parts = torch.split(losses, max(8, math.ceil(len(losses) / _BINS)))
+    ends = torch.tensor([len(part) for part in parts]).cumsum(0) + 1
+    pairs = zip(ends.tolist(), parts, strict=True)
+    return [[end, float(part.mean())] for end, part in pairs if part.isfinite().all()]
+
+
 def _finding(climb: _Climb, obstacle: str | None) -> Finding:
-    budget, stop = climb.budget, climb.stop
-    measures: dict[str, Any] = {"longest": climb.reach, "breaks_at": stop and stop.length}
-    evidence = f"The model runs at {climb.reach:,} tokens"
-    if stop:
-        evidence += f", and at {stop.length:,} it {stop.what}."
-    else:
-        evidence += ", where the budget" + (f" of {obstacle}" if obstacle else "")
-        evidence += (
-            f" ends ({budget.tokens:,} tokens, {budget.seconds:g} s, {budget.gigabytes:g} GB)."
-        )
+    stop, evidence = climb.stop, _how_far(climb, obstacle)
+    measures: dict[str, Any] = {"longest": climb.reach, "breaks_at": stop.length if stop else None}
     if climb.losses is not None:
-        parts = torch.split(climb.losses, max(8, -(-len(climb.losses) // _BINS)))
-        ends = torch.tensor([len(part) for part in parts]).cumsum(0) + 1
-        pairs = zip(ends.tolist(), parts, strict=True)
-        measures["loss"] = [[end, float(x.mean())] for end, x in pairs if x.isfinite().all()]
+        measures["loss"] = _curve(climb.losses)
     climbed = [n for n, (far, near) in climb.late.items() if far > 1.25 * near + 0.25]
     if climb.late:
         length = max(climbed or climb.late)
@@ -177,8 +190,8 @@ def _finding(climb: _Climb, obstacle: str | None) -> Finding:
         return Finding("warn", evidence, advice, measures)
     if stop:
         advice = (
-            "A position table or a mask probably ends there. Keep inputs within it, or use an "
-            "encoding given by a formula, such as sinusoidal or rotary."
+            "A position table or a mask probably ends there. Keep inputs within it, or compute "
+            "the codes for each input, as posenc.Sinusoidal and posenc.Rotary do."
         )
         return Finding("warn", evidence, advice, measures)
     if climb.reach == climb.subject.base.length:
@@ -187,6 +200,7 @@ def _finding(climb: _Climb, obstacle: str | None) -> Finding:
 
 
 def _predicts_tokens(subject: Subject, batch: Batch, out: Tensor) -> bool:
+    """Whether the model is a causal language model, and `out` its logits."""
     tokens = batch.tokens
     if tokens.is_floating_point() or tokens.ndim != 2 or out.ndim != 3 or not subject.is_causal:
         return False

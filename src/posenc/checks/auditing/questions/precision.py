@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from posenc.checks.auditing.batches import is_ramp, usual_gap
+from posenc.checks.auditing.clocks import Clock, used_ramps
 from posenc.checks.auditing.codes import Code, trace_codes
 from posenc.checks.auditing.findings import Finding, percent
-from posenc.checks.auditing.frequencies import EXACT, Ladder
+from posenc.checks.auditing.frequencies import Ladder
+from posenc.checks.auditing.inquiry import Inquiry
 from posenc.checks.auditing.outputs import change
-from posenc.checks.auditing.spacing import Clock
 from posenc.checks.auditing.subject import Refused, Subject
 
-_LONG = 2309  # bfloat16 counts exactly to 256 and float16 to 2,048; no layer has this width
-_FAR = (300, 2100)
-_EARLY, _LATE = 12, 32
+_FAR = (300, 2100)  # just past where bfloat16 and float16 stop counting exactly
+_EARLY, _LATE = 12, 32  # how many positions are compared at each end
+_EXACT = 1e-5  # relative; float32 powers are good to about 1e-6, and float16 to 5e-4
 _IN_FLOAT32 = (
     "Positions or angles pass through half precision, which counts exactly only to 256 (bfloat16) "
     "or 2,048 (float16). Look for arange(dtype=x.dtype), type_as and autocast; form the angles in "
@@ -36,40 +37,19 @@ class _Comparison:
     where: str
     early: list[Code]
     late: list[Code]
-    advice: str = _IN_FLOAT32
+    advice: str
 
 
-def long_codes(subject: Subject, reach: int) -> list[Code]:
-    """The codes of the longest input that is worth tracing."""
-    length = min(reach, _LONG)
-    if subject.stride == 1 and length > subject.base.length:
-        length -= 1 - length % 2  # odd, so that time is not mistaken for a width
-    elif subject.stride:
-        length -= length % subject.stride
-    with suppress(Refused):
-        return trace_codes(subject, subject.source.own(subject.fewest_rows, length))
-    return []
-
-
-def check_precision(
-    subject: Subject, clocks: list[Clock], codes: list[Code], ladders: list[Ladder]
-) -> Finding:
-    clocks = [clock for clock in clocks if clock.used and is_ramp(clock.values(subject.base))]
+def check_precision(inquiry: Inquiry) -> Finding:
+    subject, codes, ladders = inquiry.subject, inquiry.codes, inquiry.ladders
     if finding := _rounded_example(subject):
         return finding
-    faults: list[Finding] = []
-    sound: list[str] = []
-    for comparison in _comparisons(subject, clocks, codes):
-        if not _distinct(comparison.early).all():
-            continue  # as for a calendar, whose neighbours may share a code at any time
-        if fault := _merged(comparison) or _distorted(comparison):
-            faults.append(fault)
-            break
-        sound.append(comparison.where)
-    if not faults and not sound and clocks:
-        fault, sound = _by_output(subject, clocks[0])
-        faults += [fault] if fault else []
-    if ladders and (worst := max(ladders, key=lambda ladder: ladder.error)).error > EXACT:
+    clocks = used_ramps(subject, inquiry.clocks)
+    outcome = _by_codes(subject, clocks, codes)
+    if outcome is None and clocks:
+        outcome = _by_output(subject, clocks[0])
+    faults = [outcome] if outcome and outcome.status == "fail" else []
+    if ladders and (worst := max(ladders, key=lambda ladder: ladder.error)).error > _EXACT:
         faults.append(_spoiled(worst))
     if faults:
         return Finding(
@@ -80,7 +60,7 @@ def check_precision(
         )
     if finding := _shared_codes(codes):
         return finding
-    evidence = [f"Neighbouring positions are still distinct {sound[-1]}."] if sound else []
+    evidence = [outcome.evidence] if outcome else []
     if any(ladder.from_config for ladder in ladders):
         evidence.append("The stored frequencies match the config.")
     if not evidence:
@@ -88,51 +68,62 @@ def check_precision(
     return Finding("pass", " ".join(evidence))
 
 
+def _sound(where: str) -> Finding:
+    return Finding("pass", f"Neighbouring positions are still distinct {where}.")
+
+
+def _by_codes(subject: Subject, clocks: list[Clock], codes: list[Code]) -> Finding | None:
+    """The first fault, or else the furthest place without one; None if no code can be compared."""
+    outcome = None
+    for comparison in _comparisons(subject, clocks, codes):
+        if not _distinct(comparison.early).all():
+            continue  # as for a calendar, whose neighbours may share a code at any time
+        if fault := _merged(comparison) or _distorted(comparison):
+            return fault
+        outcome = _sound(comparison.where)
+    return outcome
+
+
 def _comparisons(subject: Subject, clocks: list[Clock], codes: list[Code]) -> Iterator[_Comparison]:
+    """The two ends of a long input, then a short one whose clocks are set far ahead."""
     length = len(codes[0].steps) + 1 if codes else 0
     if codes:
-        late = _part(codes, slice(-_LATE, None))
-        comparison = _Comparison(f"at position {length - 1:,}", _part(codes, slice(_EARLY)), late)
-        yield replace(comparison, advice=_cause(codes))
+        yield _Comparison(f"at position {length - 1:,}", _early(codes), _late(codes), _cause(codes))
     batch = subject.base
     for clock in clocks:
         values = clock.values(batch)
         from_zero = values - values[:, :1] + clock.start
         with suppress(Refused):
-            early = _part(
-                trace_codes(subject, batch.with_clock(clock.name, from_zero)), slice(_EARLY)
-            )
+            early = _early(trace_codes(subject, batch.with_clock(clock.name, from_zero)))
             for where, late_values, advice in _late_values(subject, clock, values, length):
                 late = trace_codes(subject, batch.with_clock(clock.name, late_values))
-                yield _Comparison(where, early, _part(late, slice(-_LATE, None)), advice)
+                yield _Comparison(where, early, _late(late), advice)
 
 
 def _late_values(
     subject: Subject, clock: Clock, values: Tensor, covered: int
 ) -> Iterator[tuple[str, Tensor, str]]:
-    gap, start = usual_gap(values), values[:, :1]
-    if (start.abs() > _FAR[-1] * gap).any():
-        yield (
-            f"at the example's own {clock.name}, near {float(values.max()):,.0f}",
-            values,
-            _SUBTRACT,
-        )
+    """Values of `clock` that lie beyond `covered`: where they are, they, and the likely fix."""
+    gap = usual_gap(values)
+    if (values[:, :1].abs() > _FAR[-1] * gap).any():
+        where = f"at the example's own {clock.name}, near {float(values.max()):,.0f}"
+        yield where, values, _SUBTRACT
         return
     declared = getattr(subject.config, "max_position_embeddings", None)
     for far in _FAR:
         moved = values + far * gap
-        last = far + values.shape[1] - 1
-        in_range = not isinstance(declared, int) or last < declared
-        if (
-            far > covered
-            and in_range
-            and torch.equal(moved.diff(dim=1) > 0, values.diff(dim=1) > 0)
-        ):
-            yield f"when {clock.name} reach {float(moved.max()):,.0f}", moved, _IN_FLOAT32
+        in_range = not isinstance(declared, int) or far + values.shape[1] <= declared
+        fits_dtype = torch.equal(moved.diff(dim=1) > 0, values.diff(dim=1) > 0)
+        if far > covered and in_range and fits_dtype:
+            yield f"with {clock.name} up to {float(moved.max()):,.0f}", moved, _IN_FLOAT32
 
 
-def _part(codes: list[Code], part: slice) -> list[Code]:
-    return [Code(c.steps[part], None if c.table is None else c.table[part]) for c in codes]
+def _early(codes: list[Code]) -> list[Code]:
+    return [code.part(slice(_EARLY)) for code in codes]
+
+
+def _late(codes: list[Code]) -> list[Code]:
+    return [code.part(slice(-_LATE, None)) for code in codes]
 
 
 def _distinct(codes: list[Code]) -> Tensor:
@@ -185,8 +176,9 @@ def _distorted(comparison: _Comparison) -> Finding | None:
             continue
         is_sinusoid = len(early.table) >= _EARLY and _roughness(early.table, 0.75) < 0.08
         if is_sinusoid and (rough := _roughness(late.table, 0.6)) > 0.2:  # not just at one seam
-            evidence = f"The sinusoids are off by {percent(rough)} of their size"
-            evidence += f" {comparison.where}."
+            evidence = (
+                f"The sinusoids are off by {percent(rough)} of their size {comparison.where}."
+            )
             return Finding("fail", evidence, comparison.advice, {"distortion": rough})
     return None
 
@@ -198,9 +190,9 @@ def _roughness(table: Tensor, quantile: float) -> float:
     return float((around - c * middle).abs().quantile(quantile, dim=0).max() / table.abs().max())
 
 
-def _by_output(subject: Subject, clock: Clock) -> tuple[Finding | None, list[str]]:
+def _by_output(subject: Subject, clock: Clock) -> Finding | None:
     """For codes that cannot be traced: does rounding the positions beforehand change nothing?"""
-    batch, sound = subject.base, []
+    batch, outcome = subject.base, None
     values = clock.values(batch)
 
     def effect(first: Tensor, second: Tensor) -> float:
@@ -214,16 +206,17 @@ def _by_output(subject: Subject, clock: Clock) -> tuple[Finding | None, list[str
                 rounded = late.to(dtype).to(late.dtype)
                 if torch.equal(rounded, late) or not late.to(dtype).isfinite().all():
                     continue
-                if not effect(late, rounded) and effect(
-                    late - origin, (rounded - origin).clamp(min=0)
-                ):
+                # The same differences must matter near zero, or the model merely ignores them.
+                early, early_rounded = late - origin, (rounded - origin).clamp(min=0)
+                if not effect(late, rounded) and effect(early, early_rounded):
                     evidence = f"Rounding {clock.name} to {dtype} changes nothing {where}."
-                    return Finding("fail", evidence, advice), []
-                sound.append(where)
-    return None, sound
+                    return Finding("fail", evidence, advice)
+                outcome = _sound(where)
+    return outcome
 
 
 def _rounded_example(subject: Subject) -> Finding | None:
+    """Times that were spoiled before they reached the model."""
     for name, clock in subject.base.clocks.items():
         if clock.is_floating_point() and is_ramp(clock):
             grain = torch.finfo(clock.dtype).eps * float(clock.abs().max())
@@ -239,16 +232,23 @@ def _rounded_example(subject: Subject) -> Finding | None:
 
 
 def _spoiled(ladder: Ladder) -> Finding:
-    source = "the config's frequencies" if ladder.from_config else "a geometric ladder"
-    evidence = f"{ladder.name} is off {source} by up to {percent(ladder.error)}"
+    measures = {"frequency_error": ladder.error}
+    if not ladder.from_config:  # the intended ones are only a fit, too rough to give the drift
+        return Finding(
+            "fail",
+            f"{ladder.name} has been rounded to half precision, by about {percent(ladder.error)}. "
+            "The error in an angle grows with the position.",
+            "Casting the model rounded this buffer. Keep it in float32, or use posenc.Rotary.",
+            measures,
+        )
+    evidence = f"{ladder.name} is off the config's frequencies by up to {percent(ladder.error)}"
     if ladder.intended is not None and ladder.intended.shape == ladder.stored.shape:
         drift = 1000 * float((ladder.stored - ladder.intended).abs().max())
         evidence += f", which turns a pair by {drift:.2g} radians over 1,000 positions"
-    if ladder.from_config:
-        advice = (
-            "A cast such as model.to(torch.bfloat16) rounded them, or the config changed after "
-            "loading. Call posenc.hf.patch(model), or load with from_pretrained(dtype=...)."
-        )
-    else:
-        advice = "Casting the model rounded this buffer. Keep it in float32, or use posenc.Rotary."
-    return Finding("fail", f"{evidence}.", advice, {"frequency_error": ladder.error})
+    return Finding(
+        "fail",
+        f"{evidence}.",
+        "A cast such as model.to(torch.bfloat16) rounded them, or the config changed after "
+        "loading. Call posenc.hf.patch(model), or load with from_pretrained(dtype=...).",
+        measures,
+    )
