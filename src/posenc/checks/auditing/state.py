@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -110,7 +111,7 @@ class Snapshot:
             if not container and not saved:
                 continue
             now = _contents(container)
-            if len(now) != len(saved) or any(a is not b for a, b in zip(now, saved, strict=True)):
+            if len(now) != len(saved) or any(map(operator.is_not, now, saved)):
                 _refill(container, saved)
         for tensor, data in self._storage:
             if not tensor.is_set_to(data):
@@ -125,6 +126,7 @@ class Snapshot:
 
 
 def _contents(container: Any) -> list[Any]:
+    """What it holds, in order; of a dict, the keys and then the values."""
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
