@@ -7,7 +7,7 @@ from torch import Tensor
 
 from posenc import biases, fused
 from posenc.cache import Keys, KVCache
-from posenc.encodings.base import Encoding, uses
+from posenc.encodings.base import Encoding, check_encoding, uses
 from posenc.guards import check_tensor
 from posenc.kernels.tiles import Sight
 from posenc.masks import check_visibility, hide
@@ -114,11 +114,7 @@ def _encode(
 
 
 def _check(q: Tensor, k: Tensor, v: Tensor, encoding: Encoding, cache: KVCache | None) -> None:
-    if not isinstance(encoding, Encoding):
-        raise ValueError(
-            f"encoding must be a posenc.Encoding, got {type(encoding).__name__}; build one from a "
-            "name with posenc.create, or pass posenc.Encoding() for none."
-        )
+    check_encoding(encoding)
     if cache is not None and not isinstance(cache, KVCache):
         raise ValueError(f"cache must be a posenc.KVCache, got {type(cache).__name__}.")
     for name, x in (("q", q), ("k", k), ("v", v)):

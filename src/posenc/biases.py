@@ -16,13 +16,17 @@ def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) ->
     if not uses(encoding, "attention_bias"):
         return None
     bias = encoding.attention_bias(of_queries, of_keys, dtype=q.dtype)
-    if bias is not None:
-        if bias.ndim != 4:
-            raise ValueError(
-                f"attention_bias must give (B or 1, H, Tq, Tk), got {tuple(bias.shape)}."
-            )
-        _check_heads(bias.shape[1], q)
-    return bias
+    if bias is None:
+        return None
+    batch, queries, keys = q.shape[0], of_queries.shape[1], of_keys.shape[1]
+    fits = bias.shape[2:] == (queries, keys) and (bias.shape[0] == 1 or bias.shape[0] == batch)
+    if not fits or not bias.is_floating_point():
+        raise ValueError(
+            f"attention_bias must give a floating ({batch} or 1, H, {queries}, {keys}), got "
+            f"{tuple(bias.shape)} and {bias.dtype}. Expand it, and cast it to its dtype argument."
+        )
+    _check_heads(bias.shape[1], q)
+    return bias.to(q.dtype)  # a user's own may be in that of its positions
 
 
 def elementwise(encoding: Encoding) -> list[Bias] | None:
@@ -99,6 +103,6 @@ def _even(of_queries: Tensor, of_keys: Tensor) -> bool:
 def _check_heads(heads: int, q: Tensor) -> None:
     if heads != q.shape[1]:
         raise ValueError(
-            f"The encoding has {heads} heads and q has {q.shape[1]}; "
+            f"The encoding has {heads} heads and the attention has {q.shape[1]}; "
             f"build it with heads={q.shape[1]}."
         )

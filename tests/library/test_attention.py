@@ -11,11 +11,8 @@ import posenc
 MASK = torch.arange(6) >= torch.tensor([[2], [0]])
 
 
-@pytest.fixture(autouse=True)
-def _fast_path_as_it_starts():
-    torch.backends.mha.set_fastpath_enabled(True)
-    yield
-    torch.backends.mha.set_fastpath_enabled(True)
+def encoder_layer(heads=HEADS, batch_first=True):
+    return nn.TransformerEncoderLayer(DIM, heads, 16, dropout=0, batch_first=batch_first)
 
 
 def test_grouped_heads_share_keys_in_runs():
@@ -98,7 +95,7 @@ def test_multihead_attention_takes_the_mask(spec):
     encoding, x = build(spec), tokens()
     module = nn.MultiheadAttention(DIM, HEADS, batch_first=True)
     positions = posenc.positions_from_mask(MASK) * 2
-    mask = posenc.attention_mask(x, encoding, positions, causal=True, mask=MASK)
+    mask = posenc.attention_mask(module, x, encoding, positions, causal=True, mask=MASK)
     output, _ = module(x, x, x, attn_mask=mask)
     q, k, v = map(by_head, (x @ module.in_proj_weight.T + module.in_proj_bias).chunk(3, dim=-1))
     z = posenc.attention(q, k, v, encoding, positions, causal=True, mask=MASK)
@@ -108,31 +105,39 @@ def test_multihead_attention_takes_the_mask(spec):
 
 @pytest.mark.parametrize("spec", ["none", "alibi"])
 def test_a_transformer_encoder_gives_at_inference_what_it_trained_on(spec):
-    block = nn.TransformerEncoderLayer(DIM, HEADS, 16, dropout=0, batch_first=True)
-    model, x = nn.TransformerEncoder(block, 2), tokens()
-    mask = posenc.attention_mask(x, build(spec), causal=True, mask=MASK, heads=HEADS)
+    model, x = nn.TransformerEncoder(encoder_layer(), 2), tokens()
+    mask = posenc.attention_mask(model, x, build(spec), causal=True, mask=MASK)
     trained = model(x, mask)
     with torch.no_grad():
         assert_close(model.eval()(x, mask), trained)
+    assert torch.backends.mha.get_fastpath_enabled()  # other models keep their fused path
 
 
 @torch.no_grad()
 def test_the_mask_compiles_with_its_layer():
-    block, alibi = (
-        nn.TransformerEncoderLayer(DIM, HEADS, 16, batch_first=True).eval(),
-        build("alibi"),
-    )
+    block, alibi = encoder_layer().eval(), build("alibi")
 
     def run(x):
-        return block(x, posenc.attention_mask(x, alibi))
+        return block(x, posenc.attention_mask(block, x, alibi))
 
     x = tokens()
     assert_close(torch.compile(run, fullgraph=True, backend="eager")(x), run(x))
 
 
-def test_a_mask_cannot_carry_a_rotation():
-    with pytest.raises(ValueError, match=r"posenc\.attention\("):
-        posenc.attention_mask(tokens(), build("rotary+alibi"))
+@pytest.mark.parametrize(
+    ("module", "encoding", "message"),
+    [
+        (encoder_layer(), build("rotary+alibi"), r"posenc\.attention\("),
+        (encoder_layer(), "alibi", "posenc.create"),
+        (encoder_layer(heads=2), build("alibi"), "build it with heads=2"),
+        (encoder_layer(batch_first=False), build("alibi"), "batch_first=True"),
+        (nn.Sequential(encoder_layer(), encoder_layer(2)), build("alibi"), r"with \[4, 2\]"),
+        (nn.Linear(DIM, DIM), build("alibi"), "Linear with none"),
+    ],
+)
+def test_masks_that_are_refused(module, encoding, message):
+    with pytest.raises(ValueError, match=message):
+        posenc.attention_mask(module, tokens(), encoding)
 
 
 @pytest.mark.parametrize("scale", [0.0, -1.0])

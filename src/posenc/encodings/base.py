@@ -160,6 +160,14 @@ class Composed(Encoding):
         return one_after_another if mods else None
 
 
+def check_encoding(encoding: object) -> None:
+    if not isinstance(encoding, Encoding):
+        raise InputError(
+            f"encoding must be a posenc.Encoding, got {type(encoding).__name__}; build one from a "
+            "name with posenc.create, subclass it, or pass posenc.Encoding() for none."
+        )
+
+
 def parts_of(encoding: Encoding) -> list[Encoding]:
     """The terms of a sum of encodings, or the one encoding itself."""
     if isinstance(encoding, Composed):
