@@ -1,5 +1,6 @@
 """Files are written whole or not at all."""
 
+import errno
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +17,11 @@ def refuse_to_overwrite(out: Path | None, data: object) -> None:
 
 def write_whole(path: Path, content: bytes, comfort: str = "") -> None:
     """Replace `path` in one step, so that a crash or a full disk leaves what was there."""
-    draft = path.with_name(f".{path.name}.part")
+    draft = path.parent / f".{path.name}.part"
     try:
+        # Replacing would put a file in the place of a device or a link, as with --out /dev/stdout.
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            raise OSError(errno.EEXIST, "a folder, a link or a device has that name")
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
             file.write(content)
