@@ -1,6 +1,7 @@
 """Clock times as positions."""
 
 import datetime as dt
+import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from posenc.errors import InputError
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _SAFE = 2**62
+# pandas warns of the first four. It reads "MS", its own name for months, as milliseconds.
+_RESPELT = {"H": "h", "S": "s", "d": "D", "w": "W", "MS": "M"}
 
 
 def timestamps(
@@ -52,7 +55,9 @@ def timestamps(
 
 
 def _nanoseconds(unit: Any) -> int:
-    text = unit.strip() if isinstance(unit, str) else None
+    text = ""
+    if isinstance(unit, str):
+        text = re.sub("[A-Za-z]+", lambda word: _RESPELT.get(word[0], word[0]), unit.strip())
     step = 0
     try:
         if text and text[-1].isalpha():

@@ -65,6 +65,12 @@ def test_units_and_origins(unit):
     assert posenc.timestamps(ISO, unit, origin=dt.date(2024, 3, 2)).tolist() == [-48, -45, 0]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("unit", "count"), [("1H", 24), ("d", 1), ("1w", 1 / 7), ("60S", 1440)])
+def test_units_in_either_case(unit, count):
+    assert posenc.timestamps(ISO, unit)[-1] == count
+
+
 def test_shapes_are_kept():
     assert posenc.timestamps([ISO, ISO[::-1]], "D").tolist() == [[0, 0.0625, 1], [1, 0.0625, 0]]
     assert posenc.timestamps([]).shape == (0,)
@@ -110,7 +116,7 @@ def test_dates_outside_the_range_of_nanoseconds():
         (ISO, {"origin": "2024-01-01T00:00Z"}, "both have a time zone"),
         (ISO, {"origin": ISO}, "one time"),
         *((ISO, {"unit": unit}, "positive span") for unit in ("1M", "0s", "-1h", "60", 60, "")),
-        (ISO, {"unit": np.timedelta64(1, "M")}, "positive span"),
+        *((ISO, {"unit": unit}, "Months") for unit in ("MS", np.timedelta64(1, "M"))),
     ],
 )
 def test_refusals(times, options, message):
