@@ -75,9 +75,27 @@ def test_alice_hits_bob(name, same):
     assert torch.allclose(alice_first[0], bob_first[2]) is same
 
 
-def test_reading_the_last_tokens_skips_work_and_changes_nothing():
-    whole, part = model("rotary"), model("rotary", read_last=2)
-    torch.testing.assert_close(part(WEEK.double()), whole(WEEK.double())[:, -2:])
+@pytest.mark.parametrize("last", [2, 8])
+def test_reading_the_last_tokens_skips_work_and_changes_nothing(last):
+    whole, part = model("rotary"), model("rotary", read_last=last)
+    torch.testing.assert_close(part(WEEK.double()), whole(WEEK.double())[:, -last:])
+
+
+@pytest.mark.parametrize(
+    ("settings", "tokens", "message"),
+    [
+        ({"encoding": "rotary"}, WEEK, "posenc.create"),
+        ({"inputs": 0}, WEEK, "inputs must be"),
+        ({"read_last": -1}, WEEK, "read_last must be"),
+        ({"dim": 30}, WEEK, "multiple of heads"),
+        ({}, WEEK[..., 0], r"floating \(B, T, 1\)"),
+        ({"inputs": 2}, WEEK, r"floating \(B, T, 2\)"),
+        ({"vocabulary": 3}, WEEK, "integer ids"),
+    ],
+)
+def test_what_the_model_refuses(settings, tokens, message):
+    with pytest.raises(ValueError, match=message):
+        posenc.Transformer(**{"encoding": posenc.Encoding()} | settings)(tokens)
 
 
 def test_the_sinusoids_table():
@@ -92,14 +110,6 @@ def test_the_sinusoids_table():
 def test_wavelengths_grow_geometrically_from_two_pi():
     expected = [2 * math.pi * 10**power for power in range(4)]
     assert posenc.Sinusoidal(8).wavelengths().tolist() == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("layout", ["interleaved", "halves"])
-@pytest.mark.parametrize("k", [1, 7, -3, 2.5])
-def test_one_matrix_shifts_every_position(k, layout):
-    sinusoid, positions = posenc.Sinusoidal(8, layout=layout), torch.arange(200.0)
-    shifted = sinusoid.table(positions) @ sinusoid.shift_matrix(k).T
-    torch.testing.assert_close(shifted, sinusoid.table(positions + k))
 
 
 def test_the_shift_of_one_pair_is_a_rotation():

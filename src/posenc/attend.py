@@ -8,16 +8,21 @@ from torch import Tensor
 from posenc import biases, fused
 from posenc.cache import Keys, KVCache
 from posenc.encodings.base import Encoding, check_encoding, uses
-from posenc.guards import check_tensor
+from posenc.guards import check_tensor, flag
 from posenc.kernels.tiles import Sight
 from posenc.masks import check_visibility, hide
 from posenc.positions import for_attention
 
 
 class AttentionSteps(NamedTuple):
-    output: Tensor  # (B, H, Tq, d)
-    scores: Tensor  # (B, H, Tq, Tk), scaled and biased; -inf where a key is hidden
-    weights: Tensor  # (B, H, Tq, Tk)
+    """The `output`, `(B, H, Tq, d)`, and the `scores` and `weights`, `(B, H, Tq, Tk)` each.
+
+    The scores are scaled and biased, and -inf where a key is hidden. The weights are their softmax.
+    """
+
+    output: Tensor
+    scores: Tensor
+    weights: Tensor
 
 
 def attention(
@@ -40,7 +45,8 @@ def attention(
     `k` and `v` may have fewer heads, each shared by a group of queries. `mask` is `(B, Tk)` and
     true for real tokens. `segments` is `(B, Tk)`, the document of each token in a packed row.
     `causal` follows token order, not position; fewer queries than keys are the last tokens.
-    A query that can see no key gets zeros.
+    A query that can see no key gets zeros. `scale` replaces `1 / sqrt(d)`. `dropout` applies in
+    every call, so pass 0 in evaluation.
 
     With a `cache`, pass only the new tokens: default positions go on from its length, and `mask`
     and `segments` may cover the new tokens or all.
@@ -49,14 +55,16 @@ def attention(
         raise ValueError(f"dropout must be a probability, from 0 to 1, got {dropout}.")
     if isinstance(scale, Tensor):
         raise ValueError("scale must be a number. To learn one, multiply q by it and pass scale=1.")
+    if scale is not None and not abs(scale) < torch.inf:
+        raise ValueError(f"scale must be a finite number, got {scale}.")
     if scale is not None and scale <= 0:  # PyTorch's kernel would scale the mask's -inf as well
         q, scale = q * scale, 1.0
     q, of_queries, keys = _encode(
         q, k, v, encoding, positions, key_positions, mask, segments, cache
     )
-    counted = positions is None and key_positions is None and (cache is None or not cache.length)
-    call = fused.Call(Sight(causal, keys.mask, keys.segments), scale, dropout, counted)
-    output = fused.attend(q, of_queries, keys, encoding, call)
+    counted = positions is None and key_positions is None and (cache is None or not len(cache))
+    sight = Sight(flag("causal", causal), keys.mask, keys.segments)
+    output = fused.attend(q, of_queries, keys, encoding, fused.Call(sight, scale, dropout, counted))
     if cache is not None:  # only now, so that a refused call leaves the cache as it was
         cache._keys = keys
     if torch.compiler.is_exporting():
@@ -83,7 +91,8 @@ def attention_steps(
     k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for x in (keys.k, keys.v))
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
     bias = biases.whole(encoding, q, of_queries, keys.positions)
-    scores = hide(scores if bias is None else scores + bias, q.shape[2], causal, mask, segments)
+    scores = scores if bias is None else scores + bias
+    scores = hide(scores, q.shape[2], flag("causal", causal), mask, segments)
     blind = scores.isneginf().all(dim=-1, keepdim=True)
     weights = scores.masked_fill(blind, 0).softmax(dim=-1).masked_fill(blind, 0)
     return AttentionSteps(weights @ v, scores, weights)
@@ -102,7 +111,7 @@ def _encode(
 ) -> tuple[Tensor, Tensor, Keys]:
     """The rotated queries, their positions, and every key that they attend to."""
     _check(q, k, v, encoding, cache)
-    cached = 0 if cache is None else cache.length
+    cached = 0 if cache is None else len(cache)
     check_visibility(mask, segments, k.shape[0], k.shape[2], cached)
     if cache is not None and positions is None:
         positions = torch.arange(cached, cached + q.shape[2], device=q.device)

@@ -8,7 +8,7 @@ from torch import Tensor
 from posenc.backend import is_readable
 from posenc.cache import Keys
 from posenc.encodings.base import Encoding, parts_of, uses
-from posenc.encodings.bias import Bias, Matrix
+from posenc.encodings.bias import Bias, Matrix, follows_its_rule
 
 
 def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) -> Tensor | None:
@@ -32,13 +32,7 @@ def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) ->
 def elementwise(encoding: Encoding) -> list[Bias] | None:
     """The terms of the bias, or None if any is a user's own and may need all positions at once."""
     parts = [part for part in parts_of(encoding) if uses(part, "attention_bias")]
-    known = [
-        part
-        for part in parts
-        if isinstance(part, Bias)
-        and type(part).attention_bias is Bias.attention_bias
-        and "attention_bias" not in part.__dict__
-    ]
+    known = [part for part in parts if follows_its_rule(part)]
     return known if len(known) == len(parts) else None
 
 

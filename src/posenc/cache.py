@@ -27,14 +27,10 @@ class KVCache:
         self._keys: Keys | None = None
 
     def __len__(self) -> int:
-        return self.length
+        return 0 if self._keys is None else self._keys.k.shape[2]
 
     def __bool__(self) -> bool:
         return True  # so that `if cache:` does not skip an empty one
-
-    @property
-    def length(self) -> int:
-        return 0 if self._keys is None else self._keys.k.shape[2]
 
     def _extended(self, new: Keys) -> Keys:
         """The cached tokens and then the `new`. The cache itself stays as it is."""

@@ -27,7 +27,7 @@ _QUERIES_A_VIEW = 256
 _NARROW_HEAD = 32  # on wider heads with no bias, PyTorch's own kernel is about as fast
 
 # (first query, end of the queries, end of the keys) -> their bias, with the last query first
-BlockBias = Callable[[int, int, int], Tensor]
+_BlockBias = Callable[[int, int, int], Tensor]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,11 @@ class Call:
 
 
 def attend(q: Tensor, of_queries: Tensor, keys: Keys, encoding: Encoding, call: Call) -> Tensor:
-    """The output, by the quickest way that can give it."""
+    """The output, by the quickest way that can give it.
+
+    The ways are the native kernel's tiles, PyTorch's kernel on blocks of queries, and one call of
+    that kernel. The first two take a bias as a strip where they can.
+    """
     k, v = keys.k, keys.v
     terms = biases.elementwise(encoding) if is_eager() else None
     if terms is None or q.shape[2] < _FEWEST_QUERIES or _lacks_keys(q, keys):
@@ -49,6 +53,7 @@ def attend(q: Tensor, of_queries: Tensor, keys: Keys, encoding: Encoding, call: 
 
     row = q.shape[1] * q.shape[2] * k.shape[2]
     long = q.shape[0] * row > _SCORES_A_BLOCK
+    # Whether keys are hidden in a way that PyTorch's is_causal cannot say.
     hides = keys.mask is not None or keys.segments is not None
     hides = hides or (call.sight.causal and q.shape[2] != k.shape[2])
     tiles = _suits_tiles(q, keys, call)
@@ -155,7 +160,7 @@ def _in_blocks(
 
 def _block_bias(
     q: Tensor, of_queries: Tensor, keys: Keys, terms: list[Bias], strip: Tensor | None
-) -> BlockBias:
+) -> _BlockBias:
     if strip is not None:
         last = q.shape[2]
         return lambda start, stop, seen: unrolled(

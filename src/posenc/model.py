@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from posenc.attend import attention
-from posenc.encodings.base import Encoding
+from posenc.encodings.base import Encoding, check_encoding
+from posenc.guards import flag, positive
 from posenc.kernels.norms import RMSNorm
 
 
@@ -16,6 +17,7 @@ class Transformer(nn.Module):
     permuting the tokens only permutes the outputs.
 
     `read_last=n` returns the outputs of the last `n` tokens only, and skips the work on the rest.
+    Its modules, in order, are `embedding`, `encoding`, `blocks`, `norm` and `head`.
     """
 
     def __init__(
@@ -32,12 +34,12 @@ class Transformer(nn.Module):
         read_last: int | None = None,
     ) -> None:
         super().__init__()
-        if min(dim, heads, layers) < 1 or dim % heads:
-            raise ValueError(
-                "dim, heads and layers must be at least 1 and dim a multiple of heads, "
-                f"got dim={dim}, heads={heads}, layers={layers}."
-            )
-        self.read_last = read_last
+        check_encoding(encoding)
+        for name, size in (("inputs", inputs), ("outputs", outputs), ("layers", layers)):
+            positive(name, size)
+        if positive("dim", dim) % positive("heads", heads):
+            raise ValueError(f"dim must be a multiple of heads, got dim={dim} and heads={heads}.")
+        self.read_last = None if read_last is None else positive("read_last", read_last)
         self.encoding = encoding
         self.embedding: nn.Linear | nn.Embedding
         if vocabulary is None:
@@ -45,7 +47,7 @@ class Transformer(nn.Module):
             # Unit size, like the table's rows, so that a code is added as its formula gives it.
             nn.init.normal_(self.embedding.weight, std=inputs**-0.5)
         else:
-            self.embedding = nn.Embedding(vocabulary, dim)
+            self.embedding = nn.Embedding(positive("vocabulary", vocabulary), dim)
         self.blocks = nn.ModuleList(Block(dim, heads, causal) for _ in range(layers))
         # RMSNorm throughout: LayerNorm subtracts the mean, which is all that Integer adds.
         self.norm = RMSNorm(dim)
@@ -59,23 +61,44 @@ class Transformer(nn.Module):
         mask: Tensor | None = None,
         times: Tensor | None = None,
     ) -> Tensor:
-        """`(B, T, outputs)`. `mask` is `(B, T)` and true for the tokens that may be attended to."""
+        """`(B, T, outputs)`. `positions` and `times` go to the encoding, as in `Encoding.embed`.
+
+        `mask` is `(B, T)`, and true for the tokens that may be attended to.
+        """
+        self._check(tokens)
         length = tokens.shape[1]
         if positions is None:
             positions = torch.arange(length, device=tokens.device)
         x = self.encoding.embed(self.embedding(tokens), positions, times=times)
+        unread = max(length - self.read_last, 0) if self.read_last else 0
         for depth, block in enumerate(self.blocks, start=1):
-            skipped = length - self.read_last if self.read_last and depth == len(self.blocks) else 0
-            x = block(x, self.encoding, positions, mask, skipped)
+            x = block(x, self.encoding, positions, mask, unread if depth == len(self.blocks) else 0)
         outputs: Tensor = self.head(self.norm(x))
         return outputs
 
+    def _check(self, tokens: Tensor) -> None:
+        if not isinstance(tokens, Tensor):
+            raise ValueError(f"tokens must be a tensor, got {type(tokens).__name__}.")
+        if isinstance(self.embedding, nn.Linear):
+            inputs = self.embedding.in_features
+            fits = tokens.is_floating_point() and tokens.shape[2:] == (inputs,)
+            rule = f"floating (B, T, {inputs}), as inputs={inputs}; ids need vocabulary="
+        else:
+            fits = tokens.dtype in (torch.int32, torch.int64) and tokens.ndim == 2
+            rule = "integer ids (B, T), as vocabulary= is given; values need inputs="
+        if not fits:
+            raise ValueError(
+                f"tokens must be {rule}. Got {tuple(tokens.shape)} and {tokens.dtype}."
+            )
+
 
 class Block(nn.Module):
+    """Attention and then an MLP, each after a norm and added back to its input."""
+
     def __init__(self, dim: int, heads: int, causal: bool) -> None:
         super().__init__()
         self.heads = heads
-        self.causal = causal
+        self.causal = flag("causal", causal)
         self.attention_norm = RMSNorm(dim)
         self.query = nn.Linear(dim, dim, bias=False)
         self.key = nn.Linear(dim, dim, bias=False)

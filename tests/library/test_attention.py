@@ -82,6 +82,8 @@ def test_a_refused_call_leaves_the_cache_as_it_was():
         ({"encoding": "rotary"}, "posenc.create"),
         ({"cache": {}}, "posenc.KVCache"),
         ({"dropout": 2}, "probability"),
+        ({"scale": torch.nan}, "finite"),
+        ({"causal": "no"}, "True or False"),
     ],
 )
 def test_refusals(changes, message):

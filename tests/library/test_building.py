@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from library.catalogue import build, by_head, tokens
+from library.catalogue import SPECS, build, by_head, layer, tokens
 from torch.testing import assert_close
 
 import posenc
@@ -43,6 +43,25 @@ def test_a_sum_claims_what_all_its_parts_claim():
         posenc.ALiBi(4) + 1
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        *(spec for spec in SPECS if "+" not in spec),
+        "sinusoidal(scale=0.5)",
+        "time2vec(base=7)",
+        "calendar(periods=[50000])",
+        "rotary(base=1234567, sections=[2, 2], section_order=turns)",
+        "alibi(max_bias=3)",
+    ],
+)
+def test_the_repr_builds_the_same_encoding(spec):
+    encoding, x = build(spec), tokens()
+    twin = eval(f"posenc.{encoding!r}")
+    twin.load_state_dict(encoding.state_dict())
+    positions = posenc.grid(2, 3) if "sections" in spec else torch.arange(6) * 9
+    assert torch.equal(layer(twin, x, positions), layer(encoding, x, positions))
+
+
 def test_settings_survive_a_shell_that_strips_quotes():
     assert build("rotary(layout=halves)").layout == "halves"
     assert build("t5(bidirectional=false)").bidirectional is False
@@ -60,6 +79,7 @@ def test_settings_survive_a_shell_that_strips_quotes():
         ("", "does not name"),
         (None, "does not name"),
         ("rotary(base=-1)", "base must be a number above 0, got -1"),
+        ("rotary(scaling={'type': 'linear', 'factor': 1e-320})", "Rotary: "),
         ("rotary(base='big')", "base must be a finite number"),
         ("rotary(layout='neox')", "'interleaved'.*'halves'"),
         ("rotary(rotary_dim=10)", "at most head_dim=8, got 10"),

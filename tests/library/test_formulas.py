@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -31,7 +32,7 @@ def assert_bias_is(encoding, formula, positions=(0, 1, 2.5, 40, 900)):
 
 def test_the_three_counters():
     assert posenc.Integer().table(3).tolist() == [[0], [1], [2]]
-    assert posenc.Fraction().table(4).tolist() == [[0], [0.25], [0.5], [0.75]]
+    assert posenc.Fraction().table(np.int64(4)).tolist() == [[0], [0.25], [0.5], [0.75]]
     assert posenc.Binary(3).table(5)[3:].tolist() == [[1, 1, 0], [0, 0, 1]]
     assert posenc.Integer(scale=0.5)(torch.ones(1, 2, 2)).tolist() == [[[1, 1], [1.5, 1.5]]]
 
@@ -46,8 +47,9 @@ def test_tape_is_the_sinusoid_slowed_by_length_over_width():
 @pytest.mark.parametrize(("dim", "endpoint"), [(12, False), (13, True)])
 def test_one_matrix_shifts_every_position(layout, cosine_first, dim, endpoint):
     encoding = posenc.Sinusoidal(dim, layout=layout, cosine_first=cosine_first, endpoint=endpoint)
-    at = torch.arange(20.0)
-    assert_close(encoding.table(at) @ encoding.shift_matrix(2.5).T, encoding.table(at + 2.5))
+    at = torch.arange(200.0)
+    for k in (1, 7, -3, 2.5):
+        assert_close(encoding.table(at) @ encoding.shift_matrix(k).T, encoding.table(at + k))
 
 
 def test_each_axis_has_a_band_with_a_whole_ladder():
@@ -135,11 +137,18 @@ def test_directional_alibi_sees_time_reversed_and_is_alibi_when_causal(heads):
 
 
 def test_kerple():
-    log, power = shaken(posenc.Kerple(3)), shaken(posenc.Kerple(3, "power"))
+    log, power = shaken(posenc.Kerple(3)), shaken(posenc.Kerple(3, kernel="power"))
     r1, r2 = log.strength.exp(), log.shape.exp()
     assert_bias_is(log, lambda h, i, j: -r1[h] * math.log(1 + r2[h] * abs(i - j)))
     r1, r2 = power.strength.exp(), 2 * power.shape.sigmoid()
     assert_bias_is(power, lambda h, i, j: -r1[h] * abs(i - j) ** r2[h])
+
+
+def test_kerples_root_gives_positions_a_gradient():
+    root, positions = posenc.Kerple(1, kernel="power"), torch.tensor([0.0, 4], requires_grad=True)
+    root.load_state_dict({"strength": torch.zeros(1), "shape": torch.tensor([0.25]).logit()})
+    root.attention_bias(positions).sum().backward()  # -2 sqrt(p1 - p0)
+    assert_close(positions.grad, torch.tensor([0.5, -0.5]))
 
 
 def test_fire():

@@ -70,13 +70,13 @@ def test_attention_checks_each_tensor(library):
 
 
 def test_the_version_says_when_the_kernels_are_turned_off():
-    command, settings = [sys.executable, "-m", "posenc", "--version"], {native.SWITCH: "0"}
+    command, settings = [sys.executable, "-m", "posenc", "--version"], {"POSENC_NATIVE": "0"}
     shown = subprocess.check_output(command, env=os.environ | settings, text=True)
     assert "plain PyTorch (the native kernels are turned off by POSENC_NATIVE)" in shown
 
 
 def test_without_the_extension_the_plain_path_serves(monkeypatch):
-    monkeypatch.delenv(native.SWITCH, raising=False)
+    monkeypatch.delenv("POSENC_NATIVE", raising=False)
     monkeypatch.setitem(sys.modules, "posenc.kernels._native", None)
     library, reason = native._load()
     assert library is None

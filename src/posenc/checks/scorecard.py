@@ -1,6 +1,5 @@
 """The eight properties wanted of an encoding, each measured."""
 
-import inspect
 import math
 import warnings
 from bisect import bisect_left
@@ -12,14 +11,13 @@ import torch
 from torch import Tensor
 
 from posenc.checks.codes import Codes
-from posenc.encodings.base import Composed, Encoding, parts_of
+from posenc.encodings.base import Composed, Encoding, arguments_of, check_encoding, parts_of
 from posenc.encodings.registry import REGISTRY, construct, create
 from posenc.errors import InputError
 from posenc.guards import positive
 from posenc.positions import grid
 
-LENGTH, LONG, FAR = 128, 8192, 2**17  # the usual row, the longest, and the farthest position
-
+_LENGTH, _LONG, _FAR = 128, 8192, 2**17  # the usual row, the longest, and the farthest position
 _NEAR = 256
 _WINDOW = 8
 _SHIFTS = (1, 5, 20)
@@ -34,36 +32,38 @@ NUMBERS = {
     "smooth": f"the largest step over the smallest; yes below {_MOST_UNEVEN}, if halves have codes",
     "linear_shift": f"the error of the best matrix for a shift; yes below {_MOST_MISFIT:g}",
     "deterministic": f"how far a code moves between two calls; yes up to {_SAME:g}",
-    "extends": f"how many positions get a code, of {FAR} tried; yes for all, if they are new",
+    "extends": f"how many positions get a code, of {_FAR} tried; yes for all, if they are new",
     "several_axes": f"the least distance between two codes of a grid; yes above {_SAME:g}",
 }
 
 
 @dataclass(frozen=True)
 class Property:
+    """Whether a property `holds`, the `value` that decided it, and the `evidence` in words."""
+
     holds: bool
-    value: float  # see NUMBERS
+    value: float
     evidence: str
 
     def __bool__(self) -> bool:
         return self.holds
 
 
-@dataclass(frozen=True, repr=False)
 class Scorecard(Mapping[str, Property]):
     """Each property by name. `code` says what stood for the code of a position."""
 
-    code: str
-    found: Mapping[str, Property]
+    def __init__(self, code: str, found: Mapping[str, Property]) -> None:
+        self.code = code
+        self._found = found
 
     def __getitem__(self, name: str) -> Property:
-        return self.found[name]
+        return self._found[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.found)
+        return iter(self._found)
 
     def __len__(self) -> int:
-        return len(self.found)
+        return len(self._found)
 
     def __repr__(self) -> str:
         lines = [f"{name:15}{'yes' if p else 'no':5}{p.evidence}" for name, p in self.items()]
@@ -71,20 +71,18 @@ class Scorecard(Mapping[str, Property]):
 
 
 def properties(
-    encoding: Encoding, *, dim: int | None = None, heads: int | None = None, length: int = LENGTH
+    encoding: Encoding, *, dim: int | None = None, heads: int | None = None, length: int = _LENGTH
 ) -> Scorecard:
-    """Measure whether any encoding is unique, consistent, bounded, smooth, has a linear shift, is
-    deterministic, extends to far positions, and extends to several axes.
+    """Measure the eight properties of any encoding, in a row of `length` tokens and in longer ones.
+
+    They are `unique`, `consistent`, `bounded`, `smooth`, `linear_shift`, `deterministic`, `extends`
+    (to far positions) and `several_axes`.
 
     A rotation's code is a fixed query and key, once turned. A bias's code is its value in each
     head towards a key at 0, and its shift holds if moving both positions changes nothing. `dim`
     and `heads` are needed only where the width cannot be found by trial.
     """
-    if not isinstance(encoding, Encoding):
-        raise InputError(
-            f"properties takes a posenc.Encoding, got {type(encoding).__name__}. Subclass it, or "
-            "build one from a name with posenc.create."
-        )
+    check_encoding(encoding)
     for name, size in (("dim", dim), ("heads", heads), ("length", length)):
         if size is not None:
             positive(name, size)
@@ -98,7 +96,7 @@ def properties(
                 f"A scorecard needs finite codes for at least 4 positions, got {len(row)}. "
                 "Check that the encoding runs on (1, T) positions, or build it longer."
             )
-        long = _longest_row(codes, min(LONG, reach))
+        long = _longest_row(codes, min(_LONG, reach))
         consistent = _consistent(codes, row, long)
         found = {
             "unique": _distinct(row, f"positions 0 to {len(row) - 1}"),
@@ -119,13 +117,13 @@ def scorecards(specs: Sequence[str], *, dim: int, heads: int) -> dict[str, Score
     for spec in specs or REGISTRY:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            cards[spec] = properties(create(spec, dim=dim, heads=heads, length=LENGTH))
+            cards[spec] = properties(create(spec, dim=dim, heads=heads, length=_LENGTH))
     return cards
 
 
 def _reach(codes: Codes) -> int:
     """How many positions from 0 on have a code."""
-    return bisect_left(range(FAR), True, key=lambda p: codes.at(torch.tensor([0, p])) is None)
+    return bisect_left(range(_FAR), True, key=lambda p: codes.at(torch.tensor([0, p])) is None)
 
 
 def _longest_row(codes: Codes, length: int, ways: Sequence[str] = ()) -> Tensor:
@@ -191,7 +189,7 @@ def _linear_shift(codes: Codes, longest: int, reach: int) -> Property:
         errors[f"the best matrix for a shift misses {misfit:.2g} of the change"] = misfit
     if "attention_bias" in codes.ways:
         window = torch.arange(min(_WINDOW, reach // 2))
-        offsets = 1, min(LONG, reach - len(window))
+        offsets = 1, min(_LONG, reach - len(window))
         moved = max(_gap(codes.bias(window), codes.bias(window + k)) for k in offsets)
         errors[f"the bias moves by {moved:.2g} when query and key shift together"] = moved
     worst = max(errors.values())
@@ -215,17 +213,17 @@ def _deterministic(codes: Codes, row: Tensor) -> Property:
 
 
 def _extends(codes: Codes, reach: int) -> Property:
-    if reach < FAR:
+    if reach < _FAR:
         return Property(False, reach, f"there is no code from position {reach} on")
     # A bias may level off with distance, but a table that clamps or wraps has run out.
     if ways := [way for way in codes.ways if way != "attention_bias"]:
-        both = codes.at(torch.cat((torch.arange(LONG), torch.arange(FAR - _WINDOW, FAR))), ways)
+        both = codes.at(torch.cat((torch.arange(_LONG), torch.arange(_FAR - _WINDOW, _FAR))), ways)
         if both is None:
-            return Property(False, reach, f"a row of {LONG} tokens gets no codes")
-        repeats = (_distances(both[LONG:], both) <= _SAME).sum(dim=1) > 1
+            return Property(False, reach, f"a row of {_LONG} tokens gets no codes")
+        repeats = (_distances(both[_LONG:], both) <= _SAME).sum(dim=1) > 1
         if repeats.all() and _distinct(both[:2], ""):
-            return Property(False, reach, f"the codes near position {FAR} repeat earlier ones")
-    return Property(True, reach, f"positions have codes out to {FAR}")
+            return Property(False, reach, f"the codes near position {_FAR} repeat earlier ones")
+    return Property(True, reach, f"positions have codes out to {_FAR}")
 
 
 def _several_axes(codes: Codes) -> Property:
@@ -245,7 +243,6 @@ def _several_axes(codes: Codes) -> Property:
 
 def _with_two_axes(encoding: Encoding, codes: Codes) -> Encoding:
     """Another of its class, with the settings that it keeps under their own names."""
-    names = inspect.signature(type(encoding)).parameters
-    kept = {name: getattr(encoding, name) for name in names if name in vars(encoding)}
+    options = arguments_of(encoding) | {"axes": 2}
     dim = codes.dim or codes.head_dim * codes.heads or None
-    return construct(type(encoding), kept | {"axes": 2}, dim=dim, heads=codes.heads, length=LENGTH)
+    return construct(type(encoding), options, dim=dim, heads=codes.heads, length=_LENGTH)

@@ -1,6 +1,7 @@
 """What the encodings that are added to the tokens have in common."""
 
 from abc import ABC, abstractmethod
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -27,9 +28,9 @@ class Additive(Encoding, ABC):
         """The codes `(B, T, D or 1)` of checked positions, `(B, T)` or `(B, T, A)`."""
 
     def table(self, positions: Tensor | int, *, dtype: torch.dtype | None = None) -> Tensor:
-        """The code of each position, `(T, D or 1)` or `(B, T, D or 1)`. `T` stands for `0..T-1`."""
+        """What `embed` adds, `(T, D or 1)` or `(B, T, D or 1)`. A number `T` means `0..T-1`."""
         dtype = floating(dtype)
-        if isinstance(positions, int):
+        if isinstance(positions, int | Integral | torch.SymInt):
             if positions < 0:
                 raise ValueError(f"A table's length must be at least 0, got {positions}.")
             device = next((weight.device for weight in self.parameters()), None)
@@ -46,6 +47,3 @@ class Additive(Encoding, ABC):
         rows = for_tokens(positions, x.shape[0], x.shape[1], x.device)
         check_axes(rows, self.axes, type(self).__name__)
         return x.add(self._codes(rows, working_dtype(x.dtype)), alpha=self.scale).to(x.dtype)
-
-    def extra_repr(self) -> str:
-        return "" if self.dim is None else f"dim={self.dim}"

@@ -9,7 +9,7 @@ from posenc.kernels.memo import constant
 
 
 class ALiBi(Bias):
-    """Adds `-m_h |i - j|` to the scores, with fixed slopes `m_h` that fall to `2^-max_bias`.
+    """Adds `-m_h |i - j|` to the scores, with fixed `slopes` `m_h` that fall to `2^-max_bias`.
 
     Press et al. 2022, "Train Short, Test Long". It is symmetric: without a causal mask it
     cannot tell a sequence from its reverse. With `directional`, keys after the query take the
@@ -20,7 +20,8 @@ class ALiBi(Bias):
     def __init__(self, heads: int, *, directional: bool = False, max_bias: float = 8) -> None:
         super().__init__(heads)
         self.directional = flag("directional", directional)
-        self.slopes = slopes(self.heads, above_zero("max_bias", max_bias))
+        self.max_bias = above_zero("max_bias", max_bias)
+        self.slopes = slopes(self.heads, self.max_bias)
 
     def _rule(self, dtype: torch.dtype, device: torch.device) -> Rule:
         behind = -constant(self.slopes, dtype, device)
@@ -33,9 +34,6 @@ class ALiBi(Bias):
             return torch.where(distance > 0, ahead[head], behind[head]) * distance.abs()
 
         return two_sided
-
-    def extra_repr(self) -> str:
-        return super().extra_repr() + (", directional=True" if self.directional else "")
 
 
 def slopes(heads: int, max_bias: float = 8) -> tuple[float, ...]:

@@ -1,8 +1,10 @@
 """The interface that every encoding has, and the sum of several."""
 
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import reduce
+from numbers import Number
 
 import torch
 from torch import Tensor, nn
@@ -14,32 +16,55 @@ from posenc.positions import for_attention, for_bias, for_tokens
 # FlexAttention's (score, row, head, query index, key index) -> score
 ScoreMod = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 
+_METHODS = ("embed", "rotate", "attention_bias")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Abilities:
-    """What an encoding claims. Positions of a kind that it does not claim raise `ValueError`."""
+    """What an encoding claims. posenc's own raise `ValueError` for positions of any other kind.
+
+    It takes `fractional` and `negative` positions, `unbounded` ones (as large as Unix seconds), and
+    ones on `several_axes`, if need be once built with `axes=`. It is `length_independent` if a
+    position's code is the same in a row of any length.
+    """
 
     fractional: bool = True
     negative: bool = True
-    unbounded: bool = True  # positions as large as Unix seconds
-    several_axes: bool = False  # it ignores positions, or can be built with axes=
-    length_independent: bool = True  # a position's code is the same in a row of any length
+    unbounded: bool = True
+    several_axes: bool = False
+    length_independent: bool = True
 
 
 class Encoding(nn.Module):
     """Three places where order can enter a transformer. As it stands, it uses none of them.
 
     Positions are `(T,)`, `(B, T)` or `(B or 1, T, A)`, integer or floating, and `0..T-1` by
-    default. A subclass overrides any of `embed`, `rotate` and `attention_bias`.
+    default. A subclass overrides any of `embed`, `rotate` and `attention_bias`, and `first +
+    second` does what both do, with the terms in `parts`.
+
+    `abilities` says which positions it takes, and `reads_times` whether `embed` needs `times`.
+    The constructor's arguments can be read under their own names; to change one, build another.
     """
 
     abilities = Abilities(several_axes=True)
     reads_times = False
 
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        inert = all(getattr(cls, method) is getattr(Encoding, method) for method in _METHODS)
+        if inert and "forward" in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} defines only forward, which models never call, so it would encode "
+                "nothing. Define embed(self, x, positions=None, *, times=None) in its place."
+            )
+
     def embed(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
     ) -> Tensor:
-        """Mark the tokens `x`, `(B, T, D)`, once at the input. `times` is in Unix seconds."""
+        """Mark the tokens `x`, `(B, T, D)`, once at the input.
+
+        `times` is each token's clock time in Unix seconds, `(T,)` or `(B, T)`.
+        """
         check_tensor("x", x, "(B, T, D)")
         if positions is not None:
             for_tokens(positions, x.shape[0], x.shape[1], x.device)
@@ -52,7 +77,10 @@ class Encoding(nn.Module):
         positions: Tensor | None = None,
         key_positions: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Turn the queries and the keys, `(B, H, T, d)` each, in every layer."""
+        """Turn the queries and the keys, `(B, H, T, d)` each, in every layer.
+
+        `key_positions` defaults to `positions`, here and in the other methods.
+        """
         check_tensor("q", q, "(B, H, T, d)")
         check_tensor("k", k, "(B, H, T, d)")
         for_attention(q, k, positions, key_positions)
@@ -65,7 +93,7 @@ class Encoding(nn.Module):
         *,
         dtype: torch.dtype | None = None,
     ) -> Tensor | None:
-        """What to add to the scores, `(B or 1, H, Tq, Tk)`, or None."""
+        """What to add to the scores, `(B or 1, H, Tq, Tk)` in `dtype`, or None."""
         for_bias(positions, key_positions)
         return None
 
@@ -82,6 +110,7 @@ class Encoding(nn.Module):
     def forward(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
     ) -> Tensor:
+        """`embed`, for an encoding that does nothing else. Any other raises `TypeError`."""
         if uses(self, "rotate") or uses(self, "attention_bias"):
             raise TypeError(
                 f"{type(self).__name__} acts inside attention, so calling it on the tokens would "
@@ -93,6 +122,18 @@ class Encoding(nn.Module):
     def __add__(self, other: "Encoding") -> "Encoding":
         return Composed(self, other) if isinstance(other, Encoding) else NotImplemented
 
+    def extra_repr(self) -> str:
+        """The arguments that build it again, less keyword-only ones at their defaults."""
+        parameters = inspect.signature(type(self)).parameters
+        shown = []
+        for name, value in arguments_of(self).items():
+            parameter = parameters[name]
+            if isinstance(value, Number | str | tuple | dict) and (
+                parameter.kind is not parameter.KEYWORD_ONLY or value != parameter.default
+            ):
+                shown.append(f"{name}={value!r}")
+        return ", ".join(shown)
+
 
 class Composed(Encoding):
     """`first + second`: each part embeds and rotates in its turn, and their biases add up."""
@@ -102,9 +143,8 @@ class Composed(Encoding):
         parts = [part for encoding in encodings for part in parts_of(encoding)]
         self.parts = nn.ModuleList(parts)
         self.reads_times = any(part.reads_times for part in parts)
-        self.abilities = Abilities(
-            *(all(getattr(part.abilities, f.name) for part in parts) for f in fields(Abilities))
-        )
+        claims = [asdict(part.abilities) for part in parts]
+        self.abilities = Abilities(**{name: all(of[name] for of in claims) for name in claims[0]})
         heads = {part.heads for part in self._using("attention_bias") if hasattr(part, "heads")}
         if len(heads) > 1:
             raise InputError(f"Biases that add up must have the same heads, got {heads}.")
@@ -166,6 +206,14 @@ def check_encoding(encoding: object) -> None:
             f"encoding must be a posenc.Encoding, got {type(encoding).__name__}; build one from a "
             "name with posenc.create, subclass it, or pass posenc.Encoding() for none."
         )
+
+
+def arguments_of(encoding: Encoding) -> dict[str, object]:
+    """Those of the constructor's arguments that the encoding keeps under their own names."""
+    kept = vars(encoding)
+    return {
+        name: kept[name] for name in inspect.signature(type(encoding)).parameters if name in kept
+    }
 
 
 def parts_of(encoding: Encoding) -> list[Encoding]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -42,10 +43,8 @@ class Bias(Encoding, ABC):
         return rows
 
     def _dense(self, dtype: torch.dtype, device: torch.device) -> Matrix:
-        rule, head = (
-            self._rule(dtype, device),
-            torch.arange(self.heads, device=device)[:, None, None],
-        )
+        rule = self._rule(dtype, device)
+        head = torch.arange(self.heads, device=device)[:, None, None]
         return lambda query, key: rule(head, query[:, None, :, None], key[:, None, None, :])
 
     def _prepared(self, dtype: torch.dtype, device: torch.device) -> Matrix:
@@ -70,13 +69,21 @@ class Bias(Encoding, ABC):
         query, key = for_bias(positions, key_positions)
         return self._prepared(floating(dtype), query.device)(query, key)
 
-    def score_mod(self, positions: Tensor, key_positions: Tensor | None = None) -> ScoreMod:
+    def score_mod(self, positions: Tensor, key_positions: Tensor | None = None) -> ScoreMod | None:
+        if not follows_its_rule(self):
+            return super().score_mod(positions, key_positions)
         query, key = map(self._checked, for_bias(positions, key_positions))
         rule, query_at, key_at = self._rule(torch.float32, query.device), _at(query), _at(key)
         return lambda score, row, head, i, j: score + rule(head, query_at(row, i), key_at(row, j))
 
-    def extra_repr(self) -> str:
-        return f"heads={self.heads}"
+
+def follows_its_rule(encoding: Encoding) -> TypeGuard[Bias]:
+    """Whether this is a `Bias` whose `attention_bias` no user has replaced."""
+    return (
+        isinstance(encoding, Bias)
+        and type(encoding).attention_bias is Bias.attention_bias
+        and "attention_bias" not in encoding.__dict__
+    )
 
 
 def _at(rows: Tensor) -> Callable[[Tensor, Tensor], Tensor]:

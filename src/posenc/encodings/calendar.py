@@ -14,8 +14,7 @@ from posenc.kernels.memo import constant
 from posenc.kernels.phases import Ladder
 from posenc.positions import for_tokens
 
-DAY, WEEK, YEAR = 86_400, 604_800, 31_556_952  # seconds; the mean Gregorian year
-
+_DAY, _WEEK, _YEAR = 86_400, 604_800, 31_556_952  # seconds; the mean Gregorian year
 _LATEST = 2**38  # past the year 10000, and well short of today in milliseconds
 
 
@@ -23,16 +22,16 @@ class Calendar(Additive):
     """Adds `sin(2 pi n t / P) / n` and its cosine, for the clock time `t` and each period `P`.
 
     It reads `times`, in Unix seconds, and ignores positions, so it composes with any encoding
-    that counts steps. Pairs go to the `periods`, in seconds, in turn, with the harmonic
-    `n = 1, 2, ...` rising each round; fine harmonics are faint, or they would drown the
-    token. `table` takes times too.
+    that counts steps. Pairs go to the `periods` in turn, with the harmonic `n = 1, 2, ...` rising
+    each round; fine harmonics are faint, or they would drown the token. The periods are in seconds,
+    by default a day, a week and a year. `table` takes times too.
     """
 
     dim: int
     reads_times = True
 
     def __init__(
-        self, dim: int, periods: Sequence[int] = (DAY, WEEK, YEAR), *, scale: float = 1.0
+        self, dim: int, *, periods: Sequence[int] = (_DAY, _WEEK, _YEAR), scale: float = 1.0
     ) -> None:
         super().__init__(positive("dim", dim), scale)
         if not isinstance(periods, Sequence) or not periods:
@@ -61,7 +60,7 @@ class Calendar(Additive):
     def embed(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
     ) -> Tensor:
-        Encoding.embed(self, x, positions)
+        Encoding.embed(self, x, positions)  # only to refuse bad positions, as all encodings do
         if times is None:
             raise ValueError(
                 "Calendar reads the clock, and got no times. Pass times= in Unix seconds, such as "

@@ -20,15 +20,18 @@ class FIRE(Bias):
     Li et al. 2024, "Functional Interpolation for Relative Positions". `f`, `c` and `L` are trained;
     `L` starts at `threshold`. The paper is causal; here `psi` is odd, which serves later keys too.
     The bias depends on the query's own position, so count from the start of the sequence.
+
+    `f` is `outer_weight relu(inner_weight x + inner_bias)`, with `hidden` units. `log_gains` holds
+    the logarithms of `c` and `L` over their first values.
     """
 
     _relative = False
 
-    def __init__(self, heads: int, hidden: int = 32, threshold: float = 512) -> None:
+    def __init__(self, heads: int, *, hidden: int = 32, threshold: float = 512) -> None:
         super().__init__(heads)
         self.hidden = positive("hidden", hidden)
         self.threshold = above_zero("threshold", threshold)
-        self.log_gains = nn.Parameter(torch.empty(2))  # of c and of L, over their first values
+        self.log_gains = nn.Parameter(torch.empty(2))
         self.inner_weight = nn.Parameter(torch.empty(self.hidden))
         self.inner_bias = nn.Parameter(torch.empty(self.hidden))
         # No outer bias: softmax ignores a number that is added to all of a query's scores.
@@ -63,14 +66,13 @@ class FIRE(Bias):
         share, (slope, offset, outer) = self._share(dtype), self._weights(dtype)
         # One row a head, so that every weight is found by indexing with the head.
         table = torch.cat((slope.expand_as(outer), offset.expand_as(outer), outer), dim=1)
-        width, table = 3 * self.hidden, table.flatten()
-        hidden = self.hidden
+        hidden, table = self.hidden, table.flatten()
 
         def network(head: Tensor, query: Tensor, key: Tensor) -> Tensor:
             x = share(query, key)
             total = torch.zeros_like(x)
             for unit in range(hidden):
-                at = head * width + unit
+                at = head * (3 * hidden) + unit
                 total = total + table[at + 2 * hidden] * (table[at] * x + table[at + hidden]).relu()
             return total
 
@@ -87,6 +89,3 @@ class FIRE(Bias):
             return bias.permute(0, 3, 1, 2).contiguous()
 
         return network
-
-    def extra_repr(self) -> str:
-        return f"heads={self.heads}, hidden={self.hidden}, threshold={self.threshold:g}"

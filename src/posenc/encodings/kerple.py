@@ -16,11 +16,11 @@ class Kerple(Bias):
     """Adds `-r1 log(1 + r2 |i - j|)`, or `-r1 |i - j|^r2` with `kernel="power"`.
 
     Chi et al. 2022, "KERPLE". Each head trains its own `r1 > 0` and `r2 > 0` (below 2 for the
-    power), through the free parameters `strength` and `shape`. The power starts as ALiBi, and
-    the logarithm with ALiBi's slopes as `r2`. It is symmetric, like ALiBi.
+    power), through the free parameters `strength` and `shape`, `(H,)` each. The power starts as
+    ALiBi, and the logarithm with ALiBi's slopes as `r2`. It is symmetric, like ALiBi.
     """
 
-    def __init__(self, heads: int, kernel: Literal["log", "power"] = "log") -> None:
+    def __init__(self, heads: int, *, kernel: Literal["log", "power"] = "log") -> None:
         super().__init__(heads)
         if kernel not in ("log", "power"):
             raise ValueError(f"kernel must be 'log' or 'power', got {kernel!r}.")
@@ -31,6 +31,7 @@ class Kerple(Bias):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
+        """Start from ALiBi's slopes."""
         log_slopes = torch.tensor(slopes(self.heads), device="cpu").log()
         if self.kernel == "log":
             self.strength.fill_(math.log(_FIRST_STRENGTH))
@@ -48,9 +49,8 @@ class Kerple(Bias):
             distance = (key - query).abs().to(dtype)
             if logarithmic:
                 return minus_r1[head] * (r2[head] * distance).log1p()
+            if distance.requires_grad:  # at 0 the slope of a root is infinite
+                distance = distance.where(distance > 0, 0)
             return minus_r1[head] * distance.pow(r2[head])
 
         return fade
-
-    def extra_repr(self) -> str:
-        return f"heads={self.heads}, kernel={self.kernel!r}"

@@ -10,7 +10,7 @@ from posenc.positions import whole_below
 
 
 class Learned(Additive):
-    """Adds row `p` of a trained `(length, dim)` table, and knows no other position.
+    """Adds row `p` of the trained `(length, dim)` table `weight`, and knows no other position.
 
     Gehring et al. 2017, "Convolutional Sequence to Sequence Learning".
     """
@@ -24,11 +24,9 @@ class Learned(Additive):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        nn.init.normal_(self.weight)  # as large as the tokens: a faint table is slow to be noticed
+        """Standard normal, as large as the tokens: a faint table is slow to be noticed."""
+        nn.init.normal_(self.weight)
 
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         rows = whole_below(positions, self.length, f"A learned table of length {self.length}")
         return nn.functional.embedding(rows, self.weight).to(dtype)
-
-    def extra_repr(self) -> str:
-        return f"dim={self.dim}, length={self.length}"

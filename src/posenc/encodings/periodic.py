@@ -22,21 +22,23 @@ class Time2Vec(Additive):
 
     Kazemi et al. 2019, "Time2Vec". `w_i` is a fixed start times `1 + stretch_i`, so that one step
     of the optimiser moves slow and fast waves by the same share. The waves start as a sinusoid
-    with this `base`, and `w_0` as `1 / base`.
+    with this `base`, and `w_0` as `1 / base`. `stretch` and `phase` are `(D,)` each.
     """
 
     dim: int
 
-    def __init__(self, dim: int, base: float = 100, *, scale: float = 1.0) -> None:
+    def __init__(self, dim: int, *, base: float = 100, scale: float = 1.0) -> None:
         super().__init__(positive("dim", dim), scale)
-        ladder = geometric(self.dim, base)
-        self._starts = (1 / base, *(ladder[channel // 2] for channel in range(self.dim - 1)))
+        self.base = above_zero("base", base)
+        ladder = geometric(self.dim, self.base)
+        self._starts = (1 / self.base, *(ladder[channel // 2] for channel in range(self.dim - 1)))
         self.stretch = nn.Parameter(torch.empty(self.dim))
         self.phase = nn.Parameter(torch.empty(self.dim))
         self.reset_parameters()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
+        """Start as a line, and then a sine and a cosine at each frequency."""
         self.stretch.zero_()
         self.phase.zero_()
         self.phase[2::2] = math.pi / 2
@@ -54,6 +56,7 @@ class Fourier(Additive):
     Li et al. 2021, "Learnable Fourier Features for Multi-Dimensional Spatial Positional Encoding".
     `W = frequencies / gamma` starts normal, so that codes start alike within about `gamma`
     positions, in any direction. There are `F` features, `dim` rounded up to an even number.
+    The MLP is `outer_weight gelu(inner_weight x + inner_bias)`.
     """
 
     dim: int
@@ -85,9 +88,6 @@ class Fourier(Additive):
             features = features / math.sqrt(features.shape[-1])
             hidden = linear(features, self.inner_weight.to(dtype), self.inner_bias.to(dtype))
             return linear(gelu(hidden), self.outer_weight.to(dtype))
-
-    def extra_repr(self) -> str:
-        return f"dim={self.dim}, axes={self.axes}, gamma={self.gamma:g}"
 
 
 def _widened(positions: Tensor, owner: str) -> Tensor:

@@ -90,7 +90,7 @@ def construct(
         return factory(**arguments)
     except InputError:
         raise
-    except ValueError as error:
+    except (OverflowError, ValueError) as error:
         raise InputError(f"{label}: {error}") from error
 
 

@@ -65,7 +65,11 @@ class Rotary(Encoding):
         self.layout = checked_layout(layout)
         self.length = None if length is None else positive("length", length)
         self.sections = None if sections is None else self._checked_sections(sections, axes)
-        self.axes = len(self.sections or [0]) if axes is None else positive("axes", axes)
+        self.section_order = section_order
+        if self.sections:
+            self.axes = len(self.sections)
+        else:
+            self.axes = 1 if axes is None else positive("axes", axes)
 
         shares = self.sections or even_shares(self.rotary_dim, self.axes)
         widths = [self.rotary_dim] if self.sections else [2 * share for share in shares]
@@ -153,13 +157,6 @@ class Rotary(Encoding):
             )
         cos, sin = remembered(_across_heads, rows, self._ladder, working_dtype(dtype))
         return cos, sin
-
-    def extra_repr(self) -> str:
-        shown = f"head_dim={self.head_dim}, base={self.base:g}, layout={self.layout!r}"
-        shown += f", rotary_dim={self.rotary_dim}" if self.rotary_dim < self.head_dim else ""
-        shown += f", axes={self.axes}" if self.axes > 1 else ""
-        shown += f", sections={self.sections}" if self.sections else ""
-        return shown + (f", scaling={self.scaling}" if self.scaling else "")
 
 
 def _of_one_row(positions: Tensor, ladder: Ladder) -> tuple[Tensor, Tensor]:

@@ -43,7 +43,7 @@ def scale(rotary: Unscaled, scaling: Mapping[str, object] | None) -> Scaled:
     older = settings.pop("type", None)
     kind = settings.pop("rope_type", older)
     if kind is None:
-        raise InputError(f"scaling needs a 'rope_type'. Choose from: {', '.join(SCALINGS)}.")
+        raise InputError(f"scaling needs a 'rope_type'. Choose from: {', '.join(_SCALINGS)}.")
     keys = keys_of(str(kind))
     for key in settings:
         if key not in keys:
@@ -52,14 +52,14 @@ def scale(rotary: Unscaled, scaling: Mapping[str, object] | None) -> Scaled:
     if missing:
         raise InputError(f"{kind} scaling needs {' and '.join(map(repr, missing))}; add it.")
     checked = {key: _CHECKS.get(key, above_zero)(key, value) for key, value in settings.items()}
-    return SCALINGS[str(kind)](rotary, **checked)
+    return _SCALINGS[str(kind)](rotary, **checked)
 
 
 def keys_of(kind: str) -> dict[str, bool]:
     """The settings of a type of scaling, and whether each is required."""
-    if kind not in SCALINGS:
-        raise unknown("rotary scaling", kind, SCALINGS)
-    _, *settings = inspect.signature(SCALINGS[kind]).parameters.values()
+    if kind not in _SCALINGS:
+        raise unknown("rotary scaling", kind, _SCALINGS)
+    _, *settings = inspect.signature(_SCALINGS[kind]).parameters.values()
     return {setting.name: setting.default is setting.empty for setting in settings}
 
 
@@ -187,7 +187,7 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "long_factor": _factors,
 }
 
-SCALINGS: dict[str, Callable[..., Scaled]] = {
+_SCALINGS: dict[str, Callable[..., Scaled]] = {
     "default": _default,
     "linear": _linear,
     "ntk": _ntk,

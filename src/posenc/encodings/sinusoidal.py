@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
 from posenc.frequencies import even_shares, geometric, in_bands
-from posenc.guards import flag, floating, positive
+from posenc.guards import above_zero, flag, floating, positive
 from posenc.kernels.memo import remembered
 from posenc.kernels.pairs import Layout, checked_layout, join, turn_plainly
 from posenc.kernels.phases import Ladder, cos_sin
@@ -41,7 +41,7 @@ class Sinusoidal(Additive):
         scale: float = 1.0,
     ) -> None:
         super().__init__(positive("dim", dim), scale, axes)
-        self.base = base
+        self.base = above_zero("base", base)
         self.layout = checked_layout(layout)
         self.endpoint = flag("endpoint", endpoint)
         self.cosine_first = flag("cosine_first", cosine_first)
@@ -82,12 +82,6 @@ class Sinusoidal(Additive):
         turned = turn_plainly(identity, cos[0], sin[0], self.layout)
         return (turned.T if self.cosine_first else turned).to(dtype)
 
-    def extra_repr(self) -> str:
-        shown = f"dim={self.dim}, base={self.base}, layout={self.layout!r}"
-        shown += f", axes={self.axes}" if self.axes > 1 else ""
-        shown += ", endpoint=True" if self.endpoint else ""
-        return shown + (", cosine_first=True" if self.cosine_first else "")
-
 
 class TAPE(Sinusoidal):
     """The sinusoid with frequencies `w_i dim / length`, to suit narrow models of long series.
@@ -100,18 +94,15 @@ class TAPE(Sinusoidal):
         self,
         dim: int,
         length: int,
+        *,
         base: float = 10000,
         layout: Layout = "interleaved",
-        *,
         scale: float = 1.0,
     ) -> None:
         super().__init__(dim, base, layout, scale=scale)
         self.length = positive("length", length)
         self._ladder = Ladder([w * (self.dim / self.length) for w in self.frequencies])
         self.abilities = Abilities(unbounded=self._ladder.reach >= 2**31)
-
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, length={self.length}"
 
 
 def waves(

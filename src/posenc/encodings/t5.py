@@ -42,6 +42,7 @@ class T5Bias(Bias):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Standard normal."""
         nn.init.normal_(self.weight)
 
     def _checked(self, rows: Tensor) -> Tensor:
@@ -59,12 +60,6 @@ class T5Bias(Bias):
         by_distance = self.weight.to(dtype)[constant(self._bucket_of, torch.long, device)]
         far = self._farthest
         return lambda head, query, key: by_distance[(key - query).clamp(-far, far) + far, head]
-
-    def extra_repr(self) -> str:
-        return (
-            f"heads={self.heads}, buckets={self.buckets}, max_distance={self.max_distance}, "
-            f"bidirectional={self.bidirectional}"
-        )
 
 
 def _buckets_by_distance(buckets: int, max_distance: int) -> list[int]:

@@ -33,9 +33,9 @@ class XPos(Rotary):
     def __init__(
         self,
         head_dim: int,
+        *,
         base: float = 10000,
         layout: Layout = "interleaved",
-        *,
         scale_base: float = 512,
         centre: float = 0,
     ) -> None:
@@ -85,6 +85,3 @@ class XPos(Rotary):
         decays = constant(self._decays, wide, rows.device)
         gain = (sign * offsets[:, None, :, None] * decays).exp().to(cos.dtype)
         return turn(x, cos * gain, sin * gain, self.layout)
-
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, scale_base={self.scale_base:g}, centre={self.centre:g}"

@@ -52,7 +52,7 @@ def from_config(
         return _UNROTATED[name](settings, decoder)
     except InputError:
         raise
-    except ValueError as error:
+    except (OverflowError, ValueError) as error:
         raise InputError(f"In this config: {error}") from error
 
 

@@ -88,6 +88,7 @@ def rotary(
     length: int | None,
     layout: Layout | None,
 ) -> Encoding:
+    """The encoding of one type of layer. What a config leaves out, its `family` fills in."""
     settings = {**family.defaults, **settings}
     rope = _rope_of_layer(settings, family, layer_type)
     if rope is None:
@@ -128,25 +129,7 @@ def _head_dim(settings: Settings) -> int:
 
 def _rope_of_layer(settings: Settings, family: Family, layer_type: str | None) -> Settings | None:
     """One layer type's rope dictionary in the new spelling, or None where nothing turns."""
-    old, new = section(settings, "rope_scaling"), section(settings, "rope_parameters")
-    theta = settings.get("rotary_emb_base", settings.get("rope_theta", family.theta))
-    nested = next((rope for rope in (new, old) if _is_by_layer(rope)), {})
-    flat = next((rope for rope in (old, new) if rope and not _is_by_layer(rope)), {})
-    by_layer: dict[str, Settings | None] = {}
-    for name, (key, default, scaled) in family.layers.items():
-        own = {"rope_theta": settings.get(key, default), **section(nested, name)}
-        by_layer[name] = own | flat if scaled else own
-    if not by_layer:
-        by_layer = {name: {"rope_theta": theta, **section(nested, name)} for name in nested}
-    if not by_layer:
-        shared = {"rope_theta": theta, **flat}
-        if not family.unrotated:
-            if layer_type is None:
-                return shared
-            names = (_FULL, _SLIDING, *settings.get("layer_types", ()))
-            by_layer = dict.fromkeys(names, shared)
-        else:
-            by_layer = {_FULL: shared, _SLIDING: shared, family.unrotated: None}
+    by_layer = _ropes_by_layer(settings, family)
     if layer_type is None:
         first, *others = by_layer.values()
         if any(other != first for other in others):
@@ -158,6 +141,27 @@ def _rope_of_layer(settings: Settings, family: Family, layer_type: str | None) -
     if layer_type not in by_layer:
         raise unknown("layer type", str(layer_type), by_layer)
     return by_layer[layer_type]
+
+
+def _ropes_by_layer(settings: Settings, family: Family) -> Mapping[str, Settings | None]:
+    old, new = section(settings, "rope_scaling"), section(settings, "rope_parameters")
+    theta = settings.get("rotary_emb_base", settings.get("rope_theta", family.theta))
+    nested = next((rope for rope in (new, old) if _is_by_layer(rope)), {})
+    flat = next((rope for rope in (old, new) if rope and not _is_by_layer(rope)), {})
+    if family.layers:
+        by_layer = {}
+        for name, (key, default, scaled) in family.layers.items():
+            own = {"rope_theta": settings.get(key, default), **section(nested, name)}
+            by_layer[name] = own | flat if scaled else own
+        return by_layer
+    if nested:
+        return {name: {"rope_theta": theta, **section(nested, name)} for name in nested}
+    shared = {"rope_theta": theta, **flat}
+    if family.unrotated:
+        return {_FULL: shared, _SLIDING: shared, family.unrotated: None}
+    listed = settings.get("layer_types")
+    names = [str(name) for name in listed] if isinstance(listed, list | tuple) else []
+    return dict.fromkeys([_FULL, _SLIDING, *names], shared)
 
 
 def _is_by_layer(rope: Settings) -> bool:

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from posenc.backend import is_eager
 
-SWITCH = "POSENC_NATIVE"
+_SWITCH = "POSENC_NATIVE"
 _ORDINARY = (Tensor, nn.Parameter)
 
 
 def _load() -> tuple[Any, str]:
-    if os.environ.get(SWITCH, "").lower() in ("0", "off", "false", "no"):
-        return None, f"turned off by {SWITCH}"
+    if os.environ.get(_SWITCH, "").lower() in ("0", "off", "false", "no"):
+        return None, f"turned off by {_SWITCH}"
     try:
         built = import_module("posenc.kernels._native")
     except ImportError:

@@ -31,7 +31,7 @@ def join(first: Tensor, second: Tensor, layout: Layout) -> Tensor:
     return torch.stack((first, second), dim=-1).reshape(*first.shape[:-1], 2 * first.shape[-1])
 
 
-def split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+def _split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     """The first and the second channel of every pair: the inverse of `join`."""
     if layout == "halves":
         first, second = x.chunk(2, dim=-1)
@@ -65,7 +65,7 @@ def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
     width = 2 * cos.shape[-1]
     if width < x.shape[-1]:
         return torch.cat((turn_plainly(x[..., :width], cos, sin, layout), x[..., width:]), dim=-1)
-    first, second = split(x.to(cos.dtype), layout)
+    first, second = _split(x.to(cos.dtype), layout)
     turned = (first * cos).addcmul(second, -sin), (first * sin).addcmul(second, cos)
     return join(turned[0].to(x.dtype), turned[1].to(x.dtype), layout)
 
@@ -108,6 +108,5 @@ def _as_complex(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool)
         wide = wide.clone(memory_format=torch.contiguous_format)
     pairs = torch.view_as_complex(wide.view(*x.shape[:-1], cos.shape[-1], 2))
     turned = pairs * torch.complex(cos, -sin if back else sin)
-    return (
-        torch.view_as_real(turned).reshape(x.shape).to(x.dtype).detach()
-    )  # no view, to allow edits
+    # Detached, or autograd would take it for a view and forbid edits in place.
+    return torch.view_as_real(turned).reshape(x.shape).to(x.dtype).detach()

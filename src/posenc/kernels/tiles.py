@@ -22,7 +22,7 @@ class Sight(NamedTuple):
 
 
 # (q, k, v, dense bias or None) -> output, by operations that can be differentiated twice
-Twin = Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
+_Twin = Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
 
 
 def unrolled(strip: Tensor, keys: int) -> Tensor:
@@ -34,7 +34,7 @@ def unrolled(strip: Tensor, keys: int) -> Tensor:
 
 
 def attend_in_tiles(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, sight: Sight, scale: float, twin: Twin
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, sight: Sight, scale: float, twin: _Twin
 ) -> Tensor:
     """The output for float32 `q`, `k` and `v`. `bias` is a strip or `(B or 1, H, Tq, Tk)`."""
     mask = None if sight.mask is None else native.in_rows(sight.mask)
@@ -78,7 +78,7 @@ class _Tiles(torch.autograd.Function):
         bias: Tensor | None,
         sight: Sight,
         scale: float,
-        twin: Twin,
+        twin: _Twin,
     ) -> Tensor:
         strip = bias is not None and bias.ndim == 3
         bounds = _bounds(q, k, scale) if strip and k.shape[2] >= _FEWEST_KEYS_TO_SKIP else None
