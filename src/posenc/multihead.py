@@ -65,7 +65,7 @@ def _heads_of(module: nn.Module) -> int:
             "x is (B, T, D), and this module would read it as (T, B, D). "
             "Build it with batch_first=True; its weights stay the same."
         )
-    return found[0].num_heads
+    return int(found[0].num_heads)
 
 
 def _leave_the_fused_path(module: nn.Module) -> None:
