@@ -8,7 +8,7 @@ from torch import Tensor
 from posenc.backend import is_readable
 from posenc.cache import Keys
 from posenc.encodings.base import Encoding, parts_of, uses
-from posenc.encodings.bias import Bias, Matrix
+from posenc.encodings.bias import Bias, Matrix, follows_its_rule
 
 
 def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) -> Tensor | None:
@@ -16,25 +16,23 @@ def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) ->
     if not uses(encoding, "attention_bias"):
         return None
     bias = encoding.attention_bias(of_queries, of_keys, dtype=q.dtype)
-    if bias is not None:
-        if bias.ndim != 4:
-            raise ValueError(
-                f"attention_bias must give (B or 1, H, Tq, Tk), got {tuple(bias.shape)}."
-            )
-        _check_heads(bias.shape[1], q)
-    return bias
+    if bias is None:
+        return None
+    batch, queries, keys = q.shape[0], of_queries.shape[1], of_keys.shape[1]
+    fits = bias.shape[2:] == (queries, keys) and (bias.shape[0] == 1 or bias.shape[0] == batch)
+    if not fits or not bias.is_floating_point():
+        raise ValueError(
+            f"attention_bias must give a floating ({batch} or 1, H, {queries}, {keys}), got "
+            f"{tuple(bias.shape)} and {bias.dtype}. Expand it, and cast it to its dtype argument."
+        )
+    _check_heads(bias.shape[1], q)
+    return bias.to(q.dtype)  # a user's own may be in that of its positions
 
 
 def elementwise(encoding: Encoding) -> list[Bias] | None:
     """The terms of the bias, or None if any is a user's own and may need all positions at once."""
     parts = [part for part in parts_of(encoding) if uses(part, "attention_bias")]
-    known = [
-        part
-        for part in parts
-        if isinstance(part, Bias)
-        and type(part).attention_bias is Bias.attention_bias
-        and "attention_bias" not in part.__dict__
-    ]
+    known = [part for part in parts if follows_its_rule(part)]
     return known if len(known) == len(parts) else None
 
 
@@ -99,6 +97,6 @@ def _even(of_queries: Tensor, of_keys: Tensor) -> bool:
 def _check_heads(heads: int, q: Tensor) -> None:
     if heads != q.shape[1]:
         raise ValueError(
-            f"The encoding has {heads} heads and q has {q.shape[1]}; "
+            f"The encoding has {heads} heads and the attention has {q.shape[1]}; "
             f"build it with heads={q.shape[1]}."
         )
