@@ -8,19 +8,16 @@ from PIL import Image
 
 import posenc
 from posenc.encodings.registry import REGISTRY
-from posenc.pages.figures.portraits import portrait
-from posenc.pages.html import house_style
 
 USUAL = {"dim": 32, "heads": 4, "length": 128}
 ROTATION = {"dim": 64, "heads": 1, "length": 1024}
 SIZES = {"calendar": USUAL | {"length": 14 * 24}, "rotary": ROTATION, "xpos": ROTATION}
 
 
-@house_style()
 def draw(name: str) -> None:
     torch.manual_seed(0)
     sizes, picture = SIZES.get(name, USUAL), io.BytesIO()
-    portrait(posenc.create(name, **sizes), **sizes).savefig(picture, dpi=100, facecolor="white")
+    posenc.plot.encoding(name, **sizes).savefig(picture, dpi=100)
     small = Image.open(picture).convert("RGB").quantize(255)
     small.save(Path(__file__).parent / "images" / f"{name}.png", optimize=True)
 

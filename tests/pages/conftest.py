@@ -91,5 +91,8 @@ def crowded(runs):
     more = {name: times(like, 1.1**n) for n, name in enumerate([*names, HOSTILE], start=1)}
     gaps = [replace(gap, name=name, mean=more[name].test, interval=None) for name in more]
     return replace(
-        results, encodings=results.encodings | more, differences=(*results.differences, *gaps)
+        results,
+        encodings=results.encodings | more,
+        differences=(*results.differences, *gaps),
+        exhibits=replace(results.exhibits, examples=results.exhibits.examples[:1]),
     )

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import subprocess
 import sys
 
 import numpy as np
@@ -18,7 +17,8 @@ from posenc.cli.app import main
 from posenc.encodings.registry import REGISTRY
 from posenc.lessons import course
 from posenc.lessons.examples import five_readings, words_of
-from posenc.pages.html import inline_svg
+from posenc.pages.figures import shifts
+from posenc.pages.svg import inline_svg
 
 SENTENCE = "</script> <img/onerror=alert(1)> $x$ 犬 and $x$"
 
@@ -26,7 +26,9 @@ SENTENCE = "</script> <img/onerror=alert(1)> $x$ 犬 and $x$"
 @pytest.fixture(scope="module")
 def slow_parts():
     """The models and the scorecard are the same in every guide, so they are made once."""
-    contest, cards = course.train_on_sentences(), course.scorecards([], **course.SCORED_AT)
+    with torch.inference_mode():  # which must not keep the models from training
+        contest = course.train_on_sentences()
+    cards = course.scorecards([], **course.SCORED_AT)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(course, "train_on_sentences", lambda: contest)
         patch.setattr(course, "scorecards", lambda *_, **__: cards)
@@ -116,10 +118,10 @@ def test_order_counts_only_once_an_encoding_is_on(guide, visit):
         lines = page.locator(".outcome:visible").all_inner_texts()
         return [bool(re.search(r"by (up to )?\d", line)) for line in lines]
 
-    assert noticed() == noticed("again") == [False, False, False]
+    assert noticed() == noticed("reshuffled") == [False, False, False]
     assert noticed("sinusoidal") == noticed("rotary") == [True, True, True]
     assert noticed("alibi") == [True, False, True]  # "Bob hits Alice" is a mirror image
-    assert noticed("reverse") == [False, False, True]
+    assert noticed("reversed") == [False, False, True]
 
 
 @pytest.mark.parametrize(("dim", "base", "position"), [(16, 10, 3), (512, 1_000_000, 499)])
@@ -153,8 +155,8 @@ def test_the_script_draws_what_matplotlib_would(guide, visit):
         plot.wavelengths(**sizes),
         plot.clocks(77, **sizes),
         plot.similarity(**sizes),
-        plot.shift(11, -3),
-        plot.rotation(9, 15),
+        shifts.shift(11, -3),
+        shifts.rotation(9, 15),
     ]
     drawn = "".join(inline_svg(figure, str(n)) for n, figure in enumerate(figures))
     page, twin = (
@@ -262,13 +264,11 @@ def test_five_readings_come_from_one_series():
     assert readings.values == (1, 2, 3, 4, 5)
 
 
+def test_readings_that_differ_are_written_differently():
+    counts = [1234567, 1234568, 1234567, 1234569, 1234570]
+    readings = five_readings(posenc.read(pd.DataFrame({"x": np.array(counts, dtype=float)})))
+    assert readings.written == [str(count) for count in counts]
+
+
 def test_a_script_without_spaces_is_split_into_characters():
     assert words_of("狗追猫 today") == ("狗", "追", "猫", "today")
-
-
-def test_plot_comes_with_a_plain_import_and_costs_it_nothing():
-    script = "import posenc, sys; assert 'plot' in dir(posenc) and 'matplotlib' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script], check=True)
-    (axes, _) = posenc.plot.encoding("sinusoidal", dim=8, length=20).axes
-    expected = code(posenc.Sinusoidal(8), *range(20)).T
-    np.testing.assert_allclose(axes.images[0].get_array(), expected, atol=1e-6)

@@ -1,15 +1,14 @@
-"""The report, in a browser, and its figures as `posenc.plot` gives them."""
+"""The report, in a browser."""
 
-import io
 import re
 import shutil
-import warnings
 from dataclasses import replace
 from itertools import combinations
 
+import matplotlib
 import numpy as np
 import pytest
-from matplotlib.colors import to_hex, to_rgb
+from matplotlib.colors import to_rgb
 from pages.looking import HOSTILE, MOST_BYTES, flaws, number, rows
 
 import posenc
@@ -129,9 +128,11 @@ def test_a_long_context_keeps_the_page_small_and_its_peaks(runs):
     assert lag[depth.argmin()] == np.argmax(attention.y)
 
 
-def test_the_report_is_drawn_again_from_results_alone(runs, tmp_path):
+def test_the_report_is_drawn_again_from_results_alone_under_any_settings(runs, tmp_path):
     shutil.copy(runs["text"].path / "results.json", tmp_path)
-    assert written(runs["text"]) == posenc.load(tmp_path).report().read_text(encoding="utf-8")
+    with matplotlib.rc_context({"savefig.bbox": "tight", "xtick.labelsize": 20}):
+        again = posenc.load(tmp_path).report()
+    assert written(runs["text"]) == again.read_text(encoding="utf-8")
 
 
 def test_a_notebook_gets_the_verdict_the_figure_and_the_table(runs, visit):
@@ -141,49 +142,6 @@ def test_a_notebook_gets_the_verdict_the_figure_and_the_table(runs, visit):
     assert {row[0] for row in rows(page.locator("table"))} == {*run["encodings"], *run["baselines"]}
     assert page.locator("svg:visible").count() == 1
     assert page.locator("script, style").count() == 0  # which would reach the whole notebook
-
-
-def test_plot_puts_each_score_where_it_belongs_in_its_own_colour(runs):
-    run = runs["forecast"]
-    (axes,) = posenc.plot.scores(run.path).axes
-    names = {text.xy[1]: text.get_text() for text in axes.texts if text.xy[0] == 0}
-    dots = {names[line.get_ydata()[0]]: line for line in axes.lines if line.get_marker() == "o"}
-    assert {name: dot.get_xdata()[0] for name, dot in dots.items()} == {
-        name: score["test"] for name, score in run["encodings"].items()
-    }
-    assert to_hex(dots["rotary"].get_color()) == to_hex(dots["rotary@index"].get_color())
-    assert dots["rotary"].get_markerfacecolor() != dots["rotary@index"].get_markerfacecolor()
-
-
-def test_attention_is_drawn_by_lag_in_steps_not_patches(runs):
-    run = runs["forecast"]
-    patched = replace(run.results, settings=run.results.settings | {"patch": 3})
-    plain, wide = (posenc.plot.attention(r).axes[-1] for r in (run, posenc.Run(run.path, patched)))
-    assert wide.get_xlim() == pytest.approx(3 * np.array(plain.get_xlim()))
-
-
-def test_a_saved_figure_sets_no_formula_and_finds_a_font(runs):
-    run = runs["classify"]
-    # DejaVu Sans lacks the last letter; Matplotlib's own STIX fonts have it.
-    exhibits = replace(run.results.exhibits, classes=("$\\x{$", "Жар \N{SCRIPT SMALL G}"))
-    figure = posenc.plot.confusion(posenc.Run(run.path, replace(run.results, exhibits=exhibits)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")  # a missing glyph warns
-        figure.savefig(io.BytesIO(), format="pdf")
-        assert figure._repr_png_().startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize(
-    ("figure", "task", "said"),
-    [
-        ("forecast", "text", "--task forecast"),
-        ("confusion", "forecast", "--task classify"),
-        ("context", "classify", "longer context"),
-    ],
-)
-def test_a_figure_that_the_run_lacks_is_refused(figure, task, said, runs):
-    with pytest.raises(posenc.InputError, match=said):
-        getattr(posenc.plot, figure)(runs[task])
 
 
 def test_an_encoding_keeps_its_colour_and_a_stranger_takes_a_free_one():

@@ -16,7 +16,7 @@ SCORED_AT = {"dim": 64, "heads": 4}
 class Course:
     readings: examples.Readings
     head: Pass  # on the readings, with no encoding
-    recurrent_move: float  # of a recurrent network's last state, under the first shuffle
+    recurrent_change: float  # of a recurrent network's last state, under the first shuffle
     shuffles: dict[str, dict[str, Reordering]]  # by order, then by encoding
     words: tuple[str, ...]
     swaps: dict[str, Reordering]
@@ -35,11 +35,11 @@ def work_out(data: Dataset | None, sentence: str | None) -> Course:
     readings = examples.WEEK if isinstance(data, Text | None) else examples.five_readings(data)
     twin_words = words if tell_twins(words) else examples.words_of(examples.REPEATING)
     tokens = embed_readings(readings.values)
-    shuffled = tokens[list(ORDERS["shuffle"])]
+    shuffled = tokens[list(ORDERS["shuffled"])]
     return Course(
         readings=readings,
         head=attend(tokens),
-        recurrent_move=float((recur(shuffled) - recur(tokens)).norm()),
+        recurrent_change=float((recur(shuffled) - recur(tokens)).norm()),
         shuffles={name: reorder(tokens, order) for name, order in ORDERS.items()},
         words=words,
         swaps=swap_ends(words),

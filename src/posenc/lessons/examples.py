@@ -15,7 +15,7 @@ from posenc.errors import InputError
 
 SENTENCE = "Alice hits Bob"
 REPEATING = "The dog chased the cat"
-MOST_WORDS = 24
+_MOST_WORDS = 24
 
 _READINGS = 5
 _SEARCHED_ROWS = 50_000
@@ -34,6 +34,15 @@ class Readings:
     def equal_pair(self) -> tuple[int, int] | None:
         return first_repeat(self.values)
 
+    @property
+    def written(self) -> list[str]:
+        """With enough digits that only equal values look equal."""
+        for digits in range(6, 18):
+            texts = [f"{value:.{digits}g}" for value in self.values]
+            if len(set(texts)) == len(set(self.values)):
+                break
+        return texts
+
 
 WEEK = Readings(None, "°C", ("Mon", "Tue", "Wed", "Thu", "Fri"), (18, 23, 15, 21, 15))
 
@@ -47,12 +56,12 @@ def five_readings(data: SeriesSet | Cases) -> Readings:
         runs = sliding_window_view(rows, _READINGS)
         series = np.searchsorted(data.bounds, runs, side="right") - 1
         distinct = 1 + (np.diff(np.sort(values[runs])) != 0).sum(axis=1)
-        merit = np.where(distinct == _READINGS - 1, _READINGS + 1, distinct)
-        merit[series[:, 0] != series[:, -1]] = 0
+        merit = np.where(distinct == _READINGS - 1, _READINGS + 1, distinct)  # one pair is best
+        merit[series[:, 0] != series[:, -1]] = 0  # it runs from one series into the next
         if merit[best := merit.argmax()] > 1:
             run, owner = runs[best], series[best, 0]
             times = run - data.bounds[owner] if data.times is None else data.times[run]
-            source = data.source + f", {data.names[owner]}" * (len(data.names) > 1)
+            source = f"{data.source}, {data.names[owner]}" if len(data.names) > 1 else data.source
             return Readings(source, column, _labels(times), tuple(values[run].tolist()))
     raise InputError(
         f"The guide takes five readings of one series that are not all equal, and {data.source} "
@@ -65,9 +74,9 @@ def words_of(sentence: str) -> tuple[str, ...]:
     if not isinstance(sentence, str):
         raise InputError(f"The sentence must be text, got {type(sentence).__name__}.")
     words = _split(sentence.encode(errors="replace").decode())
-    if len(set(map(identity, words))) < 2 or len(words) > MOST_WORDS:
+    if len(set(map(identity, words))) < 2 or len(words) > _MOST_WORDS:
         raise InputError(
-            f"--sentence takes up to {MOST_WORDS} words, at least two of them different, and got "
+            f"--sentence takes up to {_MOST_WORDS} words, at least two of them different, and got "
             f'{len(words)}. Quote it, as in --sentence "{REPEATING}".'
         )
     return tuple(words)
@@ -89,12 +98,13 @@ def identity(word: str) -> str:
 
 
 def first_repeat(items: tuple[Any, ...]) -> tuple[int, int] | None:
+    """The two places of the first item that comes again."""
     repeats = ((items.index(item), i) for i, item in enumerate(items) if item in items[:i])
     return next(repeats, None)
 
 
 def _split(text: str) -> list[str]:
-    return re.sub(_SPACELESS, lambda character: f" {character[0]} ", text).split()
+    return _SPACELESS.sub(r" \g<0> ", text).split()
 
 
 def _labels(times: NDArray[Any]) -> tuple[str, ...]:

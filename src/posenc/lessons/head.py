@@ -45,6 +45,7 @@ def embed_words(words: Sequence[str]) -> Tensor:
 
 
 def attend(tokens: Tensor, encoding: str = "none") -> Pass:
+    """The head's work on `tokens`, `(T, DIM)`, with the encoding of that name."""
     # ALiBi's slope for a lone head, 1/256, would hardly show over five tokens.
     spec = "alibi(max_bias=1)" if encoding == "alibi" else encoding
     built = create(spec, dim=DIM, heads=1, length=len(tokens))

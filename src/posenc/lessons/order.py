@@ -10,9 +10,9 @@ from posenc.lessons.head import attend, embed_words
 
 ENCODINGS = ("none", "sinusoidal", "rotary", "alibi")
 ORDERS = {
-    "shuffle": (3, 0, 4, 1, 2),
-    "again": (1, 4, 3, 2, 0),
-    "reverse": (4, 3, 2, 1, 0),
+    "shuffled": (3, 0, 4, 1, 2),
+    "reshuffled": (1, 4, 3, 2, 0),
+    "reversed": (4, 3, 2, 1, 0),
 }
 
 
@@ -23,7 +23,7 @@ class Reordering:
     after: Tensor  # likewise in the new one
 
     @property
-    def moved(self) -> list[float]:
+    def changes(self) -> list[float]:
         """How far the output of the token in each new place lies from what it was."""
         return [
             float(row.dist(self.before[token]))

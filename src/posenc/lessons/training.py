@@ -15,8 +15,8 @@ from posenc.study.options import Options, Training
 from posenc.study.results import Series
 from posenc.study.trial import Bench, reproducible, run_trial
 
-ENCODINGS = ("none", "sinusoidal", "rotary")
-STEPS = 200
+_ENCODINGS = ("none", "sinusoidal", "rotary")
+_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,15 @@ class Contest:
     learners: dict[str, Learner]
 
 
+@torch.inference_mode(False)  # the caller may be in it
 def train_on_sentences() -> Contest:
+    """One model for each of three encodings, trained as `posenc compare` would."""
     train, test = sentence_cases()
-    plan = plan_classify(train, test, Options(steps=STEPS))
+    plan = plan_classify(train, test, Options(steps=_STEPS))
     task, shown = ClassifyTask(plan), plan.test[:2]
     batch = task.frames.batch(shown, by_time=False)
     learners = {}
-    for name in ENCODINGS:
+    for name in _ENCODINGS:
         arm = as_arm(name)
         trial, weights = run_trial(Bench(task, None, "cpu"), arm, seed=0)
         if trial.measured is None or weights is None:

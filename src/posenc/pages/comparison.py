@@ -4,81 +4,44 @@ from dataclasses import dataclass
 from typing import Any
 
 from markupsafe import Markup
-from matplotlib.figure import Figure
 
 from posenc.pages import report_tables as tables
 from posenc.pages.figures import curves, predictions, scores
-from posenc.pages.html import inline_svg, render
+from posenc.pages.html import render
 from posenc.pages.palette import looks
 from posenc.pages.score_table import behind_the_best, score_table
+from posenc.pages.svg import inline_svg
 from posenc.study.forecast.intervals import LEVEL
 from posenc.study.results import METRIC_NAMES, Results, shown
 from posenc.study.wording import BASELINE_NAMES, listed
 
 
 @dataclass(frozen=True)
-class Chart:
+class _Chart:
     svg: Markup
     table: tables.Table
 
 
 def report_page(results: Results) -> str:
-    def chart(figure: Figure, description: str, table: tables.Table) -> Chart:
-        return Chart(inline_svg(figure, description), table)
-
-    charts = {
-        name: chart(draw(results), description, table(results))
-        for name, draw, table, description, wanted in (
-            ("scores", scores.scores, tables.scores, "Test scores with intervals", True),
-            (
-                "differences",
-                scores.differences,
-                tables.differences,
-                "How far each encoding lay behind the best on validation",
-                behind_the_best(results),
-            ),
-            (
-                "confusion",
-                predictions.confusion,
-                tables.confusion,
-                "Test cases by true and predicted class",
-                results.exhibits.classes,
-            ),
-            ("shuffle", scores.shuffle, tables.shuffle, "Scores in order and shuffled", True),
-            (
-                "context",
-                curves.context,
-                tables.context,
-                "Test error by length of context",
-                curves.contexts(results),
-            ),
-            (
-                "attention",
-                curves.attention,
-                tables.attention,
-                "Mean attention by lag",
-                curves.lags(results),
-            ),
-            ("learning", curves.learning, tables.learning, "Validation loss by step", True),
-        )
-        if wanted
-    }
     forecasts = [
-        chart(predictions.forecast(results, n), f"Forecast {n + 1}", tables.forecast(example))
-        for n, example in enumerate(results.exhibits.examples)
+        _Chart(
+            inline_svg(predictions.forecast(results, number), f"Forecast {number + 1}"),
+            tables.forecast(example),
+        )
+        for number, example in enumerate(results.exhibits.examples)
     ]
+    baseline_gaps = [gap.mean for gap in results.differences if gap.name in results.baselines]
     return render(
         "report.html",
         **_verdict(results),
-        charts=charts,
+        charts=_charts(results),
         forecasts=forecasts,
         level=LEVEL,
-        ahead=all(gap.mean > 0 for gap in results.differences if gap.name in results.baselines),
+        ahead_of_baselines=all(gap > 0 for gap in baseline_gaps),
         settings=tables.settings(results),
         stopped=[name for name, row in curves.contexts(results).items() if None in row.values()],
         curve_metric=curves.curve_metric(results),
         baseline_names=BASELINE_NAMES,
-        change=scores.change,
         listed=listed,
         shown=shown,
     )
@@ -88,6 +51,27 @@ def notebook_summary(results: Results) -> str:
     """A fragment that takes the notebook's own fonts and colours, and needs no script."""
     figure = inline_svg(scores.scores(results), f"Test scores on {results.source}")
     return render("notebook.html", **_verdict(results), figure=figure)
+
+
+def _charts(results: Results) -> dict[str, _Chart]:
+    """Those that this run has the numbers for, by name."""
+    drawn = {
+        "scores": (scores.scores, tables.scores, "Test scores with intervals"),
+        "shuffle": (scores.shuffle, tables.shuffle, "Scores in order and shuffled"),
+        "learning": (curves.learning, tables.learning, "Validation loss by step"),
+    }
+    if behind_the_best(results):
+        drawn["differences"] = scores.differences, tables.differences, "Gaps to the best encoding"
+    if results.exhibits.classes:
+        drawn["confusion"] = predictions.confusion, tables.confusion, "True and predicted classes"
+    if curves.contexts(results):
+        drawn["context"] = curves.context, tables.context, "Test error by length of context"
+    if curves.lags(results):
+        drawn["attention"] = curves.attention, tables.attention, "Mean attention by lag"
+    return {
+        name: _Chart(inline_svg(figure(results), description), table(results))
+        for name, (figure, table, description) in drawn.items()
+    }
 
 
 def _verdict(results: Results) -> dict[str, Any]:

@@ -8,14 +8,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import cycle
 
-from posenc.study.arms import INDEX_MARK
+from posenc.study.arms import CONTROL, INDEX_MARK
+
+INK = "#1f2328"  # in a page it becomes the text colour, and so follows dark mode
+PAPER = "#fffffe"  # likewise the page's background
+GREY = "#8c959f"
+BLUE = "#2f7fe0"
+NEGATIVE, POSITIVE = BLUE, "#dc5200"  # of a vector's entries; zero is the paper itself
 
 COLOURS = {
-    "none": "#8c959f",
+    "none": GREY,
     "integer": "#8f6b4a",
     "fraction": "#b9ac70",
     "binary": "#62c4e0",
-    "sinusoidal": "#2f7fe0",
+    "sinusoidal": BLUE,
     "learned": "#f5a500",
     "rotary": "#dc5200",
     "alibi": "#964a8b",
@@ -28,7 +34,6 @@ COLOURS = {
     "fourier": "#6cbf84",
     "fire": "#cc2f5f",
 }
-NEGATIVE, POSITIVE = "#2f7fe0", "#dc5200"  # of a vector's entries; zero is the paper itself
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,11 @@ class Look:
     twin: bool  # counts rows; it has its encoding's colour, hollow or dashed
 
     @property
+    def face(self) -> str:
+        """The inside of its dot."""
+        return PAPER if self.twin else self.colour
+
+    @property
     def gid(self) -> str:
         return f"arm:{self.number}"
 
@@ -45,8 +55,9 @@ class Look:
 def looks(names: Iterable[str]) -> dict[str, Look]:
     """An encoding of the user's own, or a variant, takes a colour that the others leave free."""
     bases = {name: name.removesuffix(INDEX_MARK) for name in names}
-    free = [colour for name, colour in COLOURS.items() if name not in (*bases.values(), "none")]
-    spare = cycle(free[::-1] or list(COLOURS.values())[:0:-1])
+    rarest_first = [name for name in reversed(COLOURS) if name != CONTROL]
+    free = [name for name in rarest_first if name not in bases.values()]
+    spare = cycle(COLOURS[name] for name in free or rarest_first)
     colours = {base: COLOURS.get(base) or next(spare) for base in dict.fromkeys(bases.values())}
     return {
         name: Look(colours[base], number, name != base)

@@ -1,5 +1,6 @@
 """The table that stands behind each chart of the report."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from posenc.pages.score_table import behind_the_best, ranked
 from posenc.study.results import Difference, Example, Results, shown
 
 _MOST_ROWS = 300
+_MOST_LISTED = 12  # items of one setting
 _MOST_CLASSES = 30  # in a full matrix
 
 
@@ -88,7 +90,7 @@ def context(results: Results) -> Table:
 
 def attention(results: Results) -> Table:
     columns = {
-        name: {lag: f"{weight:.2%}" for lag, weight in zip(x, y, strict=True) if weight >= 0}
+        name: {lag: f"{share:.2%}" for lag, share in zip(x, y, strict=True) if not np.isnan(share)}
         for name, (x, y) in lags(results).items()
     }
     every = sorted({lag for column in columns.values() for lag in column})
@@ -111,8 +113,8 @@ def settings(results: Results) -> dict[str, str]:
     def written(value: Any) -> str:
         if not isinstance(value, list | tuple):
             return f"{value:.6g}" if isinstance(value, float) else str(value)
-        more = f" and {len(value) - 12:,} more" if len(value) > 12 else ""
-        return ", ".join(map(str, value[:12])) + more
+        more = f" and {len(value) - _MOST_LISTED:,} more" if len(value) > _MOST_LISTED else ""
+        return ", ".join(map(str, value[:_MOST_LISTED])) + more
 
     given = {name: value for name, value in results.settings.items() if value is not None}
     return {name.replace("_", " "): written(value) for name, value in given.items()}
@@ -123,6 +125,6 @@ def _interval(ends: tuple[float, float] | None) -> str:
 
 
 def _thinned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    stride = max(1, -(-len(rows) // _MOST_ROWS))
+    stride = max(1, math.ceil(len(rows) / _MOST_ROWS))
     note = f"One row in {stride}; results.json has them all." if stride > 1 else ""
     return Table(header, rows[::stride], note)

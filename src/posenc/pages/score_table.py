@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass
 
-from posenc.study.results import METRIC_NAMES, Difference, Results, Score, shown
+from posenc.study.results import Difference, Results, Score, shown
+
+_MEASURES = {
+    "mse": "MSE of standardised values on {:,} test windows; lower is better.",
+    "accuracy": "Accuracy on {:,} test cases; higher is better.",
+    "bits_per_byte": "Bits per byte on {:,} test windows; lower is better.",
+}
 
 
 @dataclass(frozen=True)
 class ScoreTable:
-    measure: str
+    measure: str  # what was scored, on what, and which way is better
     caption: str  # the measure, and what the short headings mean
     header: list[str]
     encodings: list[list[str]]  # best on validation first
@@ -15,19 +21,19 @@ class ScoreTable:
 
 
 def ranked(results: Results) -> dict[str, Score]:
-    """The best on validation first."""
-    sign, chosen = -1 if results.metric == "accuracy" else 1, results.verdict.recommended
-    return dict(
-        sorted(results.encodings.items(), key=lambda s: (sign * s[1].validation, s[0] != chosen))
-    )
+    """The best on validation first, and among equals the recommended one."""
+    scores, chosen = results.encodings, results.verdict.recommended
+    sign = -1 if results.metric == "accuracy" else 1
+    names = sorted(scores, key=lambda name: (sign * scores[name].validation, name != chosen))
+    return {name: scores[name] for name in names}
 
 
 def behind_the_best(results: Results) -> list[Difference]:
+    """Each encoding's paired gap to the best on validation."""
     return [gap for gap in results.differences if gap.part == "validation"]
 
 
 def score_table(results: Results) -> ScoreTable:
-    higher = results.metric == "accuracy"
     stretches = list(results.encodings[results.verdict.recommended].longer)
     header = [
         "encoding",
@@ -52,11 +58,6 @@ def score_table(results: Results) -> ScoreTable:
         [name, shown(score.validation), shown(score.test), *[""] * (len(header) - 3)]
         for name, score in results.baselines.items()
     ]
-    metric = METRIC_NAMES[results.metric]
-    measure = (
-        f"{metric[0].upper()}{metric[1:]}{' of standardised values' * (results.metric == 'mse')} "
-        f"on {results.test_cases:,} test {'cases' if higher else 'windows'}; "
-        f"{'higher' if higher else 'lower'} is better."
-    )
-    caption = measure + " 2x is twice the context." * bool(stretches)
+    measure = _MEASURES[results.metric].format(results.test_cases)
+    caption = f"{measure} 2x is twice the context." if stretches else measure
     return ScoreTable(measure, caption, header, encodings, baselines)

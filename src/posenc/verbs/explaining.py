@@ -11,16 +11,19 @@ from posenc.errors import InputError
 from posenc.files import refuse_to_overwrite, write_whole
 from posenc.lessons.course import work_out
 from posenc.pages.guide import guide_page
-from posenc.version import __version__
 
 
 @dataclass(frozen=True)
 class Guide:
-    """What `posenc.explain` gives. A notebook shows it as the page itself."""
+    """What `posenc.explain` gives. A notebook shows it as the page itself.
+
+    `html` is the page, `path` the file that it was written to, if any, and `notes` has each guess
+    and repair that was made in reading the data.
+    """
 
     html: str = field(repr=False)
-    path: Path | None  # where it was written
-    notes: tuple[str, ...] = field(repr=False)  # on reading the data
+    path: Path | None
+    notes: tuple[str, ...] = field(repr=False)
 
     def _repr_html_(self) -> str:
         # Without a base of its own, a link to a section would lead to the notebook's address.
@@ -48,7 +51,7 @@ def explain(
         raise InputError(f"--out {path} is a folder. Name a file, such as {path / 'guide.html'}.")
     refuse_to_overwrite(path, data)
     dataset = None if data is None and not reading else read(data, **reading)
-    page = guide_page(work_out(dataset, sentence), __version__)
+    page = guide_page(work_out(dataset, sentence))
     if path:
         write_whole(path, page.encode())
     return Guide(page, path, dataset.notes if dataset else ())

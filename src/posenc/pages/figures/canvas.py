@@ -1,65 +1,33 @@
 """What the figures share: their size, their labels and their scales."""
 
-import io
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from functools import cache, wraps
-from typing import Any, ParamSpec
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ft2font import FT2Font
 from matplotlib.image import AxesImage
-from matplotlib.text import Text
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from posenc.encodings.base import Encoding
 from posenc.pages.figures.labels import labels
-from posenc.pages.html import house_style
+from posenc.pages.figures.style import Picture
 from posenc.pages.palette import NEGATIVE, POSITIVE
 
 WIDTH = 4.6  # inches
 ROW = 0.21  # the height of a labelled row
 
 _MOST_POINTS = 600  # about one for each pixel across
-_USUAL_FONT = "DejaVu Sans"
+_MOST_DECIMALS = 6
 _SIGNED = LinearSegmentedColormap.from_list(
     "signed", [(0, NEGATIVE), (0.5, NEGATIVE + "00"), (0.5, POSITIVE + "00"), (1, POSITIVE)], N=255
 )
-
-P = ParamSpec("P")
-
-
-class Picture(Figure):
-    """A figure that a notebook shows even when pyplot was never imported."""
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=130)
-        return buffer.getvalue()
-
-
-def drawing(draw: Callable[P, Figure]) -> Callable[P, Figure]:
-    """Draw in the house style, and find fonts for any script that the usual one lacks."""
-
-    @wraps(draw)
-    def styled(*arguments: P.args, **keywords: P.kwargs) -> Figure:
-        with house_style():
-            figure = draw(*arguments, **keywords)
-            for text in figure.findobj(Text):
-                if not text.get_text().isascii():
-                    fonts = dict.fromkeys([_USUAL_FONT, *map(_font_with, text.get_text())])
-                    text.set_fontfamily(list(fonts))
-        return figure
-
-    return styled
 
 
 def panel(height: float = 2.6) -> tuple[Figure, Axes]:
@@ -67,9 +35,27 @@ def panel(height: float = 2.6) -> tuple[Figure, Axes]:
     return figure, figure.subplots()
 
 
-def figures(value: float, _: Any = None) -> str:
-    """A number on an axis, with no offset or exponent set apart from it."""
-    return f"{value:,.10g}".replace("-", "\N{MINUS SIGN}")
+def fixed(value: float, digits: int = 2) -> str:
+    """With so many decimals, a true minus sign, and no sign on a zero."""
+    return f"{float(value):z,.{digits}f}".replace("-", "\N{MINUS SIGN}")
+
+
+class _WholeTicks(Formatter):
+    """Each tick in full, with no offset or exponent set apart from it."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:z,.12g}".replace("-", "\N{MINUS SIGN}")
+
+
+class _EvenTicks(_WholeTicks):
+    """Evenly spaced ticks, all with the decimals that their step needs."""
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        step = abs(values[1] - values[0]) if len(values) > 1 else 1
+        decimals = -math.floor(math.log10(step) + 0.01)  # a step of 0.1 may come as 0.0999...
+        if abs(decimals) > _MOST_DECIMALS:
+            return [self(round(value, decimals)) for value in values]
+        return [fixed(value, max(decimals, 0)) for value in values]
 
 
 def numbered(axis: Axis, *, whole: bool = False, log: bool = False) -> None:
@@ -83,7 +69,7 @@ def numbered(axis: Axis, *, whole: bool = False, log: bool = False) -> None:
         bins = 5 if axis.axis_name == "x" else 6  # type: ignore[attr-defined]
         axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=3))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(lambda value, _: figures(round(value, 12) + 0.0))
+    axis.set_major_formatter(_WholeTicks() if log else _EvenTicks())
 
 
 def name_rows(axes: Axes, names: Sequence[str], bold: str | None = None) -> None:
@@ -152,15 +138,3 @@ def outline(y: NDArray[np.float64]) -> NDArray[np.int64]:
         order = stretch[np.argsort(y[stretch])]  # NaN comes last
         kept += [order[0], order[max(np.isfinite(y[stretch]).sum() - 1, 0)]]
     return np.unique(kept)
-
-
-@cache
-def _font_with(character: str) -> str:
-    installed = sorted(font_manager.fontManager.ttflist, key=lambda f: f.name != _USUAL_FONT)
-    for font in installed:
-        # Last Resort has a placeholder for every character.
-        plain = font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name
-        with suppress(OSError, RuntimeError):
-            if plain and FT2Font(font.fname).get_char_index(ord(character)):
-                return font.name
-    return _USUAL_FONT

@@ -12,9 +12,7 @@ from scipy.optimize import isotonic_regression
 from posenc.errors import InputError
 from posenc.pages.figures.canvas import (
     WIDTH,
-    Picture,
     beside,
-    drawing,
     floats,
     name_rows,
     numbered,
@@ -22,8 +20,8 @@ from posenc.pages.figures.canvas import (
     panel,
 )
 from posenc.pages.figures.labels import labels
-from posenc.pages.html import GREY, INK, PAPER
-from posenc.pages.palette import looks
+from posenc.pages.figures.style import Picture, drawing
+from posenc.pages.palette import GREY, INK, looks
 from posenc.pages.score_table import ranked
 from posenc.study.results import METRIC_NAMES, Results, Series
 
@@ -31,7 +29,7 @@ _LABEL_HEIGHT = 0.16  # inches
 _RIDGE_HEIGHT = 0.3
 _LOG_ABOVE = 6  # the largest value over the smallest
 
-Line = tuple[NDArray[np.float64], NDArray[np.float64]]
+_Line = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
 def contexts(results: Results) -> dict[str, dict[int, float | None]]:
@@ -46,7 +44,7 @@ def contexts(results: Results) -> dict[str, dict[int, float | None]]:
     return {name: {times: row[times] for times in sorted(reached)} for name, row in found.items()}
 
 
-def lags(results: Results) -> dict[str, Line]:
+def lags(results: Results) -> dict[str, _Line]:
     """Mean attention by lag in steps. After a forecast's query come only other queries."""
     found = {}
     for name, score in ranked(results).items():
@@ -57,7 +55,7 @@ def lags(results: Results) -> dict[str, Line]:
     return found
 
 
-def mean_curve(curves: Sequence[Series]) -> Line:
+def mean_curve(curves: Sequence[Series]) -> _Line:
     return floats(curves[0].x), np.mean([floats(curve.y) for curve in curves], axis=0)
 
 
@@ -131,7 +129,9 @@ def attention(results: Results) -> Figure:
     return figure
 
 
-def _named_lines(lines: Mapping[str, Line], results: Results, *, dots: bool) -> tuple[Figure, Axes]:
+def _named_lines(
+    lines: Mapping[str, _Line], results: Results, *, dots: bool
+) -> tuple[Figure, Axes]:
     """Each line is named at its right end, so that colour is never the only clue."""
     look, bold = looks(results.encodings), results.verdict.recommended
     height = max(2.1, _LABEL_HEIGHT * len(lines))
@@ -146,7 +146,7 @@ def _named_lines(lines: Mapping[str, Line], results: Results, *, dots: bool) -> 
             ls="--" if mine.twin else "-",
             marker="o" if dots else "",
             ms=4,
-            mfc=PAPER if mine.twin else mine.colour,
+            mfc=mine.face,
             gid=mine.gid,
         )
     every = np.concatenate([y for _, y in lines.values()])
@@ -155,30 +155,31 @@ def _named_lines(lines: Mapping[str, Line], results: Results, *, dots: bool) -> 
     numbered(axes.yaxis, log=log)
     axes.grid(axis="y")
     axes.margins(x=0.03)
-    axes.get_xlim()  # settles the limits
-
-    to_share = axes.transData + axes.transAxes.inverted()
-    ends = {name: (x[~np.isnan(y)][-1], y[~np.isnan(y)][-1]) for name, (x, y) in lines.items()}
-    shares = {name: to_share.transform(end) for name, end in ends.items()}
-    names = sorted(lines, key=lambda name: shares[name][1])
-    places = _spread([shares[name][1] for name in names], _LABEL_HEIGHT / height)
-    short = dict(zip(lines, labels(list(lines), 17), strict=True))
-    for name, place in zip(names, places, strict=True):
-        across, up = shares[name]
-        shared: dict[str, Any] = {
-            "transform": axes.transAxes,
-            "clip_on": False,
-            "gid": look[name].gid,
-        }
-        style: dict[str, Any] = {"color": look[name].colour, "scalex": False, "scaley": False}
-        style |= shared
-        if across < 0.9 and len(lines[name][0]) > 1:  # a leader would pass for the line going on
-            axes.plot(1.06, place, "o", ms=4, mfc=PAPER if look[name].twin else None, **style)
-        else:
-            axes.plot([across, 1.06, 1.08], [up, place, place], lw=0.7, **style)
-        weight = "bold" if name == bold else "normal"
-        axes.text(1.1, place, short[name], va="center", size=9, weight=weight, **shared)
+    _name_ends(axes, lines, results, gap=_LABEL_HEIGHT / height)
     return figure, axes
+
+
+def _name_ends(axes: Axes, lines: Mapping[str, _Line], results: Results, gap: float) -> None:
+    """Names to the right of the axes, `gap` apart or more, each with a leader from its line."""
+    axes.autoscale_view()
+    axes.set_autoscale_on(False)  # the leaders must not move the limits
+    to_shares = axes.transData + axes.transAxes.inverted()
+    ends = {
+        name: to_shares.transform(np.column_stack((x, y))[~np.isnan(y)][-1])
+        for name, (x, y) in lines.items()
+    }
+    rising = sorted(lines, key=lambda name: ends[name][1])
+    places = _spread([ends[name][1] for name in rising], gap)
+    look, short = looks(results.encodings), dict(zip(lines, labels(list(lines), 17), strict=True))
+    for name, place in zip(rising, places, strict=True):
+        (across, up), mine = ends[name], look[name]
+        outside: dict[str, Any] = {"transform": axes.transAxes, "clip_on": False, "gid": mine.gid}
+        if across < 0.9 and len(lines[name][0]) > 1:  # a leader would pass for the line going on
+            axes.plot(1.06, place, "o", ms=4, color=mine.colour, mfc=mine.face, **outside)
+        else:
+            axes.plot([across, 1.06, 1.08], [up, place, place], lw=0.7, c=mine.colour, **outside)
+        weight = "bold" if name == results.verdict.recommended else "normal"
+        axes.text(1.1, place, short[name], va="center", size=9, weight=weight, **outside)
 
 
 def _name_scale(axes: Axes, name: str) -> None:

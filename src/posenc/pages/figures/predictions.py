@@ -1,11 +1,13 @@
 """What the recommended model predicted, against the truth."""
 
+import math
+from numbers import Integral
+
 import numpy as np
 from matplotlib.figure import Figure
 
 from posenc.errors import InputError
 from posenc.pages.figures.canvas import (
-    drawing,
     floats,
     legend_above,
     numbered,
@@ -14,8 +16,8 @@ from posenc.pages.figures.canvas import (
     shades,
 )
 from posenc.pages.figures.labels import label, labels
-from posenc.pages.html import GREY, INK
-from posenc.pages.palette import looks
+from posenc.pages.figures.style import drawing
+from posenc.pages.palette import GREY, INK, looks
 from posenc.study.forecast.intervals import LEVEL
 from posenc.study.results import Results
 
@@ -25,13 +27,14 @@ _MOST_NAMED = 16
 
 
 @drawing
-def forecast(results: Results, example: int = 0) -> Figure:
+def forecast(results: Results, example: int) -> Figure:
     """One of the run's example test windows: the history, the truth and the forecast."""
     examples = results.exhibits.examples
-    if not -len(examples) <= example < len(examples):
+    if not examples:
+        raise InputError(f"This {results.task} run has no forecasts. They take --task forecast.")
+    if not isinstance(example, Integral) or not 0 <= example < len(examples):
         raise InputError(
-            f"This {results.task} run has {len(examples)} example forecasts, so there is no "
-            f"number {example}. They count from 0, and come with --task forecast."
+            f"example must be a whole number from 0 to {len(examples) - 1}, got {example!r}."
         )
     window = examples[example]
     colour = looks(results.encodings)[results.verdict.recommended].colour
@@ -74,7 +77,7 @@ def confusion(results: Results) -> Figure:
     figure, axes = panel(min(4.4, 1.7 + 0.3 * len(classes)))
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     axes.imshow(shares, shades(colour), vmin=0, vmax=1, interpolation="none")
-    named = range(0, len(classes), -(-len(classes) // _MOST_NAMED))
+    named = range(0, len(classes), math.ceil(len(classes) / _MOST_NAMED))
     names = labels([classes[number] for number in named], 14)
     size = "medium" if len(classes) <= _MOST_COUNTED else "small"
     axes.set_yticks(named, names, size=size)

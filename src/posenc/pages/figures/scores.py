@@ -10,15 +10,15 @@ from posenc.errors import InputError
 from posenc.pages.figures.canvas import (
     ROW,
     beside,
-    drawing,
+    fixed,
     legend_above,
     name_rows,
     numbered,
     panel,
 )
 from posenc.pages.figures.labels import label
-from posenc.pages.html import GREY, INK, PAPER
-from posenc.pages.palette import Look, looks
+from posenc.pages.figures.style import drawing
+from posenc.pages.palette import GREY, INK, Look, looks
 from posenc.pages.score_table import behind_the_best, ranked
 from posenc.study.arms import CONTROL
 from posenc.study.results import METRIC_NAMES, Results, Score, shown
@@ -63,10 +63,11 @@ def differences(results: Results) -> Figure:
     near = [gap for gap in gaps if gap.mean <= most]
     _span(axes, [0, *(x for gap in near for x in gap.interval or [gap.mean])])
     level = (results.verdict.recommended, *results.verdict.tied)
+    tied = "tied" if results.verdict.enough_data else "unclear"
     for row, gap in enumerate(gaps):
         _bar(axes, row, gap.interval or (), look[gap.name])
         _dot(axes, row, gap.mean, **_marker(look[gap.name]))
-        beside(axes, row, "tied" if gap.name in level else "worse")
+        beside(axes, row, tied if gap.name in level else "worse")
     axes.axvline(0, color=INK, lw=0.8, zorder=1)
     axes.set_xlabel(f"{METRIC_NAMES[results.metric]} behind {label(gaps[0].against)}")
     return figure
@@ -79,10 +80,10 @@ def shuffle(results: Results) -> Figure:
     figure, axes = _rows(list(arms), results.verdict.recommended, extra=0.2)
     _span(axes, [x for score in _near(results) for x in (score.test, score.shuffled)])
     for row, (name, score) in enumerate(arms.items()):
-        style: dict[str, Any] = {"color": look[name].colour, "gid": look[name].gid}
-        axes.plot([score.test, score.shuffled], [row, row], lw=1.2, **style)
-        _dot(axes, row, score.test, **_marker(look[name]))
-        axes.plot(score.shuffled, row, "x", ms=6, mew=1.5, zorder=4, **style)
+        mine = look[name]
+        axes.plot([score.test, score.shuffled], [row, row], lw=1.2, color=mine.colour, gid=mine.gid)
+        _dot(axes, row, score.test, **_marker(mine))
+        axes.plot(score.shuffled, row, "x", color=INK, ms=5, zorder=4, gid=mine.gid)
         beside(axes, row, change(score.test, score.shuffled, results))
     axes.plot([], [], "o", color=INK, ms=5, label="in order")
     axes.plot([], [], "x", color=INK, ms=5, label="shuffled")
@@ -94,8 +95,12 @@ def shuffle(results: Results) -> Figure:
 def change(before: float, after: float, results: Results) -> str:
     """In points of accuracy, or as a share of the error."""
     if results.metric == "accuracy":
-        return f"{round(100 * (after - before)):+d} pts".replace("+0 ", "0 ")
-    return f"{round(100 * (after / before - 1)):+,d}%".replace("+0%", "0%") if before else "-"
+        amount, unit = round(100 * (after - before)), " pts"
+    elif before:
+        amount, unit = round(100 * (after / before - 1)), "%"
+    else:
+        return "-"
+    return ("+" if amount > 0 else "") + fixed(amount, 0) + unit
 
 
 def _near(results: Results) -> list[Score]:
@@ -133,8 +138,7 @@ def _dot(axes: Axes, row: int, x: float, **style: Any) -> None:
 
 
 def _marker(look: Look) -> dict[str, Any]:
-    face = PAPER if look.twin else look.colour
-    return {"marker": "o", "ms": 6, "color": look.colour, "mfc": face, "gid": look.gid}
+    return {"marker": "o", "ms": 6, "color": look.colour, "mfc": look.face, "gid": look.gid}
 
 
 def _test_label(results: Results) -> str:

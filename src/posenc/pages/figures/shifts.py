@@ -1,48 +1,39 @@
 """The guide's figures from a shift as a rotation to rotary, ALiBi, real time and grids."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from posenc.clock import timestamps
 from posenc.encodings.alibi import ALiBi
 from posenc.encodings.rotary import Rotary
 from posenc.encodings.sinusoidal import Sinusoidal
-from posenc.guards import positive
 from posenc.pages.figures.canvas import (
     WIDTH,
-    Picture,
     codes,
-    drawing,
     name_rows,
     numbered,
     panel,
     shades,
 )
-from posenc.pages.figures.labels import label
 from posenc.pages.figures.sinusoid import dial
-from posenc.pages.html import GREY, INK, PAPER
-from posenc.pages.palette import COLOURS
-from posenc.positions import grid as grid_positions
+from posenc.pages.figures.style import Picture, drawing
+from posenc.pages.palette import COLOURS, GREY, INK, PAPER
+from posenc.positions import grid
 
 # The second pair of a sinusoid or rotary of width 16, which turns 18 degrees a position.
 PAIR_DIM, PAIR = 16, 1
 START, SHIFT = 2, 4
 QUERY, KEY = (0.8, 0.6), (0.6, 0.8)
 ARC_POINTS, ARC_RADIUS = 40, 0.4
-UNEVEN = tuple(f"2024-03-04T{hour:02d}:00" for hour in (0, 1, 2, 3, 9, 10, 11, 17, 18))
 
 _CHANNELS = slice(2 * PAIR, 2 * PAIR + 2)
 
-Vector = NDArray[np.float64]
+_Vector = NDArray[np.float64]
 
 
-def shifted(position: float, k: float) -> tuple[Vector, Vector, Vector]:
+def shifted(position: float, k: float) -> tuple[_Vector, _Vector, _Vector]:
     """One pair's `M_k`, its code at the position, and its code `k` further on."""
     sinusoid = Sinusoidal(PAIR_DIM)
     matrix = sinusoid.shift_matrix(k, dtype=torch.float64)[_CHANNELS, _CHANNELS].numpy()
@@ -51,7 +42,7 @@ def shifted(position: float, k: float) -> tuple[Vector, Vector, Vector]:
     return matrix, before, after
 
 
-def turned(key_position: float, distance: float) -> tuple[Vector, Vector]:
+def turned(key_position: float, distance: float) -> tuple[_Vector, _Vector]:
     """One pair of a query and of a key that lies `distance` before it, after rotary."""
     q, k = torch.zeros(2, 1, 1, 1, PAIR_DIM, dtype=torch.float64)
     q[..., _CHANNELS], k[..., _CHANNELS] = q.new_tensor(QUERY), k.new_tensor(KEY)
@@ -80,9 +71,9 @@ def rotation(position: float = START, distance: float = SHIFT) -> Figure:
 
 
 @drawing
-def alibi(*, heads: int = 4, length: int = 48) -> Figure:
+def alibi() -> Figure:
     """Each head's attention under ALiBi alone, when every key matches the query equally."""
-    positions = torch.arange(positive("length", length))
+    heads, positions = 4, torch.arange(48)
     bias = ALiBi(heads).attention_bias(positions[:1], positions, dtype=torch.float64)
     assert bias is not None
     figure, axes = panel(0.7 + 0.4 * heads)
@@ -98,17 +89,16 @@ def alibi(*, heads: int = 4, length: int = 48) -> Figure:
 
 
 @drawing
-def uneven_times(times: Sequence[Any] = UNEVEN, unit: str = "1h") -> Figure:
+def uneven_times() -> Figure:
     """One channel of the sinusoid, read at the row numbers and at the real times."""
-    real = timestamps(times, unit=unit).double()
-    rows = torch.arange(len(real), dtype=torch.float64)
-    fine = torch.linspace(0, float(max(real.max(), rows.max())) + 1, 400, dtype=torch.float64)
+    hours = torch.tensor([0, 1, 2, 3, 9, 10, 11, 17, 18])
+    rows, fine = torch.arange(len(hours)), torch.linspace(0, 19, 400)
     sinusoid, colour = Sinusoidal(PAIR_DIM), COLOURS["sinusoidal"]
     figure = Picture(figsize=(WIDTH, 2.8))
     column = figure.subplots(2, sharex=True)
-    titles = "by row number: the gaps are lost", f"by time, in units of {label(str(unit))}"
+    titles = "by row number: the gaps are lost", "by time, in hours"
     for axes, places, title, face in zip(
-        column, (rows, real), titles, (PAPER, colour), strict=True
+        column, (rows, hours), titles, (PAPER, colour), strict=True
     ):
         axes.plot(fine, codes(sinusoid, fine, PAIR_DIM)[:, 2 * PAIR], color=GREY, lw=1)
         read = codes(sinusoid, places, PAIR_DIM)[:, 2 * PAIR]
@@ -120,14 +110,14 @@ def uneven_times(times: Sequence[Any] = UNEVEN, unit: str = "1h") -> Figure:
 
 
 @drawing
-def two_axes(*, side: int = 15, dim: int = 64, base: float = 100) -> Figure:
+def two_axes() -> Figure:
     """How like the middle cell's code each cell of a grid is, numbered in a line and by axis."""
-    cells = grid_positions(positive("side", side), side)
-    middle = side // 2
+    side, dim, base = 15, 64, 100
+    cells, middle = grid(side, side), side // 2
     figure = Picture(figsize=(WIDTH, 2.3))
     ways = {
-        "numbered row by row": codes(Sinusoidal(dim, base), torch.arange(side**2), dim),
-        "with two axes": codes(Sinusoidal(dim, base, axes=2), cells, dim),
+        "numbered row by row": codes(Sinusoidal(dim, base=base), torch.arange(side**2), dim),
+        "with two axes": codes(Sinusoidal(dim, base=base, axes=2), cells, dim),
     }
     for axes, (title, table) in zip(figure.subplots(1, 2), ways.items(), strict=True):
         alike = (table @ table[middle * side + middle]).reshape(side, side)
@@ -139,7 +129,7 @@ def two_axes(*, side: int = 15, dim: int = 64, base: float = 100) -> Figure:
 
 
 def _hands(
-    axes: Axes, name: str, first: tuple[str, Vector], second: tuple[str, Vector], colour: str
+    axes: Axes, name: str, first: tuple[str, _Vector], second: tuple[str, _Vector], colour: str
 ) -> None:
     """Two hands on one dial, and the shorter arc between them."""
     dial(axes)

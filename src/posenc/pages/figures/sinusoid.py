@@ -1,5 +1,6 @@
 """The sinusoid from five sides. In the guide, a script redraws the artists marked `live`."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,23 +12,24 @@ from numpy.typing import NDArray
 
 from posenc.encodings.sinusoidal import Sinusoidal
 from posenc.errors import InputError
-from posenc.guards import positive
+from posenc.guards import finite, positive
 from posenc.pages.figures.canvas import (
     codes,
-    drawing,
-    figures,
+    fixed,
     legend_above,
     name_rows,
     numbered,
     panel,
     signed_image,
 )
-from posenc.pages.html import GREY, INK
-from posenc.pages.palette import COLOURS
+from posenc.pages.figures.style import drawing
+from posenc.pages.palette import COLOURS, GREY, INK
 
-DIM, BASE, LENGTH, POSITION = 64, 10000, 128, 40
-CLOCKS, CLOCKS_A_ROW, HAND, ROW_DROP = 8, 4, 0.36, 1.15
-WAVES, WAVE_HEIGHT, WAVE_POINTS = 4, 0.38, 6  # points for each position
+DIM, BASE, LENGTH = 64, 10000, 128
+CLOCKS, CLOCKS_A_ROW = 8, 4
+HAND, ROW_DROP = 0.36, 1.15  # where neighbouring clocks stand 1 apart
+WAVES, WAVE_HEIGHT = 4, 0.38  # where neighbouring waves lie 1 apart
+WAVE_POINTS = 6  # for each position
 
 _COLOUR = COLOURS["sinusoidal"]
 
@@ -37,13 +39,13 @@ def sampled_pairs(dim: int) -> list[int]:
     return sorted({number * (dim // 2) // CLOCKS for number in range(CLOCKS)})
 
 
-def in_pairs(dim: int, base: float) -> Sinusoidal:
+def _in_pairs(dim: int, base: float) -> Sinusoidal:
     if positive("dim", dim) % 2:
         raise InputError(f"These pictures show whole pairs, so dim must be even, got {dim}.")
     return Sinusoidal(dim, base)
 
 
-def broken(pieces: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
+def _broken(pieces: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
     """Pieces `(2, n)` as the x and y of one line that lifts its pen between them."""
     gap = np.full((2, 1), np.nan)
     return np.hstack([part for piece in pieces for part in (piece, gap)])
@@ -57,9 +59,9 @@ def dial(axes: Axes, centre: tuple[float, float] = (0, 0), radius: float = 1) ->
 
 @drawing
 def heat_map(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Figure:
-    """The whole table: a column for each position, and a row for each sine and cosine."""
+    """The sinusoid's table: a column for each position, and a row for each sine and cosine."""
     figure, axes = panel(2.7)
-    table = codes(in_pairs(dim, base), torch.arange(positive("length", length)), dim).T
+    table = codes(_in_pairs(dim, base), torch.arange(positive("length", length)), dim).T
     image = signed_image(axes, np.vstack((table[0::2], table[1::2])))
     image.set_gid("live:heat")
     axes.set_yticks([dim / 4 - 0.5, 3 * dim / 4 - 0.5], ["sines", "cosines"])
@@ -72,10 +74,10 @@ def heat_map(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Fig
 
 @drawing
 def waves(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Figure:
-    """The sine and the cosine of four pairs, each slower than the one above."""
-    pairs = sampled_pairs(dim)[:WAVES]
+    """The sine and the cosine of four of the sinusoid's pairs, each slower than the one above."""
     x = torch.arange(positive("length", length) * WAVE_POINTS, dtype=torch.float64) / WAVE_POINTS
-    table = codes(in_pairs(dim, base), x, dim)
+    table = codes(_in_pairs(dim, base), x, dim)
+    pairs = sampled_pairs(dim)[:WAVES]
     figure, axes = panel(2.6)
     name_rows(axes, [f"pair {pair}" for pair in pairs])
     for row, text in enumerate(axes.texts):
@@ -85,7 +87,7 @@ def waves(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Figure
             np.stack((x.numpy(), row - WAVE_HEIGHT * table[:, 2 * pair + offset]))
             for row, pair in enumerate(pairs)
         ]
-        axes.plot(*broken(rows), color=colour, lw=width, label=name, gid=f"live:{name}")
+        axes.plot(*_broken(rows), color=colour, lw=width, label=name, gid=f"live:{name}")
     axes.set(xlabel="position", xlim=(0, length))
     numbered(axes.xaxis, whole=True)
     legend_above(axes)
@@ -94,12 +96,12 @@ def waves(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Figure
 
 @drawing
 def wavelengths(*, dim: int = DIM, base: float = BASE) -> Figure:
-    """The ladder: how many positions each pair takes to come round."""
-    lengths = in_pairs(dim, base).wavelengths().numpy()
+    """How many positions each of the sinusoid's pairs takes to come round."""
+    lengths = _in_pairs(dim, base).wavelengths().numpy()
     heights = np.linspace(0, 1, len(lengths))
     rungs = [np.array([[1, end], [y, y]]) for end, y in zip(lengths, heights, strict=True)]
     figure, axes = panel(2.5)
-    axes.plot(*broken(rungs), color=_COLOUR, lw=1.6, solid_capstyle="butt", gid="live:ladder")
+    axes.plot(*_broken(rungs), color=_COLOUR, lw=1.6, solid_capstyle="butt", gid="live:ladder")
     axes.set(xscale="log", xlim=(1, max(1e7, 2 * lengths.max())), ylim=(1.04, -0.04))
     axes.set_yticks([0, 1], ["first", "last"])
     axes.set_xlabel("positions in one turn")
@@ -110,11 +112,12 @@ def wavelengths(*, dim: int = DIM, base: float = BASE) -> Figure:
 
 
 @drawing
-def clocks(position: float = POSITION, *, dim: int = DIM, base: float = BASE) -> Figure:
-    """Pairs as clock hands: the sine points right and the cosine up."""
-    pairs = sampled_pairs(dim)
-    code = codes(in_pairs(dim, base), torch.tensor([position], dtype=torch.float64), dim)[0]
-    figure, axes = panel(2.6)
+def clocks(position: float, *, dim: int = DIM, base: float = BASE) -> Figure:
+    """Up to eight pairs of one position's code, as hands: the sine right and the cosine up."""
+    place = torch.tensor([finite("position", position)], dtype=torch.float64)
+    code, pairs = codes(_in_pairs(dim, base), place, dim)[0], sampled_pairs(dim)
+    rows = math.ceil(len(pairs) / CLOCKS_A_ROW)
+    figure, axes = panel(1.3 * rows)
     hands = []
     for number, pair in enumerate(pairs):
         x, y = number % CLOCKS_A_ROW, -ROW_DROP * (number // CLOCKS_A_ROW)
@@ -123,9 +126,9 @@ def clocks(position: float = POSITION, *, dim: int = DIM, base: float = BASE) ->
         sine, cosine = code[2 * pair : 2 * pair + 2]
         hands.append(np.array([[x, x + HAND * sine], [y, y + HAND * cosine]]))
         axes.text(x, y - 0.57, f"pair {pair}", ha="center", gid=f"text:clock{number}")
-    axes.plot(*broken(hands), color=_COLOUR, lw=2.5, solid_capstyle="round", gid="live:hands")
+    axes.plot(*_broken(hands), color=_COLOUR, lw=2.5, solid_capstyle="round", gid="live:hands")
     axes.plot(*np.array(hands)[:, :, 0].T, "o", color=INK, ms=3)
-    axes.set(xlim=(-0.45, CLOCKS_A_ROW - 0.55), ylim=(-1.8, 0.45))
+    axes.set(xlim=(-0.45, CLOCKS_A_ROW - 0.55), ylim=(0.5 - ROW_DROP * rows, 0.45))
     return figure
 
 
@@ -141,20 +144,23 @@ def sine_and_cosine() -> Figure:
     for angle, (sine, cosine) in zip(degrees, points, strict=True):
         axes.plot([0, sine], [0, cosine], "o-", color=_COLOUR, lw=2.5, ms=5, markevery=[1])
         axes.text(1.15, cosine * 0.9, f"{angle}°", weight="bold")
-        axes.text(1.15, cosine * 0.9 - 0.24, f"sine {sine:.2f}, cosine {figures(round(cosine, 2))}")
+        axes.text(1.15, cosine * 0.9 - 0.24, f"sine {fixed(sine)}, cosine {fixed(cosine)}")
     axes.set(xlim=(-1.1, 3.6), ylim=(-1.1, 1.1))
     return figure
 
 
 @drawing
 def similarity(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Figure:
-    """The cosine between two codes, by how far apart their positions lie."""
-    table = codes(in_pairs(dim, base), torch.arange(positive("length", length)), dim)
+    """The cosine between two of the sinusoid's codes, by how far apart their positions lie."""
+    table = codes(_in_pairs(dim, base), torch.arange(positive("length", length)), dim)
+    alike = table @ table[0] / (dim / 2)
     figure, axes = panel(2.3)
     axes.axhline(0, color=GREY, lw=0.6)
-    axes.plot(table @ table[0] / (dim / 2), color=_COLOUR, gid="live:similarity")
+    axes.plot(alike, color=_COLOUR, gid="live:similarity")
     axes.set(xlabel="distance between two positions", ylabel="similarity")
-    axes.set(xlim=(0, length), ylim=(-0.6, 1.05), yticks=[-0.5, 0, 0.5, 1])
+    axes.set_yticks([-1, -0.5, 0, 0.5, 1])
+    # The guide's sliders draw on the same axes, and reach -0.52.
+    axes.set(xlim=(0, length), ylim=(min(-0.6, alike.min() - 0.05), 1.05))
     numbered(axes.xaxis, whole=True)
     axes.grid(axis="y")
     return figure
