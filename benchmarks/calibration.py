@@ -12,9 +12,9 @@ from scipy import stats
 import posenc
 from posenc.study.arms import as_arm
 from posenc.study.decision import decide
+from posenc.study.dispatch import make_task
 from posenc.study.options import Options
 from posenc.study.planning import make_plan
-from posenc.study.tasks import make_task
 from posenc.study.trial import Bench
 from posenc.study.workers import run_locally
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 import posenc
+from posenc.study.dispatch import make_task
 from posenc.study.options import Options
 from posenc.study.planning import make_plan
-from posenc.study.tasks import make_task
 
 WINDOW = {"lookback": 12, "horizon": 4}
 

@@ -6,10 +6,10 @@ import pytest
 
 import posenc
 from posenc.data.sentences import mirrored_sentences
+from posenc.study.dispatch import make_task
 from posenc.study.options import Options
 from posenc.study.planning import make_plan
 from posenc.study.task import View
-from posenc.study.tasks import make_task
 
 
 def ramps(count, seed=0):

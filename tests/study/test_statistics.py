@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from posenc.study.results import Tally
 from posenc.study.statistics import behind_first, difference, estimate, holm, wilson
+from posenc.study.tallies import Tally
 
 
 def tallies(table):

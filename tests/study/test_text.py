@@ -7,11 +7,11 @@ import torch
 import posenc
 from posenc.data.datasets import Text
 from posenc.study.arms import as_arm
+from posenc.study.dispatch import make_task
 from posenc.study.models import build_model
 from posenc.study.options import Options
 from posenc.study.planning import make_plan
 from posenc.study.task import View
-from posenc.study.tasks import make_task
 
 
 def task_of(content, **options):

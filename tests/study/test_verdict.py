@@ -5,7 +5,8 @@ import pytest
 from series import WINDOW, hourly, wave
 
 from posenc.study.decision import decide, still_improving
-from posenc.study.results import Series, Tally
+from posenc.study.results import Series
+from posenc.study.tallies import Tally
 from posenc.study.trial import Measured
 
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from posenc.attend import attention_steps
 from posenc.model import Block, Transformer
+from posenc.study.batches import Batch
 from posenc.study.models import as_forward
 from posenc.study.results import Series
-from posenc.study.task import Batch
 
 
 @torch.no_grad()

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from posenc.study.arms import CONTROL, INDEX_MARK
-from posenc.study.results import Difference, Metric, Tally
-from posenc.study.statistics import LEVEL, Estimate, behind_first, difference, holm
-from posenc.study.task import Part
+from posenc.study.results import Difference, Metric, Part
+from posenc.study.statistics import SIGNIFICANCE, Estimate, behind_first, difference, holm
+from posenc.study.tallies import Tally
 from posenc.study.trial import Measured
 
 NEGLIGIBLE = 0.01  # a smaller share of the loss is no reason to act
@@ -76,7 +76,7 @@ def decide(
     behind = [
         reported(name, best, "validation", *gap) for name, gap in zip(ranked[1:], gaps, strict=True)
     ]
-    level = [best, *(gap.name for gap in behind if gap.p >= LEVEL)]
+    level = [best, *(gap.name for gap in behind if gap.p >= SIGNIFICANCE)]
     recommended = _break_tie(level, arms, metric)
 
     order, matters, is_open, unused = None, False, True, None
@@ -85,7 +85,7 @@ def decide(
     if others and CONTROL in arms and arms[CONTROL].keys() & arms[others[0]].keys():
         (order,) = on_test([(CONTROL, others[0])])
         control = loss(arms[CONTROL], "test")
-        matters = order.p < LEVEL and order.mean > NEGLIGIBLE * control
+        matters = order.p < SIGNIFICANCE and order.mean > NEGLIGIBLE * control
         large = _LARGE * (1 if metric == "accuracy" else control)
         # With no error in n cases, a rate of 3 in n is still not ruled out.
         unseen = 3 / sum(sample.test.counts) if metric == "accuracy" else 0
@@ -101,7 +101,7 @@ def decide(
     clear = [
         gap
         for gap in real_time
-        if gap.p < LEVEL and abs(gap.mean) > NEGLIGIBLE * loss(arms[gap.against], "test")
+        if gap.p < SIGNIFICANCE and abs(gap.mean) > NEGLIGIBLE * loss(arms[gap.against], "test")
     ]
     return Decision(
         recommended=recommended,
@@ -113,7 +113,7 @@ def decide(
         order_unused=unused,
         baseline=min(leads, key=lambda lead: lead.mean),
         # Every baseline must be beaten, so these need no correction for their number.
-        beats_baselines=all(lead.mean > 0 and lead.p < LEVEL for lead in leads),
+        beats_baselines=all(lead.mean > 0 and lead.p < SIGNIFICANCE for lead in leads),
         real_time=tuple(real_time),
         real_time_clear=tuple(clear),
         real_time_helps=real_time[0] in clear and real_time[0].mean > 0 if twins else None,
@@ -157,7 +157,9 @@ def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> s
 def _unlearned(leads: list[Difference], large: float) -> str | None:
     """A baseline that is far ahead, or the majority class if the model does no better."""
     for lead in sorted(leads, key=lambda lead: lead.mean):
-        if (lead.p < LEVEL and -lead.mean > large) or (lead.name == "majority" and lead.mean <= 0):
+        if (lead.p < SIGNIFICANCE and -lead.mean > large) or (
+            lead.name == "majority" and lead.mean <= 0
+        ):
             return lead.name
     return None
 

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from posenc.errors import InputError
 from posenc.model import Transformer
 from posenc.study.arms import Arm
+from posenc.study.batches import Batch, Forward
 from posenc.study.options import Training
-from posenc.study.task import Batch, Forward, Sizes
+from posenc.study.task import Sizes
 
 ModelFactory = Callable[..., nn.Module]
 

@@ -11,7 +11,6 @@ from posenc.errors import InputError, unknown
 Positions = Literal["time", "index", "both"]
 Loss = Literal["absolute", "squared"]
 
-UNEVEN_SHARE = 0.05  # of the steps; above it, real time is compared with row number
 _COUNTS = (
     "lookback",
     "horizon",

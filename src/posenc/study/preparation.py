@@ -13,12 +13,12 @@ from posenc.data.datasets import Dataset
 from posenc.encodings.base import Encoding
 from posenc.errors import InputError
 from posenc.study.arms import Arm, Sources, choose_arms, fingerprint
+from posenc.study.dispatch import make_task
 from posenc.study.folder import file_name
 from posenc.study.models import ModelFactory, as_forward, build_model
 from posenc.study.options import Training
 from posenc.study.planning import Plan
 from posenc.study.results import FORMAT
-from posenc.study.tasks import make_task
 from posenc.study.trial import Bench, reproducible
 from posenc.version import __version__
 

@@ -10,10 +10,10 @@ from torch import nn
 
 from posenc.errors import InputError
 from posenc.study.arms import Arm
+from posenc.study.dispatch import Predictors
 from posenc.study.models import ModelFactory, build_model
 from posenc.study.options import Training
 from posenc.study.task import Sizes
-from posenc.study.tasks import Predictors
 from posenc.study.trial import reproducible
 
 

@@ -7,20 +7,10 @@ FORMAT = 1
 
 TaskName = Literal["forecast", "classify", "text"]
 Metric = Literal["mse", "accuracy", "bits_per_byte"]
+Part = Literal["validation", "test"]
 
+PARTS: tuple[Part, ...] = ("validation", "test")
 METRIC_NAMES = {"mse": "MSE", "accuracy": "accuracy", "bits_per_byte": "bits per byte"}
-
-
-@dataclass(frozen=True)
-class Tally:
-    """The summed loss and the number of targets in each block."""
-
-    totals: tuple[float, ...]
-    counts: tuple[float, ...]
-
-    @property
-    def mean(self) -> float:
-        return sum(self.totals) / sum(self.counts)
 
 
 @dataclass(frozen=True)
@@ -93,7 +83,7 @@ class Difference:
 
     name: str
     against: str
-    part: str
+    part: Part
     mean: float
     interval: tuple[float, float] | None  # 95%; None where there is too little to tell
     p: float  # two-sided, after correction
@@ -126,7 +116,7 @@ class Results:
     failed: dict[str, str]  # why an encoding, or one of its seeds, has no score
     verdict: Verdict
     differences: tuple[Difference, ...]
-    samples: dict[str, Sample]
+    samples: dict[Part, Sample]
     settings: dict[str, Any]
     notes: tuple[str, ...]
     command: str

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posenc.data.steps import Step
-from posenc.study.options import UNEVEN_SHARE, Positions
+from posenc.study.options import Positions
+
+UNEVEN_SHARE = 0.05  # of the steps; above it, real time is compared with row number
 
 _JITTER = 0.1  # of a step; a logger's clock wobbles by less
 _CHUNK = 1 << 20
@@ -32,11 +34,3 @@ def default_positions(uneven_share: float) -> Positions:
 
 def unix_seconds(times: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray((times - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
-
-
-def coprime_stride(count: int, most: int, season: int) -> int:
-    """The least stride that leaves `most` of `count` windows and meets every phase of a season."""
-    stride = max(1, -(-count // most))
-    while np.gcd(stride, season) > 1:
-        stride += 1
-    return stride

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from posenc.study.results import Tally
+from posenc.study.tallies import Tally
 
-LEVEL = 0.05
+SIGNIFICANCE = 0.05
 
-_BORROWED = 6
-_DOUBT = 0.25
+_BORROWED = 6  # the most degrees of freedom that the median pair counts for
+_DOUBT = 0.25  # the seeds' variance is feared to be at its upper 75% confidence limit
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Estimate:
     def interval(self) -> tuple[float, float] | None:
         if np.isinf(self.error):
             return None
-        reach = self.error * float(stats.t.isf(LEVEL / 2, self.freedom))
+        reach = self.error * float(stats.t.isf(SIGNIFICANCE / 2, self.freedom))
         return self.mean - reach, self.mean + reach
 
 
@@ -71,9 +71,8 @@ def behind_first(encodings: Sequence[Sequence[Tally]]) -> list[tuple[Estimate, f
 
 def wilson(share: float, cases: float) -> tuple[float, float]:
     """The interval of a share among independent cases."""
-    interval = stats.binomtest(round(share * cases), round(cases)).proportion_ci(
-        1 - LEVEL, "wilson"
-    )
+    test = stats.binomtest(round(share * cases), round(cases))
+    interval = test.proportion_ci(1 - SIGNIFICANCE, "wilson")
     return float(interval.low), float(interval.high)
 
 
@@ -87,7 +86,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def _tukey(found: Estimate, count: int) -> float:
     if found.error == 0 or count == 2:
         return found.p
-    if found.p > LEVEL or found.p < 1e-9:  # Bonferroni's bound settles it, and the integral is slow
+    # Bonferroni's bound settles these, and the integral is slow.
+    if found.p > SIGNIFICANCE or found.p < 1e-9:
         return min(1, found.p * math.comb(count, 2))
     spread = np.sqrt(2) * abs(found.mean) / found.error
     return float(np.clip(stats.studentized_range.sf(spread, count, found.freedom), found.p, 1))

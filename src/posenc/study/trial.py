@@ -19,8 +19,9 @@ from posenc.study.arms import Arm
 from posenc.study.attention_lags import attention_by_lag
 from posenc.study.models import ModelFactory, as_forward, build_model
 from posenc.study.optimiser import ClippedAdamW
-from posenc.study.results import Series, Tally
-from posenc.study.task import Task, View, tally
+from posenc.study.results import Series
+from posenc.study.tallies import Tally, tally
+from posenc.study.task import Task, View
 
 _CHECKPOINTS = 8
 _CURVE_TOKENS = 20_000

@@ -12,6 +12,7 @@ import loky
 
 from posenc.study.arms import Sources
 from posenc.study.cluster import connected, run_on_cluster
+from posenc.study.dispatch import exhibit
 from posenc.study.folder import PREDICTOR, RESULTS, WEIGHTS, RunFolder, file_name
 from posenc.study.models import ModelFactory, as_forward
 from posenc.study.options import Loss, Options, Positions, Split, at_least_one
@@ -20,7 +21,6 @@ from posenc.study.preparation import Setup, choose_device, set_up
 from posenc.study.recipe import Recipe, restore
 from posenc.study.results import FORMAT, Results
 from posenc.study.summary import summarise
-from posenc.study.tasks import exhibit
 from posenc.study.trial import Trial, reproducible
 from posenc.study.workers import run_locally
 from posenc.verbs.run import Run

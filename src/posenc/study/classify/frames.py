@@ -10,8 +10,8 @@ from torch import Tensor
 
 from posenc.data.datasets import Cases
 from posenc.data.steps import Step
+from posenc.study.batches import Batch, as_positions, as_tokens, in_passes
 from posenc.study.spacing import strides, unix_seconds
-from posenc.study.task import Batch, as_positions, as_tokens, in_passes
 
 
 @dataclass(frozen=True)

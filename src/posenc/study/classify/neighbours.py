@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from posenc.study.batches import evenly, in_passes
 from posenc.study.classify.frames import Frames
-from posenc.study.task import evenly, in_passes
 
 _MOST_VALUES = 30_000_000
 

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from posenc.data.datasets import Cases
 from posenc.errors import InputError
+from posenc.study.batches import Forward
 from posenc.study.classify.frames import Frames, Framing, logits
 from posenc.study.classify.plan import ClassifyPlan
 from posenc.study.classify.task import ClassifyTask
 from posenc.study.results import Exhibits
-from posenc.study.task import Forward
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from posenc.study.batches import Batch, Index, epochs, evenly
 from posenc.study.classify.frames import Frames, Framing, jitter, logits
 from posenc.study.classify.neighbours import nearest_labels
 from posenc.study.classify.plan import ClassifyPlan
-from posenc.study.results import Sample, Tally
+from posenc.study.results import Part, Sample
 from posenc.study.scaling import moments
-from posenc.study.task import Batch, Index, Losses, Part, Sizes, Task, View, epochs, evenly, tally
+from posenc.study.tallies import Tally, tally
+from posenc.study.task import Losses, Sizes, Task, View
 
 _MOST_BLOCKS = 50
 _SMOOTHING = 0.1

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from posenc.study.batches import Index
 from posenc.study.forecast.plan import Window
 from posenc.study.forecast.timeline import Timeline
-from posenc.study.task import Index
 
 Forecaster = Callable[[Index, Index], NDArray[np.floating]]  # origins, columns -> (B, horizon)
 

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posenc.data.seasons import variogram
+from posenc.study.batches import Forward
 from posenc.study.forecast.intervals import LEVEL, LEVELS, Intervals, calibrate
 from posenc.study.forecast.plan import ForecastPlan, grid_pieces
 from posenc.study.forecast.predictor import ForecastPredictor
 from posenc.study.forecast.task import ForecastTask
-from posenc.study.results import Example, Exhibits, Series
+from posenc.study.results import Example, Exhibits, Part, Series
 from posenc.study.spacing import strides
-from posenc.study.task import Forward, Part
 
 _EXAMPLES = (0.1, 0.5, 0.9)  # of the way through the test windows
 _CALIBRATION_VALUES = 4_000_000

@@ -13,7 +13,6 @@ from posenc.errors import InputError
 from posenc.study.forecast.plan import Window
 from posenc.study.forecast.timeline import Timeline
 from posenc.study.results import Sample
-from posenc.study.spacing import coprime_stride
 
 _MOST_BLOCKS = 20
 _ENOUGH_BLOCKS = 5
@@ -66,7 +65,7 @@ def choose_origins(
     # Short series of one length repeat like a season: a shared factor would pick the same few
     # days in each.
     each = int(mode(stop - start for start, stop in ranges))
-    stride = coprime_stride(available, most, season * each if each < _SHORT else season)
+    stride = _coprime_stride(available, most, season * each if each < _SHORT else season)
     chosen, passed = [], 0
     for start, stop in ranges:
         found = np.flatnonzero(usable[start:stop])
@@ -91,3 +90,11 @@ def find_blocks(
     if apart and by_time < _ENOUGH_BLOCKS <= len(present):
         return np.asarray(rank % _MOST_BLOCKS)
     return np.asarray(since * by_time // span)
+
+
+def _coprime_stride(count: int, most: int, season: int) -> int:
+    """The least stride that leaves `most` of `count` windows and meets every phase of a season."""
+    stride = max(1, -(-count // most))
+    while np.gcd(stride, season) > 1:
+        stride += 1
+    return stride

@@ -23,11 +23,11 @@ def find_borders(data: SeriesSet, split: Split) -> NDArray[np.int64]:
     """
     starts, lengths = data.bounds[:-1], np.diff(data.bounds)
     if shares_a_clock(data):
-        moments = np.unique(data.times) if split.counted else np.sort(data.times)
-        split.check(len(moments), "distinct times")
+        times = np.unique(data.times) if split.counted else np.sort(data.times)
+        split.check(len(times), "distinct times")
         taken = [
-            np.add.reduceat(data.times < moments[end], starts) if end < len(moments) else lengths
-            for end in split.ends(len(moments))
+            np.add.reduceat(data.times < times[end], starts) if end < len(times) else lengths
+            for end in split.ends(len(times))
         ]
         ends = np.stack(taken, axis=1)
     else:

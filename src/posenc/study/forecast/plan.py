@@ -11,8 +11,8 @@ from posenc.data.datasets import SeriesSet
 from posenc.data.seasons import find_seasons
 from posenc.errors import InputError
 from posenc.study.forecast.parts import find_borders, rows_needed, training_rows, varying_columns
-from posenc.study.options import UNEVEN_SHARE, Loss, Options, Positions, Split, Training
-from posenc.study.spacing import default_positions, is_uneven, strides
+from posenc.study.options import Loss, Options, Positions, Split, Training
+from posenc.study.spacing import UNEVEN_SHARE, default_positions, is_uneven, strides
 
 STRETCHES = (2, 4)
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from posenc.data.datasets import SeriesSet
 from posenc.data.steps import Step
 from posenc.errors import InputError
+from posenc.study.batches import Forward, in_passes
 from posenc.study.forecast.intervals import Intervals
 from posenc.study.forecast.plan import Window, longest_gap
 from posenc.study.forecast.timeline import lay_out
 from posenc.study.scaling import moments
-from posenc.study.task import Forward, in_passes
 
 _MOST_NAMED = 5
 

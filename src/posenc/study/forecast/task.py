@@ -6,24 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from posenc.study.batches import Index, epochs, evenly, in_passes
 from posenc.study.forecast.baselines import Forecaster, last_season, last_value, ridges
 from posenc.study.forecast.origins import Origins, choose_origins, find_blocks, usable_origins
 from posenc.study.forecast.parts import find_scales, shares_a_clock
 from posenc.study.forecast.plan import STRETCHES, ForecastPlan, longest_gap
 from posenc.study.forecast.timeline import WindowBatch, lay_out
-from posenc.study.results import Sample, Tally
-from posenc.study.task import (
-    Index,
-    Losses,
-    Part,
-    Sizes,
-    Task,
-    View,
-    epochs,
-    evenly,
-    in_passes,
-    tally,
-)
+from posenc.study.results import Part, Sample
+from posenc.study.tallies import Tally, tally
+from posenc.study.task import Losses, Sizes, Task, View
 
 _TRAINING_EXAMPLES = 1_000_000
 _RIDGE_VALUES = 30_000_000

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from posenc.data.datasets import SeriesSet
+from posenc.study.batches import Batch, as_positions, as_tokens
 from posenc.study.forecast.plan import Window
 from posenc.study.spacing import strides, unix_seconds
-from posenc.study.task import Batch, as_positions, as_tokens
 
 _FLAT = 1e-5  # the least spread of a window, on standardised values
 

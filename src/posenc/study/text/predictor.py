@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 
 from posenc.data.datasets import Text
-from posenc.study.task import Batch, Forward
+from posenc.study.batches import Batch, Forward
 
 _LISTED = 10
 

@@ -12,23 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from posenc.study.results import Sample, Tally
-from posenc.study.task import (
-    Batch,
-    Index,
-    Losses,
-    Part,
-    Sizes,
-    Task,
-    View,
-    evenly,
-    in_passes,
-    tally,
-)
+from posenc.study.batches import Batch, Index, evenly, in_passes
+from posenc.study.results import Part, Sample
+from posenc.study.tallies import Tally, tally
+from posenc.study.task import Losses, Sizes, Task, View
 from posenc.study.text.plan import STRETCHES, TextPlan
 
-BYTES = 256
-
+_BYTES = 256
 _UNSCORED = -100
 _MOST_BLOCKS = 20
 _FEWEST_PASSAGES = 2
@@ -43,7 +33,7 @@ class TextTask(Task[Batch]):
 
     def __init__(self, plan: TextPlan) -> None:
         self.training, self.length, self.most = plan.training, plan.lookback, plan.max_windows
-        self.sizes = Sizes(1, BYTES, plan.lookback, vocabulary=BYTES, causal=True)
+        self.sizes = Sizes(1, _BYTES, plan.lookback, vocabulary=_BYTES, causal=True)
         self.text = np.frombuffer(plan.data.content, dtype=np.uint8)
         self.train_end, validation_end, end = plan.split.ends(len(self.text))
         self.spans: dict[Part, tuple[int, int]] = {
@@ -88,10 +78,10 @@ class TextTask(Task[Batch]):
     def baselines(self) -> dict[str, dict[Part, Tally]]:
         """Counts of byte pairs, backed off to counts of single bytes (Witten and Bell, 1991)."""
         train = self.text[: min(self.train_end, _COUNTED_BYTES)].astype(np.int32)
-        pairs = np.bincount(train[:-1] * BYTES + train[1:], minlength=BYTES**2).reshape(
-            BYTES, BYTES
+        pairs = np.bincount(train[:-1] * _BYTES + train[1:], minlength=_BYTES**2).reshape(
+            _BYTES, _BYTES
         )
-        singles = (pairs.sum(axis=0) + 0.5) / (pairs.sum() + 0.5 * BYTES)
+        singles = (pairs.sum(axis=0) + 0.5) / (pairs.sum() + 0.5 * _BYTES)
         kinds = np.maximum((pairs > 0).sum(axis=1, keepdims=True), 1)
         bits = -np.log2((pairs + kinds * singles) / (pairs.sum(axis=1, keepdims=True) + kinds))
         found = {}

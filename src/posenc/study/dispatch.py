@@ -1,10 +1,11 @@
-"""The three tasks, behind the two calls in which they differ."""
+"""From a plan of any kind to its own task, and from that to its exhibits and its predictor."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from posenc.study.batches import Forward
 from posenc.study.classify.plan import ClassifyPlan
 from posenc.study.classify.predictor import ClassifyPredictor, exhibit_classifier
 from posenc.study.classify.task import ClassifyTask
@@ -14,7 +15,7 @@ from posenc.study.forecast.predictor import ForecastPredictor
 from posenc.study.forecast.task import ForecastTask
 from posenc.study.planning import Plan
 from posenc.study.results import Exhibits
-from posenc.study.task import Forward, Task
+from posenc.study.task import Task
 from posenc.study.text.predictor import TextPredictor
 from posenc.study.text.task import TextTask
 
