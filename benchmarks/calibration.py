@@ -45,7 +45,7 @@ def main():
             names = ["none", *map(str, range(1, count))]
             decision = decide(dict(zip(names, sides, strict=True)), baselines, "mse")
             called.append(len(decision.tied) < count - 1)
-            mattered.append(decision.order_matters)
+            mattered.append(decision.order.matters)
             naive.append(stats.ttest_rel(*(s[0].test.totals for s in sides[:2])).pvalue < 0.05)
         print(
             f"{count} copies: some copy called worse {np.mean(called):.1%}, order said to matter "

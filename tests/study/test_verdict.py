@@ -32,7 +32,7 @@ def decided(arms, baseline=9.0, blocks=10, **options):
 def test_a_clear_winner_on_validation_wins_whatever_the_test_says():
     found = decided({"none": arm(2), "a": arm(1, test=1.5), "b": arm(1.02, test=0.5, longer=0.1)})
     assert (found.recommended, found.tied) == ("a", ())
-    assert found.order_matters
+    assert found.order.matters
     assert found.beats_baselines
 
 
@@ -54,28 +54,28 @@ def test_where_no_tie_holds_up_the_best_is_taken():
 
 def test_none_is_recommended_when_nothing_helps():
     found = decided({"none": arm(1.005, noise=0.05), "a": arm(1, longer=0.1, noise=0.05)})
-    assert (found.recommended, found.order_matters, found.order_open) == ("none", False, False)
+    assert (found.recommended, found.order.matters, found.order.unsure) == ("none", False, False)
 
 
 def test_a_sure_but_tiny_gain_is_not_order_mattering():
-    assert not decided({"none": arm(1.005, noise=1e-6), "a": arm(1, noise=1e-6)}).order_matters
+    assert not decided({"none": arm(1.005, noise=1e-6), "a": arm(1, noise=1e-6)}).order.matters
 
 
 def test_a_large_but_unsure_gain_leaves_the_question_open():
     found = decided({"none": arm(1.3, noise=2), "a": arm(1, noise=2)})
-    assert (found.order_matters, found.order_open) == (False, True)
+    assert (found.order.matters, found.order.unsure) == (False, True)
 
 
 @pytest.mark.parametrize("little", [{"seeds": 1}, {"blocks": 3}])
 def test_too_little_data_claims_nothing(little):
     found = decided({"none": arm(2, **little), "a": arm(1, **little)}, 9, little.get("blocks", 10))
     assert (found.recommended, found.tied) == ("a", ("none",))
-    assert not any((found.enough_data, found.order_matters, found.beats_baselines))
+    assert not any((found.enough_data, found.order.matters, found.beats_baselines))
 
 
 def test_models_far_behind_a_baseline_do_not_show_that_order_is_useless():
     found = decided({"none": arm(1), "a": arm(1.001)}, baseline=0.02)
-    assert (found.order_matters, found.order_unused) == (False, "last")
+    assert (found.order.matters, found.order.outdone_by) == (False, "last")
 
 
 def test_with_patches_the_verdict_speaks_of_order_between_tokens(compare):
@@ -86,7 +86,7 @@ def test_with_patches_the_verdict_speaks_of_order_between_tokens(compare):
 def test_knowing_the_hour_is_not_taken_for_a_sense_of_order():
     arms = {"none": arm(2), "a": arm(2.001), "a+calendar": arm(1)}
     found = decided(arms, informed=["a+calendar"])
-    assert (found.recommended, found.order_matters) == ("a+calendar", False)
+    assert (found.recommended, found.order.matters) == ("a+calendar", False)
 
 
 def test_an_encoding_that_lost_a_seed_is_not_recommended():
@@ -95,7 +95,7 @@ def test_an_encoding_that_lost_a_seed_is_not_recommended():
 
 @pytest.mark.parametrize(("by_row", "helps"), [(1.5, True), (0.5, False), (1.000001, False)])
 def test_real_time_is_judged_against_the_twin(by_row, helps):
-    assert decided({"none": arm(3), "a": arm(1), "a@index": arm(by_row)}).real_time_helps is helps
+    assert decided({"none": arm(3), "a": arm(1), "a@index": arm(by_row)}).real_time.helps is helps
 
 
 def test_a_curve_that_still_falls_is_flagged():

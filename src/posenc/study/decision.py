@@ -1,6 +1,6 @@
 """The rules of the verdict. Validation chooses; the test only confirms."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,8 @@ from posenc.study.trial import Measured
 
 NEGLIGIBLE = 0.01  # a smaller share of the loss is no reason to act
 TIE_BREAK_REACH = 0.03  # a tie that is further behind may only have had too few seeds to lose
-HOLDS_UP = 0.25  # beyond this rise at longer context, failing less badly is no merit
+
+_HOLDS_UP = 0.25  # beyond this rise at longer context, failing less badly is no merit
 _LARGE = 0.1  # a gain this large that cannot be ruled out leaves the question open
 _FEWEST_BLOCKS = 4
 _IMPROVING = 0.05
@@ -22,20 +23,41 @@ Seeds = Mapping[int, Measured]
 
 
 @dataclass(frozen=True)
+class Order:
+    """Whether order matters. It is ruled out only if nothing else here holds."""
+
+    gain: Difference | None = None  # the control's test loss less that of the best encoding
+    matters: bool = False
+    unsure: bool = True  # a large gain is neither shown nor ruled out
+    outdone_by: str | None = None  # a baseline that shows the models to have learned too little
+
+    @property
+    def ruled_out(self) -> bool:
+        return not (self.matters or self.unsure or self.outdone_by)
+
+
+@dataclass(frozen=True)
+class RealTime:
+    """Whether real time beats row number."""
+
+    gains: tuple[Difference, ...]  # each twin's test loss less that with real time; the best first
+    clear: tuple[Difference, ...]  # those that are significant and not negligible
+
+    @property
+    def helps(self) -> bool | None:
+        return self.gains[0] in self.clear and self.gains[0].mean > 0 if self.gains else None
+
+
+@dataclass(frozen=True)
 class Decision:
     recommended: str
     best: str  # on validation alone, before ties are broken
     tied: tuple[str, ...]
-    order: Difference | None  # the control's test loss less that of the best encoding
-    order_matters: bool
-    order_open: bool  # neither shown nor ruled out
-    order_unused: str | None  # a baseline that shows the models to have learned too little
+    enough_data: bool
+    order: Order
+    real_time: RealTime
     baseline: Difference  # the strongest baseline's test loss less that of the recommended
     beats_baselines: bool
-    real_time: tuple[Difference, ...]  # each twin's test loss less that with real time; best first
-    real_time_clear: tuple[Difference, ...]
-    real_time_helps: bool | None
-    enough_data: bool
     differences: tuple[Difference, ...]
 
 
@@ -46,84 +68,30 @@ def decide(
     informed: Collection[str] = (),
 ) -> Decision:
     """`informed` names the arms that are told the clock, and so more than the order."""
-    most = max(map(len, arms.values()))
-    sound = [name for name, seeds in arms.items() if len(seeds) == most]
-    ranked = sorted(sound, key=lambda name: (loss(arms[name]), tie_break(arms[name])))
-    best = ranked[0]
-    sample = next(iter(arms[best].values()))
-    judged = {
-        part: most > 1 and len(tally.counts) >= _FEWEST_BLOCKS
-        for part, tally in (("validation", sample.validation), ("test", sample.test))
-    }
-
-    def reported(name: str, against: str, part: Part, found: Estimate, p: float) -> Difference:
-        p = p if judged[part] else 1.0
-        return Difference(name, against, part, found.mean, found.interval, p)
-
-    def on_test(pairs: list[tuple[str, str]]) -> list[Difference]:
-        found = [_paired(arms[name], arms[against]) for name, against in pairs]
-        corrected = zip(pairs, found, holm([one.p for one in found]), strict=True)
-        return [reported(*pair, "test", one, p) for pair, one, p in corrected]
-
-    def against_baselines(name: str) -> list[Difference]:
-        own = [measured.test for measured in arms[name].values()]
-        found = {
-            key: difference([parts["test"]] * len(own), own) for key, parts in baselines.items()
-        }
-        return [reported(key, name, "test", one, one.p) for key, one in found.items()]
-
-    gaps = behind_first([[m.validation for m in arms[name].values()] for name in ranked])
-    behind = [
-        reported(name, best, "validation", *gap) for name, gap in zip(ranked[1:], gaps, strict=True)
-    ]
+    evidence = _Evidence(arms, baselines)
+    best, behind = evidence.ranked[0], evidence.behind_best()
     level = [best, *(gap.name for gap in behind if gap.p >= SIGNIFICANCE)]
     recommended = _break_tie(level, arms, metric)
-
-    order, matters, is_open, unused = None, False, True, None
-    blind_to_clock = [name for name in (recommended, *ranked) if name not in (CONTROL, *informed)]
-    others = blind_to_clock or [name for name in ranked if name != CONTROL]
-    if others and CONTROL in arms and arms[CONTROL].keys() & arms[others[0]].keys():
-        (order,) = on_test([(CONTROL, others[0])])
-        control = loss(arms[CONTROL], "test")
-        matters = order.p < SIGNIFICANCE and order.mean > NEGLIGIBLE * control
-        large = _LARGE * (1 if metric == "accuracy" else control)
-        # With no error in n cases, a rate of 3 in n is still not ruled out.
-        unseen = 3 / sum(sample.test.counts) if metric == "accuracy" else 0
-        reach = np.inf if order.interval is None or not judged["test"] else order.interval[1]
-        is_open = not matters and max(reach, unseen) > large
-        unused = None if matters else _unlearned(against_baselines(others[0]), large)
-
-    leads = against_baselines(recommended)
-    timed = dict.fromkeys(name.removesuffix(INDEX_MARK) for name in (recommended, *ranked))
-    twins = [(n + INDEX_MARK, n) for n in timed if n in sound and n + INDEX_MARK in sound]
-    # Validation has picked the first pair, so it is one comparison; the rest are a search.
-    real_time = on_test(twins[:1]) + on_test(twins[1:])
-    clear = [
-        gap
-        for gap in real_time
-        if gap.p < SIGNIFICANCE and abs(gap.mean) > NEGLIGIBLE * loss(arms[gap.against], "test")
-    ]
+    preferred = (recommended, *evidence.ranked)
+    order = _judge_order(evidence, preferred, metric, informed)
+    real_time = _judge_real_time(evidence, preferred)
+    leads = evidence.against_baselines(recommended)
     return Decision(
         recommended=recommended,
         best=best,
         tied=tuple(name for name in level if name != recommended),
+        enough_data=evidence.enough("validation"),
         order=order,
-        order_matters=matters,
-        order_open=is_open,
-        order_unused=unused,
+        real_time=real_time,
         baseline=min(leads, key=lambda lead: lead.mean),
         # Every baseline must be beaten, so these need no correction for their number.
         beats_baselines=all(lead.mean > 0 and lead.p < SIGNIFICANCE for lead in leads),
-        real_time=tuple(real_time),
-        real_time_clear=tuple(clear),
-        real_time_helps=real_time[0] in clear and real_time[0].mean > 0 if twins else None,
-        enough_data=judged["validation"],
-        differences=(*behind, *([order] if order else []), *leads, *real_time),
+        differences=(*behind, *([order.gain] if order.gain else []), *leads, *real_time.gains),
     )
 
 
 def loss(seeds: Seeds, part: Part = "validation") -> float:
-    return float(np.mean([getattr(measured, part).mean for measured in seeds.values()]))
+    return float(np.mean([tally.mean for tally in _tallies(seeds, part)]))
 
 
 def tie_break(seeds: Seeds) -> float:
@@ -139,7 +107,54 @@ def still_improving(seeds: Seeds) -> bool:
     return bool(len(curve) < 4 or earlier - curve[-1] > _IMPROVING * size)
 
 
+class _Evidence:
+    """The paired tests. On a part with too little data, none of them is significant."""
+
+    def __init__(
+        self, arms: Mapping[str, Seeds], baselines: Mapping[str, Mapping[Part, Tally]]
+    ) -> None:
+        self.arms, self.baselines = arms, baselines
+        self.seeds = max(map(len, arms.values()))
+        sound = [name for name, seeds in arms.items() if len(seeds) == self.seeds]
+        self.ranked = sorted(sound, key=lambda name: (loss(arms[name]), tie_break(arms[name])))
+
+    def counts(self, part: Part) -> tuple[float, ...]:
+        """The targets in each block, which are the same for every arm."""
+        return _tallies(self.arms[self.ranked[0]], part)[0].counts
+
+    def enough(self, part: Part) -> bool:
+        return self.seeds > 1 and len(self.counts(part)) >= _FEWEST_BLOCKS
+
+    def behind_best(self) -> list[Difference]:
+        best, *others = self.ranked
+        gaps = behind_first([_tallies(self.arms[name], "validation") for name in self.ranked])
+        return [
+            self._reported(name, best, "validation", found, p)
+            for name, (found, p) in zip(others, gaps, strict=True)
+        ]
+
+    def on_test(self, pairs: Sequence[tuple[str, str]]) -> list[Difference]:
+        """The first of each pair less the second, corrected for the number of pairs."""
+        found = [_paired(self.arms[name], self.arms[against]) for name, against in pairs]
+        corrected = zip(pairs, found, holm([one.p for one in found]), strict=True)
+        return [self._reported(*pair, "test", one, p) for pair, one, p in corrected]
+
+    def against_baselines(self, name: str) -> list[Difference]:
+        own, leads = _tallies(self.arms[name], "test"), []
+        for baseline, parts in self.baselines.items():
+            found = difference([parts["test"]] * len(own), own)
+            leads.append(self._reported(baseline, name, "test", found, found.p))
+        return leads
+
+    def _reported(
+        self, name: str, against: str, part: Part, found: Estimate, p: float
+    ) -> Difference:
+        p = p if self.enough(part) else 1.0
+        return Difference(name, against, part, found.mean, found.interval, p)
+
+
 def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> str:
+    """`level` is the best on validation, and then those that were not shown to be worse."""
     least = loss(arms[level[0]])
     if CONTROL in level and loss(arms[CONTROL]) <= (1 + NEGLIGIBLE) * least:
         return CONTROL
@@ -149,19 +164,59 @@ def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> s
             name
             for name in rivals
             if loss(arms[name]) <= (1 + TIE_BREAK_REACH) * least
-            and tie_break(arms[name]) <= (1 + HOLDS_UP) * loss(arms[name])
+            and tie_break(arms[name]) <= (1 + _HOLDS_UP) * loss(arms[name])
         ]
     return min(rivals, key=lambda name: tie_break(arms[name]), default=level[0])
 
 
-def _unlearned(leads: list[Difference], large: float) -> str | None:
+def _judge_order(
+    evidence: _Evidence, preferred: Sequence[str], metric: Metric, informed: Collection[str]
+) -> Order:
+    """The control against the first preferred encoding; if possible, one blind to the clock."""
+    arms = evidence.arms
+    encodings = [name for name in preferred if name not in (CONTROL, *informed)]
+    encodings = encodings or [name for name in evidence.ranked if name != CONTROL]
+    if not (encodings and CONTROL in arms and arms[CONTROL].keys() & arms[encodings[0]].keys()):
+        return Order()
+    (gain,) = evidence.on_test([(CONTROL, encodings[0])])
+    control = loss(arms[CONTROL], "test")
+    if gain.p < SIGNIFICANCE and gain.mean > NEGLIGIBLE * control:
+        return Order(gain, matters=True, unsure=False)
+
+    large = _LARGE * (1 if metric == "accuracy" else control)
+    possible = gain.interval[1] if gain.interval and evidence.enough("test") else np.inf
+    if metric == "accuracy":  # with no error in n cases, a rate of 3 in n is still not ruled out
+        possible = max(possible, 3 / sum(evidence.counts("test")))
+    outdone_by = _outdone_by(evidence.against_baselines(encodings[0]), large)
+    return Order(gain, unsure=possible > large, outdone_by=outdone_by)
+
+
+def _outdone_by(leads: list[Difference], large: float) -> str | None:
     """A baseline that is far ahead, or the majority class if the model does no better."""
     for lead in sorted(leads, key=lambda lead: lead.mean):
-        if (lead.p < SIGNIFICANCE and -lead.mean > large) or (
-            lead.name == "majority" and lead.mean <= 0
-        ):
+        far_ahead = lead.p < SIGNIFICANCE and -lead.mean > large
+        if far_ahead or (lead.name == "majority" and lead.mean <= 0):
             return lead.name
     return None
+
+
+def _judge_real_time(evidence: _Evidence, preferred: Sequence[str]) -> RealTime:
+    names = dict.fromkeys(name.removesuffix(INDEX_MARK) for name in preferred)
+    pairs = [(name + INDEX_MARK, name) for name in names]
+    twins = [pair for pair in pairs if set(pair) <= set(evidence.ranked)]
+    # Validation has picked the first pair, so it is one comparison; the rest are a search.
+    gains = evidence.on_test(twins[:1]) + evidence.on_test(twins[1:])
+    clear = (
+        gain
+        for gain in gains
+        if gain.p < SIGNIFICANCE
+        and abs(gain.mean) > NEGLIGIBLE * loss(evidence.arms[gain.against], "test")
+    )
+    return RealTime(tuple(gains), tuple(clear))
+
+
+def _tallies(seeds: Seeds, part: Part) -> list[Tally]:
+    return [one.validation if part == "validation" else one.test for one in seeds.values()]
 
 
 def _paired(first: Seeds, second: Seeds) -> Estimate:

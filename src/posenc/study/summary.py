@@ -63,12 +63,10 @@ def summarise(
     verdict = Verdict(
         recommended=decision.recommended,
         tied=decision.tied,
-        order_matters=decision.order_matters,
-        order_ruled_out=not (
-            decision.order_matters or decision.order_open or decision.order_unused
-        ),
+        order_matters=decision.order.matters,
+        order_ruled_out=decision.order.ruled_out,
         beats_baselines=decision.beats_baselines,
-        real_time_helps=decision.real_time_helps,
+        real_time_helps=decision.real_time.helps,
         enough_data=decision.enough_data,
         still_improving=facts.improving,
         code=facts.code,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from posenc.study.arms import CONTROL, INDEX_MARK
-from posenc.study.decision import Decision
+from posenc.study.decision import NEGLIGIBLE, TIE_BREAK_REACH, Decision
 from posenc.study.options import Training
 from posenc.study.results import METRIC_NAMES, Baseline, Metric, Score, shown
 
@@ -65,32 +65,35 @@ def _choice(facts: Facts) -> str:
     if not decision.tied:
         return f"Use {name}. On validation it beat every other encoding."
     if name == CONTROL:
-        reason = "it is the simplest, and within 1% of the best"
+        reason = f"it is the simplest, and within {NEGLIGIBLE:.0%} of the best"
     elif facts.metric == "accuracy":
         reason = "its probabilities were the most accurate"
     elif name == decision.best:
         reason = "it had the lowest error"
     else:
-        reason = "of those within 3% of the best, it held up best at longer context"
+        reason = (
+            f"of those within {TIE_BREAK_REACH:.0%} of the best, it held up best at longer context"
+        )
     return f"Use {name}. On validation it tied with {listed(decision.tied)}; {reason}."
 
 
 def _order(facts: Facts) -> str:
     order = facts.decision.order
-    if order is None:
+    if order.gain is None:
         return "Whether order matters is not known: that takes scores for none and for an encoding."
+    name = order.gain.against
     figures = (
-        f"test {METRIC_NAMES[facts.metric]} is {shown(facts.scores[order.against].test)} with "
-        f"{order.against} and {shown(facts.scores[CONTROL].test)} with none"
+        f"test {METRIC_NAMES[facts.metric]} is {shown(facts.scores[name].test)} with "
+        f"{name} and {shown(facts.scores[CONTROL].test)} with none"
     )
-    if facts.decision.order_matters:
+    if order.matters:
         return f"Order matters: {figures}."
-    if rival := facts.decision.order_unused:
+    if rival := order.outdone_by:
         return (
             f"These models learned too little to tell whether order matters: {figures}, while "
             f"{BASELINE_NAMES[rival]} scores {shown(facts.baselines[rival].test)}."
         )
-    if facts.decision.order_open:
+    if order.unsure:
         return f"Too little data to tell whether order matters: {figures}, which may be luck."
     if facts.patch > 1:
         return (
@@ -101,7 +104,7 @@ def _order(facts: Facts) -> str:
 
 
 def _real_time(facts: Facts) -> Iterator[str]:
-    gaps, clear = facts.decision.real_time, facts.decision.real_time_clear
+    gaps, clear = facts.decision.real_time.gains, facts.decision.real_time.clear
     if not gaps:
         return
     first = gaps[0]
