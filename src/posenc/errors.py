@@ -10,6 +10,12 @@ class InputError(ValueError):
     """Data, a setting or a name that the caller can correct. The command line exits with 2."""
 
 
+class UnknownName(InputError):
+    """For a caller that can do without what `name` stands for."""
+
+    name: str
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     names = {choice.casefold(): choice for choice in known}
@@ -18,4 +24,6 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     listed = ", ".join(list(names.values())[:_MOST_LISTED])
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     choices = f" Choose from: {listed}{more}." if names else ""
-    return InputError(f"There is no {kind} named {name!r}.{hint}{choices}")
+    error = UnknownName(f"There is no {kind} named {name!r}.{hint}{choices}")
+    error.name = name
+    return error

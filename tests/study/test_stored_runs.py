@@ -11,7 +11,6 @@ import pytest
 import posenc
 from posenc.study.folder import RunFolder
 from posenc.study.results import FORMAT
-from posenc.study.trial import Trial
 
 STORED = Path(__file__).parent / "stored"
 RUNS = sorted(path.parent for path in STORED.glob("format-*/*/results.json"))
@@ -38,8 +37,9 @@ def test_the_present_format_has_a_stored_run_of_every_task():
 
 def test_results_and_trials_open_whole(stored):
     assert holds(posenc.load(stored).to_dict(), json.loads((stored / "results.json").read_text()))
-    records = [f"trials/{path.name}" for path in stored.glob("trials/*.json")]
-    assert [RunFolder(stored).read(name, Trial).status for name in records] == ["done"] * 4
+    records = [path.stem.split("-seed") for path in stored.glob("trials/*.json")]
+    trials = [RunFolder(stored).kept(key, "", int(seed)) for key, seed in records]
+    assert [trial.status for trial in trials] == ["done"] * 4
 
 
 def test_it_predicts_what_it_did(stored, cli):

@@ -1,17 +1,15 @@
 """The arms of a comparison: an encoding each, and the positions that it is given."""
 
 import copy
-import hashlib
 import inspect
 import os
 import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from posenc.encodings.base import Encoding
+from posenc.encodings.base import Encoding, parts_of
 from posenc.encodings.registry import REGISTRY, construct, create
 from posenc.errors import InputError
 from posenc.study.options import Positions
@@ -31,7 +29,7 @@ class Arm:
     name: str
     spec: str | None  # as on the command line; None for an object passed in Python
     own: Encoding | Callable[..., Encoding] | None = None  # whatever is not in the registry
-    by_time: bool = True
+    by_time: bool = True  # otherwise positions count rows
 
     def build(self, *, dim: int, heads: int, length: int) -> Encoding:
         if self.own is None:
@@ -58,7 +56,7 @@ class Arm:
         if self.own is None:
             return created(self.spec)
         if isinstance(self.own, Encoding):
-            return f"{type(self.own).__name__}({self.own.extra_repr()})"
+            return " + ".join(f"{type(e).__name__}({e.extra_repr()})" for e in parts_of(self.own))
         sizes["head_dim"] = dim // heads
         wanted = [name for name in inspect.signature(self.own).parameters if name in sizes]
         label = getattr(self.own, "__name__", "")
@@ -66,7 +64,14 @@ class Arm:
         call += f"({', '.join(f'{name}={sizes[name]}' for name in wanted)})"
         return f"{call} + {created(more)}" if (more := self._added()) else call
 
+    def flag(self, positions: Positions) -> str:
+        """What follows `-e` to ask for this arm. An object in Python stands as its name."""
+        if self.spec is None:
+            return self.name
+        return self.spec if self.by_time or positions == "index" else self.spec + INDEX_MARK
+
     def _added(self) -> str | None:
+        """What follows the user's class in a name such as `module:Class+alibi`."""
         imported = _IMPORTED.fullmatch(self.spec or "")
         return imported["more"] if imported else None
 
@@ -75,11 +80,11 @@ def choose_arms(sources: Sources | None, positions: Positions) -> list[Arm]:
     """The control first, then each encoding, followed by its row-number twin if both are tried."""
     named: list[tuple[str | None, Source]]
     if isinstance(sources, Mapping):
-        named = list(sources.items())
-    elif isinstance(sources, str | Encoding) or callable(sources):
-        named = [(None, sources)]
+        named = [(str(name), source) for name, source in sources.items()]
+    elif isinstance(sources, Iterable) and not isinstance(sources, str | Encoding):
+        named = [(None, source) for source in sources]
     else:
-        named = [(None, source) for source in sources or ()]
+        named = [] if sources is None else [(None, sources)]
 
     arms = {CONTROL: Arm(CONTROL, CONTROL)}
     for name, source in _expanded(named):
@@ -128,18 +133,6 @@ def as_arm(source: Source, name: str | None = None) -> Arm:
             f"An encoding is a name, an Encoding or a function that builds one, got {source!r}."
         )
     return Arm(name or getattr(source, "__name__", type(source).__name__), None, source)
-
-
-def fingerprint(*things: object) -> str:
-    """Changes with the source code of the user's own functions and classes, and with any text."""
-    digest = hashlib.sha256()
-    for thing in things:
-        text = thing if isinstance(thing, str) else type(thing).__qualname__
-        code = thing if inspect.isroutine(thing) or inspect.isclass(thing) else type(thing)
-        with suppress(OSError, TypeError):
-            text += inspect.getsource(code)
-        digest.update(text.encode())
-    return digest.hexdigest()
 
 
 def _import(path: str) -> type[Encoding]:

@@ -22,7 +22,9 @@ def connected(address: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it: pip install 'posenc[dask]'") from None
+        raise InputError(
+            "--scheduler needs Dask. Install it with pip install '.[dask]' in a clone of posenc."
+        ) from None
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:

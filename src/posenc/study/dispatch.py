@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 import torch
 
+from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
+from posenc.errors import InputError
 from posenc.study.batches import Forward
 from posenc.study.classify.plan import ClassifyPlan
 from posenc.study.classify.predictor import ClassifyPredictor, exhibit_classifier
@@ -27,6 +30,20 @@ class Predictors:
     forecast: ForecastPredictor | None = None
     classify: ClassifyPredictor | None = None
     text: TextPredictor | None = None
+
+    @torch.no_grad()
+    def predict(self, data: Dataset, forward: Forward, by_time: bool, level: float) -> pd.DataFrame:
+        if self.forecast and isinstance(data, SeriesSet):
+            return self.forecast.predict(data, forward, by_time, level)
+        if self.classify and isinstance(data, Cases):
+            return self.classify.predict(data, forward, by_time)
+        if self.text and isinstance(data, Text):
+            return self.text.predict(data, forward)
+        task = next(name for name, predictor in vars(self).items() if predictor)
+        raise InputError(
+            f"This run is for --task {task}, and {data.source} is not. "
+            "Give data like that of the comparison."
+        )
 
 
 def make_task(plan: Plan, with_times: bool) -> Task[Any]:

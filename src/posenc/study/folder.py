@@ -4,26 +4,30 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import safetensors.torch
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 
 from posenc.errors import InputError
 from posenc.files import write_whole
 from posenc.study.results import FORMAT, Results
+from posenc.study.saved_model import SavedModel, Weights
 from posenc.study.trial import Trial
 
-IDENTITY = "run.json"
-RESULTS = "results.json"
 REPORT = "report.html"
-WEIGHTS = "model.safetensors"
-PREDICTOR = "model.json"
 
-T = TypeVar("T")
+_IDENTITY = "run.json"
+_RESULTS = "results.json"
+_WEIGHTS = "model.safetensors"
+_MODEL = "model.json"
+
+_T = TypeVar("_T")
 
 
 class RunFolder:
@@ -49,63 +53,59 @@ class RunFolder:
             ) from None
         try:
             self._check(identity)  # another run may have come and gone since
-            self.write(IDENTITY, identity)
+            self._write(_IDENTITY, identity)
             yield
         finally:
             lock.release()
 
-    def write(self, name: str, content: Any) -> None:
-        """Bytes as they are, and anything else as JSON."""
-        if not isinstance(content, bytes):
-            content = msgspec.json.format(msgspec.json.encode(content), indent=1) + b"\n"
-        write_whole(self.path / name, content, "Finished trials are kept.")
-
-    def read(self, name: str, kind: type[T]) -> T:
-        try:
-            return msgspec.json.decode((self.path / name).read_bytes(), type=kind)
-        except (OSError, msgspec.DecodeError) as error:
-            reason = error.strerror if isinstance(error, OSError) else error
-            raise InputError(
-                f"Cannot read {self.path / name}: {reason}. Give the folder of a finished "
-                "`posenc compare`; running that command again restores its files."
-            ) from None
-
-    def results(self) -> Results:
-        stored = self.read(RESULTS, dict).get("format")
-        if stored != FORMAT:
-            raise InputError(
-                f"{self.path} has format {stored}, and this posenc reads format {FORMAT}. "
-                "Upgrade posenc."
-            )
-        return self.read(RESULTS, Results)
-
     def keep(self, key: str, trial: Trial, weights: bytes | None) -> None:
         """The record goes last: a trial counts as finished once it is there."""
         if weights is not None:
-            self.write(f"{_stem(key, trial.seed)}.safetensors", weights)
-        self.write(f"{_stem(key, trial.seed)}.json", trial)
+            self._write(f"{_stem(key, trial.seed)}.safetensors", weights)
+        self._write(f"{_stem(key, trial.seed)}.json", trial)
 
     def kept(self, key: str, name: str, seed: int) -> Trial | None:
-        try:
-            trial = self.read(f"{_stem(key, seed)}.json", Trial)
-        except InputError:
-            return None
-        whole = trial.measured is None or self.weights(key, seed).is_file()
-        return replace(trial, arm=name) if whole else None
+        """None for a trial that is missing or damaged, so that it is trained again."""
+        with suppress(InputError):
+            trial = self._read(f"{_stem(key, seed)}.json", Trial)
+            if trial.measured is not None:
+                self.trial_weights(key, seed)
+            return replace(trial, arm=name)
+        return None
 
-    def weights(self, key: str, seed: int) -> Path:
-        return self.path / f"{_stem(key, seed)}.safetensors"
+    def trial_weights(self, key: str, seed: int) -> Weights:
+        return self._read_weights(f"{_stem(key, seed)}.safetensors")
+
+    def finish(self, results: Results, model: SavedModel, weights: Weights) -> None:
+        # Without results a folder is unfinished, so a crash between these files mixes no two runs.
+        (self.path / _RESULTS).unlink(missing_ok=True)
+        self._write(_WEIGHTS, safetensors.torch.save(weights))
+        self._write(_MODEL, model)
+        self._write(_RESULTS, results)
+
+    def write_report(self, page: str) -> None:
+        self._write(REPORT, page.encode())
+
+    def results(self) -> Results:
+        self._refuse_later_format(self._read(_RESULTS, dict))
+        return self._read(_RESULTS, Results)
+
+    def model(self) -> tuple[SavedModel, Weights]:
+        return self._read(_MODEL, SavedModel), self._read_weights(_WEIGHTS)
 
     def _check(self, identity: dict[str, Any]) -> None:
-        if not (self.path / IDENTITY).exists():
-            for name in (RESULTS, REPORT, WEIGHTS, PREDICTOR):
-                if (self.path / name).exists():
+        stored = {}
+        with suppress(InputError):
+            stored = self._read(_IDENTITY, dict)
+        self._refuse_later_format(stored)
+        if not {"format", "task", "data"} <= stored.keys():  # whatever is here is not a run's
+            for name in (_IDENTITY, _RESULTS, REPORT, _WEIGHTS, _MODEL):
+                if os.path.exists(self.path / name):
                     raise InputError(
                         f"{self.path} holds a {name} that this run would overwrite. "
                         "Choose another --out."
                     )
             return
-        stored = self.read(IDENTITY, dict)
         asked = msgspec.json.decode(msgspec.json.encode(identity))
         changes = [
             "other data" if name == "data" else f"{name} {stored.get(name)}, not {value}"
@@ -117,6 +117,38 @@ class RunFolder:
                 f"{self.path} holds a run with {'; '.join(changes[:3])}. Results are never mixed: "
                 "choose another --out, or delete that folder."
             )
+
+    def _refuse_later_format(self, stored: dict[str, Any]) -> None:
+        if isinstance(found := stored.get("format"), int) and found > FORMAT:
+            raise InputError(
+                f"{self.path} has format {found}, and this posenc reads format {FORMAT}. "
+                "Upgrade posenc."
+            )
+
+    def _write(self, name: str, content: Any) -> None:
+        """Bytes as they are, and anything else as JSON."""
+        if not isinstance(content, bytes):
+            content = msgspec.json.format(msgspec.json.encode(content), indent=1) + b"\n"
+        write_whole(self.path / name, content, "Finished trials are kept.")
+
+    def _read(self, name: str, kind: type[_T]) -> _T:
+        with self._reading(name) as file:
+            return msgspec.json.decode(file.read_bytes(), type=kind)
+
+    def _read_weights(self, name: str) -> Weights:
+        with self._reading(name) as file:
+            return safetensors.torch.load(file.read_bytes())
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+        except (OSError, UnicodeError, msgspec.DecodeError, SafetensorError) as error:
+            reason = error.strerror if isinstance(error, OSError) else f"it is damaged ({error})"
+            raise InputError(
+                f"Cannot read {self.path / name}: {reason}. Give the folder of a finished "
+                "`posenc compare`; running that command again restores its files."
+            ) from None
 
 
 def file_name(text: str, identity: str) -> str:

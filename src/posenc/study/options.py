@@ -79,23 +79,27 @@ class Options:
     loss: Loss | None = None
     steps: int | None = None
     batch: int | None = None
+    learning_rate: float | None = None
     dim: int | None = None
     heads: int | None = None
     layers: int | None = None
-    learning_rate: float | None = None
     max_windows: int | None = None
-    named_targets: bool = False
+    named_targets: bool = False  # so a column with nothing to learn is an error, not left out
 
     def __post_init__(self) -> None:
         for name in _COUNTS:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, at_least_one(name, value))
         if self.positions is not None and self.positions not in get_args(Positions):
-            raise unknown("kind of positions", self.positions, get_args(Positions))
+            raise unknown("kind of positions", str(self.positions), get_args(Positions))
         if self.loss is not None and self.loss not in get_args(Loss):
-            raise unknown("loss", self.loss, get_args(Loss))
+            raise unknown("loss", str(self.loss), get_args(Loss))
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise InputError(f"--learning-rate must be above 0, got {self.learning_rate}.")
+
+    def flags(self) -> dict[str, object]:
+        """What was asked for, by the names of `compare`'s arguments."""
+        return {name: value for name, value in vars(self).items() if name != "named_targets"}
 
     def refuse(self, task: str, *names: str) -> None:
         """An option that a task has no use for must not pass silently."""
@@ -107,11 +111,11 @@ class Options:
     def training(self, *, steps: int, batch: int, dim: int, learning_rate: float) -> "Training":
         """A task's defaults, overridden by whatever was asked for."""
         heads = self.heads or 4
-        dim = self.dim or 2 * heads * math.ceil(dim / (2 * heads))
+        suitable = 2 * heads * math.ceil((self.dim or dim) / (2 * heads))  # heads of even width
+        dim = self.dim or suitable
         if dim % heads:
             raise InputError(
-                f"--dim must be a multiple of --heads, got {dim} and {heads}. "
-                f"Try --dim {2 * heads * math.ceil(dim / (2 * heads))}."
+                f"--dim must be a multiple of --heads, got {dim} and {heads}. Try --dim {suitable}."
             )
         return Training(
             steps=self.steps or steps,
@@ -132,7 +136,7 @@ class Training:
     heads: int
     layers: int
     learning_rate: float
-    usual_steps: int
+    usual_steps: int  # the default for this data, whatever was asked for
 
     def settings(self) -> dict[str, object]:
         return {name: value for name, value in asdict(self).items() if name != "usual_steps"}

@@ -57,6 +57,8 @@ class Exhibits:
 
 @dataclass(frozen=True)
 class Baseline:
+    """A simple method, in the run's metric."""
+
     validation: float
     test: float
 
@@ -91,20 +93,24 @@ class Difference:
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a comparison found. Validation chooses the encoding; the test confirms the rest."""
+
     recommended: str
-    tied: tuple[str, ...]
+    tied: tuple[str, ...]  # the others that were not shown to be worse than the best
     order_matters: bool
     order_ruled_out: bool  # shown not to matter, as against not shown to
     beats_baselines: bool
     real_time_helps: bool | None  # None unless real time and row number were both tried
-    enough_data: bool
-    still_improving: tuple[str, ...]
-    code: str
-    text: str
+    enough_data: bool  # to tell the encodings apart
+    still_improving: tuple[str, ...]  # the encodings whose validation loss still fell
+    code: str  # the Python that builds the recommended encoding
+    text: str  # one line for each finding, and last `code`
 
 
 @dataclass(frozen=True)
 class Results:
+    """A field that is added needs a default, so that earlier run folders still open."""
+
     format: int
     version: str
     task: TaskName
@@ -121,11 +127,6 @@ class Results:
     notes: tuple[str, ...]
     command: str
     exhibits: Exhibits
-
-
-def as_metric(loss: float, metric: Metric) -> float:
-    """Inside a study lower is always better, so accuracy is held as the error rate."""
-    return 1 - loss if metric == "accuracy" else loss
 
 
 def shown(score: float | None) -> str:

@@ -3,7 +3,6 @@
 import copy
 import math
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -46,14 +45,13 @@ class Measured:
 
 @dataclass(frozen=True)
 class Trial:
-    """Only a crash may go otherwise next time, so it alone is not kept."""
+    """How an arm fared under a seed. It has either `measured` or a `problem`."""
 
     arm: str
     seed: int
     status: Literal["done", "refused", "diverged", "crashed"]
     measured: Measured | None = None
     problem: str | None = None
-    seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,6 @@ class _Diverged(Exception):
 
 def run_trial(bench: Bench, arm: Arm, seed: int) -> tuple[Trial, bytes | None]:
     """The record and the weights. Whatever goes wrong is recorded, not raised."""
-    started = time.perf_counter()
     try:
         with reproducible():
             model = build_model(arm, bench.task.sizes, bench.task.training, bench.model, seed)
@@ -91,8 +88,7 @@ def run_trial(bench: Bench, arm: Arm, seed: int) -> tuple[Trial, bytes | None]:
     weights = {
         name: x.detach().cpu().contiguous().clone() for name, x in model.state_dict().items()
     }
-    seconds = time.perf_counter() - started
-    return Trial(arm.name, seed, "done", measured, seconds=seconds), safetensors.torch.save(weights)
+    return Trial(arm.name, seed, "done", measured), safetensors.torch.save(weights)
 
 
 @contextmanager

@@ -1,12 +1,13 @@
-"""The verdict in plain words."""
+"""A decision put as the verdict, in plain words."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+from posenc.data.names import counted
 from posenc.study.arms import CONTROL, INDEX_MARK
 from posenc.study.decision import NEGLIGIBLE, TIE_BREAK_REACH, Decision
 from posenc.study.options import Training
-from posenc.study.results import METRIC_NAMES, Baseline, Metric, Score, shown
+from posenc.study.results import METRIC_NAMES, Baseline, Metric, Score, Verdict, shown
 
 BASELINE_NAMES = {
     "last": "repeating the last value",
@@ -21,19 +22,22 @@ BASELINE_NAMES = {
 @dataclass(frozen=True)
 class Facts:
     decision: Decision
-    scores: Mapping[str, Score]
-    baselines: Mapping[str, Baseline]
+    scores: dict[str, Score]
+    baselines: dict[str, Baseline]
     metric: Metric
-    informed: Collection[str]
-    improving: tuple[str, ...]
+    informed: Collection[str]  # the arms that read clock times
     training: Training
     patch: int
     own_model: bool
     code: str
 
+    @property
+    def improving(self) -> tuple[str, ...]:
+        return tuple(name for name, score in self.scores.items() if score.still_improving)
 
-def verdict_text(facts: Facts) -> str:
-    """One line for each finding. The last is the Python that builds the encoding."""
+
+def verdict(facts: Facts) -> Verdict:
+    decision = facts.decision
     lines = [
         _choice(facts),
         _order(facts),
@@ -43,7 +47,18 @@ def verdict_text(facts: Facts) -> str:
         "Build it with:",
         facts.code,
     ]
-    return "\n".join(lines)
+    return Verdict(
+        recommended=decision.recommended,
+        tied=decision.tied,
+        order_matters=decision.order.matters,
+        order_ruled_out=decision.order.ruled_out,
+        beats_baselines=decision.beats_baselines,
+        real_time_helps=decision.real_time.helps,
+        enough_data=decision.enough_data,
+        still_improving=facts.improving,
+        code=facts.code,
+        text="\n".join(lines),
+    )
 
 
 def listed(names: Iterable[str]) -> str:
@@ -71,9 +86,8 @@ def _choice(facts: Facts) -> str:
     elif name == decision.best:
         reason = "it had the lowest error"
     else:
-        reason = (
-            f"of those within {TIE_BREAK_REACH:.0%} of the best, it held up best at longer context"
-        )
+        close = f"within {TIE_BREAK_REACH:.0%} of the best"
+        reason = f"of those {close}, it held up best at longer context"
     return f"Use {name}. On validation it tied with {listed(decision.tied)}; {reason}."
 
 
@@ -153,5 +167,5 @@ def _cautions(facts: Facts) -> Iterator[str]:
             f"(--steps {training.usual_steps}) before ruling."
         )
     if not facts.own_model:
-        size = f"width {training.dim}, {training.layers} layers, {training.steps:,} steps"
-        yield f"A small model ({size}) stood in for yours."
+        depth, length = counted(training.layers, "layer"), counted(training.steps, "step")
+        yield f"A small model (width {training.dim}, {depth}, {length}) stood in for yours."

@@ -21,6 +21,11 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 _bench: Bench  # of a worker process
 
 
+def default_workers(bench: Bench) -> int:
+    """One for each core; a GPU takes one trial at a time."""
+    return int(loky.cpu_count()) if bench.local_device().type == "cpu" else 1
+
+
 def run_locally(
     bench: Bench, jobs: Sequence[Job], workers: int, notify: Notify
 ) -> Generator[Outcome]:

@@ -1,6 +1,8 @@
 """The data of a comparison: what was named, its test file, or something built in."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,55 +11,74 @@ from posenc.data.datasets import Cases, Dataset
 from posenc.data.options import several
 from posenc.data.reading import read
 from posenc.data.sentences import sentence_cases
-from posenc.errors import InputError
+from posenc.errors import InputError, UnknownName
 
-SENTENCES = "sentences"
+_SENTENCES = "sentences"
+_ROLES = ("id", "label", "time")
+_LASTING = (*_ROLES, "missing", "keep_sentinels", "date_order", "timezone", "repeats")
 
-_ROLES = {"id", "time", "label"}
-_LASTING = (*sorted(_ROLES), "missing", "keep_sentinels", "date_order", "timezone", "repeats")
 
-
-def gather(
-    data: Any, test: Any, reading: dict[str, Any]
-) -> tuple[Dataset, Dataset | None, list[str]]:
-    """The data, the test cases if they are apart from it, and every note on reading them."""
-    named = isinstance(data, str) and data == SENTENCES and not Path(data).is_file()
+def gather(data: Any, test: Any, reading: dict[str, Any]) -> tuple[Dataset, Dataset | None]:
+    """The data, with every note on the reading, and the test cases if they are apart from it."""
+    named = isinstance(data, str) and data == _SENTENCES and not Path(data).is_file()
     if named or (data is None and reading.get("task") in ("text", "classify")):
-        return *sentence_cases(), []
+        _refuse_for_sentences(reading | {"test": test})
+        return sentence_cases()
     dataset = read(data, **reading)
     notes = list(dataset.notes)
     if test is None and isinstance(dataset, Cases) and (test := _beside(data)):
         notes.append(f"Took {test.name} as the test cases (--test).")
     if test is None:
-        return dataset, None, notes
+        return dataset, None
     held = read(test, **reading)
     notes += [f"{held.source}: {note}" for note in held.notes if note not in dataset.notes]
-    return dataset, held, notes
+    return replace(dataset, notes=tuple(notes)), held
 
 
 def lasting(data: Dataset, reading: dict[str, Any]) -> dict[str, Any]:
     """The arguments that say what the data means, as against how one file of it is laid out."""
     known = {"id": getattr(data, "id_column", None)} | reading
-    kept = {name: known[name] for name in _LASTING if known.get(name) is not None}
-    return {k: v if isinstance(v, str | bool) else several(v) for k, v in kept.items()}
+    return {name: _as_json(known[name]) for name in _LASTING if known.get(name) is not None}
 
 
 def read_alike(data: Any, earlier: dict[str, Any], given: dict[str, Any]) -> Dataset:
-    """Read new data as a comparison's was read, though it may lack the labels or the ids."""
+    """Read new data as a comparison's was read, though it may lack the labels, ids or times."""
     try:
         return read(data, **earlier | given)
-    except InputError as error:
-        absent = [
-            role
-            for role in earlier.keys() & _ROLES - given.keys()
-            if any(f"named {name!r}" in str(error) for name in several(earlier[role]))
-        ]
-        if not absent or (isinstance(data, str) and data == "-"):
+    except UnknownName as error:
+        carried = [role for role in _ROLES if role in earlier and role not in given]
+        absent = [role for role in carried if error.name in _columns(earlier[role])]
+        if not absent or _is_stream(data):
             raise
-    return read_alike(data, {k: v for k, v in earlier.items() if k not in absent}, given)
+    rest = {name: value for name, value in earlier.items() if name not in absent}
+    return read_alike(data, rest, given)
+
+
+def _refuse_for_sentences(given: dict[str, Any]) -> None:
+    for name, value in given.items():
+        if name != "task" and value is not None:
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} has no meaning for the built-in sentences. Leave it out.")
+
+
+def _as_json(value: Any) -> str | bool | tuple[str, ...]:
+    if isinstance(value, str | bool):
+        return value
+    return several(value) if isinstance(value, Iterable) else str(value)
+
+
+def _columns(names: Any) -> set[str]:
+    """`a,b` is either one column or two."""
+    return {part.strip() for name in several(names) for part in (name, *name.split(","))}
+
+
+def _is_stream(data: Any) -> bool:
+    """A stream cannot be read twice."""
+    return data == "-" if isinstance(data, str) else hasattr(type(data), "read")
 
 
 def _beside(data: Any) -> Path | None:
+    """The file `X_TEST.ts` that lies beside `X_TRAIN.ts`, if there is one."""
     if not isinstance(data, str | PathLike):
         return None
     path = Path(data)

@@ -7,24 +7,26 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Outline:
-    source: str
-    task: str
-    settings: dict[str, Any]
-    notes: tuple[str, ...]
+    """What a comparison is about to do."""
+
+    source: str  # the data's name
+    task: str  # forecast, classify or text
+    settings: dict[str, Any]  # as in results.json
+    notes: tuple[str, ...]  # each guess and repair
     folder: Path
-    trials: int
-    finished: int  # found in the folder
+    trials: int  # in all
+    finished: int  # of those, found in the folder
     workers: int  # trials at a time
 
 
 class Watcher:
-    """Hears nothing. Override what you want to show."""
+    """Follows a comparison, and as it stands does nothing. Override what you want to show."""
 
     def started(self, outline: Outline) -> None:
         """The settings are chosen and training is about to begin."""
 
     def trained(self, encoding: str, seed: int, problem: str | None) -> None:
-        """One more trial has ended."""
+        """One more trial has ended. `problem` says why it has no score, if it has none."""
 
     def noted(self, note: str) -> None:
         """Something happened that changes no result."""

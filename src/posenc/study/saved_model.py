@@ -1,12 +1,9 @@
-"""All that it takes to build the recommended model again. `model.json` is a `Recipe`."""
+"""The recommended model as it is stored. `model.json` is a `SavedModel`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import safetensors.torch
-from safetensors import SafetensorError
-from torch import nn
+from torch import Tensor, nn
 
 from posenc.errors import InputError
 from posenc.study.arms import Arm
@@ -16,14 +13,18 @@ from posenc.study.options import Training
 from posenc.study.task import Sizes
 from posenc.study.trial import reproducible
 
+Weights = dict[str, Tensor]
+
 
 @dataclass(frozen=True)
-class Recipe:
+class SavedModel:
+    """With the weights, all that it takes to build the model again and predict with it."""
+
     name: str
     spec: str | None  # None when the encoding was an object in Python
     by_time: bool
     own_model: bool
-    seed: int
+    seed: int  # for whatever a module draws at random and keeps out of its weights
     sizes: Sizes
     training: Training
     reading: dict[str, Any]  # arguments of `read` that hold for new data too
@@ -31,16 +32,21 @@ class Recipe:
 
 
 def restore(
-    arm: Arm, sizes: Sizes, training: Training, factory: ModelFactory | None, seed: int, file: Path
+    arm: Arm,
+    sizes: Sizes,
+    training: Training,
+    factory: ModelFactory | None,
+    seed: int,
+    weights: Weights,
 ) -> nn.Module:
     """A trial's model with its trained weights, on the CPU and ready to predict."""
     with reproducible():
         model = build_model(arm, sizes, training, factory, seed)
     try:
-        model.load_state_dict(safetensors.torch.load(file.read_bytes()))
-    except (OSError, SafetensorError, RuntimeError) as error:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
         raise InputError(
-            f"The weights in {file} are missing, damaged or another model's ({error}). "
-            "Run the comparison again."
+            f"The stored weights are another model's ({' '.join(str(error).split())[:200]}). "
+            "Pass the encoding and the model that the comparison had, or run it again."
         ) from None
     return model.eval()

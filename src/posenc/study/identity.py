@@ -1,0 +1,86 @@
+"""What makes two runs, or two trials, the same, so that no stale trial is reused."""
+
+import hashlib
+import inspect
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from posenc.encodings.base import Encoding
+from posenc.study.arms import Arm
+from posenc.study.folder import file_name
+from posenc.study.models import ModelFactory
+from posenc.study.options import Training
+from posenc.study.planning import Plan
+from posenc.study.results import FORMAT, TaskName
+from posenc.study.trial import reproducible
+from posenc.version import __version__
+
+_HASHED_ROWS = 1 << 16
+_PROBED = 8
+
+
+def run_identity(plan: Plan, task: TaskName, model: str) -> dict[str, Any]:
+    """What trials must share to stand in one table. Each arm has its own kind of positions."""
+    settings = {name: value for name, value in plan.settings().items() if name != "positions"}
+    return {"format": FORMAT, "task": task, "data": _digest(plan), **settings, "model": model}
+
+
+def arm_key(arm: Arm, built: Encoding, training: Training) -> str:
+    """The name of an arm's trials. It changes when the user's own encoding or posenc does."""
+    own = ""
+    if arm.own is not None:
+        with reproducible():
+            own = _fingerprint(arm.own, *built.modules(), repr(built), _probed(built, training))
+    return file_name(arm.name, f"{arm.spec} {arm.by_time} {own} {__version__}")
+
+
+def model_name(factory: ModelFactory, model: nn.Module, outputs: Tensor) -> str:
+    """The user's own model, by its code, its layers and what it gave for a fixed input."""
+    return f"own-{_fingerprint(factory, model, repr(model), _summed(outputs))[:8]}"
+
+
+def _fingerprint(*things: object) -> str:
+    """Changes with the source code of the user's own functions and classes, and with any text."""
+    digest = hashlib.sha256()
+    for thing in things:
+        text = thing if isinstance(thing, str) else type(thing).__qualname__
+        code = thing if inspect.isroutine(thing) or inspect.isclass(thing) else type(thing)
+        with suppress(OSError, TypeError):
+            text += inspect.getsource(code)
+        digest.update(text.encode())
+    return digest.hexdigest()
+
+
+def _probed(encoding: Encoding, training: Training) -> str:
+    """What it does to a fixed input: that shows a changed constant, wherever it is kept."""
+    torch.manual_seed(0)
+    positions, x = torch.arange(_PROBED), torch.randn(1, _PROBED, training.dim)
+    q = torch.randn(1, training.heads, _PROBED, training.dim // training.heads)
+    outputs: list[Tensor | None] = []
+    with suppress(Exception):  # a trial will report it
+        outputs += [*encoding.rotate(q, q, positions), encoding.attention_bias(positions)]
+        outputs.append(encoding.embed(x, positions, times=3600 * positions.double()))
+    return " ".join(_summed(output) for output in outputs if output is not None)
+
+
+def _summed(x: Tensor) -> str:
+    """Coarse enough to be the same on any processor."""
+    return f"{(x.detach().double().flatten() * torch.arange(x.numel()).cos()).sum():.4g}"
+
+
+def _digest(plan: Plan) -> str:
+    """Of what was read, so the same data under another file name or format is the same run."""
+    data, digest = plan.data, hashlib.sha256()
+    for field in fields(data):
+        part = getattr(data, field.name)
+        if isinstance(part, np.ndarray):
+            for start in range(0, len(part), _HASHED_ROWS):
+                digest.update(part[start : start + _HASHED_ROWS].tobytes())
+        elif field.name in ("content", "names", "labels", "step"):
+            digest.update(part if isinstance(part, bytes) else repr(part).encode())
+    return digest.hexdigest()
