@@ -1,3 +1,4 @@
+import io
 from collections import Counter
 
 import numpy as np
@@ -7,9 +8,12 @@ import pytest
 import posenc
 from posenc.data.sentences import mirrored_sentences
 from posenc.study.dispatch import make_task
+from posenc.study.identity import run_identity
 from posenc.study.options import Options
 from posenc.study.planning import make_plan
 from posenc.study.task import View
+
+ROLES = {"id": "who", "time": "t", "label": "kind"}
 
 
 def ramps(count, seed=0):
@@ -33,8 +37,12 @@ def long_table(cases):
     )
 
 
+def dated(table):
+    return table.assign(t=pd.to_datetime(table.t, unit="D", origin="2024-01-01"))
+
+
 def task_of(table):
-    data = posenc.read(table, id="who", time="t", label="kind")
+    data = posenc.read(table, **ROLES)
     return make_task(make_plan(data, Options()), False)
 
 
@@ -56,8 +64,14 @@ def test_the_test_file_is_found_and_order_is_seen_to_matter(compare, cli, tmp_pa
     np.testing.assert_allclose(table["p(up)"] + table["p(down)"], 1)
 
 
-def test_a_long_table_is_classified_and_new_cases_need_no_labels(compare, cli):
-    run = compare(long_table(ramps(50)), id="who", time="t", label="kind")
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    options = {"steps": 8, "seeds": 1, "jobs": 1, "out": tmp_path_factory.mktemp("run")}
+    table = long_table(ramps(50)).rename(columns={"kind": 7})  # as in a frame with no header
+    return posenc.compare(table, "fraction", **ROLES | {"label": 7}, **options)
+
+
+def test_a_long_table_is_classified_and_new_cases_need_no_labels(run, cli):
     assert run["test_cases"] == 10
     long_table(ramps(3)).drop(columns="kind").to_csv("new.csv", index=False)
     lines = cli("predict", run.path, "new.csv").out.splitlines()
@@ -65,11 +79,19 @@ def test_a_long_table_is_classified_and_new_cases_need_no_labels(compare, cli):
     assert [line.split(",")[0] for line in lines[1:]] == ["'=0+1", "'=1+1", "'=2+1"]
 
 
-def test_a_cases_answer_does_not_depend_on_its_neighbours(compare):
-    run = compare(long_table(ramps(30)), {"f": "fraction"}, id="who", time="t", label="kind")
+def test_a_cases_answer_does_not_depend_on_its_neighbours(run):
     cases = [*ramps(2), (np.arange(40.0), "up")]
-    alone, together = run.predict(long_table(cases[:1])), run.predict(long_table(cases))
+    alone, together = (run.predict(long_table(some), label="kind") for some in (cases[:1], cases))
     assert alone["p(up)"][0] == pytest.approx(together["p(up)"][0], abs=1e-6)
+
+
+def test_new_cases_of_another_form_are_refused_or_noted(run):
+    table = long_table(ramps(2)).drop(columns="kind")
+    with pytest.raises(posenc.InputError, match="trained without dates"):
+        run.predict(dated(table))
+    with pytest.raises(posenc.InputError, match="no column named '7'"):  # it can be read only once
+        run.predict(io.StringIO(table.to_csv(index=False)))
+    assert "Left out 'y'" in run.predict(table.assign(y=table.x**2)).attrs["notes"][-1]
 
 
 def test_the_three_parts_never_share_a_case_and_seeds_validate_on_other_folds():
@@ -84,12 +106,33 @@ def test_the_three_parts_never_share_a_case_and_seeds_validate_on_other_folds():
     assert set(next(task.batches(View("validation", seed=1)))[0].targets.tolist()) == folds[1]
 
 
-def test_test_cases_do_not_touch_validation(compare, tmp_path):
-    train = write_ts(tmp_path / "train.ts", ramps(30))
-    tests = [ramps(10, seed=1), ((100 * np.append(v, v[:3]), label) for v, label in ramps(14))]
-    runs = [compare(train, ["learned"], test=write_ts(tmp_path / "t.ts", t)) for t in tests]
-    first, second = (run["encodings"]["learned"] for run in runs)
-    assert (first["validation"], first["curves"]) == (second["validation"], second["curves"])
+def test_test_cases_decide_nothing_though_a_table_has_no_row_for_them(compare):
+    train = long_table((values[:6], label) for values, label in ramps(30))
+    usual = long_table((values[:6], label) for values, label in ramps(10, seed=1))
+    longer = long_table((100 * np.append(v, v[:3]), label) for v, label in ramps(14))
+    first, second = (compare(train, ["learned"], test=test, **ROLES) for test in (usual, longer))
+    for key in ("validation", "curves", "tie_break"):
+        assert first["encodings"]["learned"][key] == second["encodings"]["learned"][key]
+    assert first.verdict.recommended == second.verdict.recommended
+    assert (second["failed"], np.sum(second["exhibits"]["confusion"])) == ({}, 14)
+    assert ["no code in learned" in run.verdict.text for run in (first, second)] == [False, True]
+
+
+def test_cases_moved_from_the_test_file_to_the_training_file_are_other_data():
+    table = long_table(ramps(40))
+
+    def identity(cut):
+        early = table.who.isin(table.who.unique()[:cut])
+        train, test = (posenc.read(part, **ROLES) for part in (table[early], table[~early]))
+        return run_identity(make_plan(train, Options(), test), "classify", "reference")
+
+    assert identity(20) == identity(20) != identity(30)
+
+
+def test_test_cases_with_another_kind_of_time_are_refused(compare):
+    table = long_table(ramps(20))
+    with pytest.raises(posenc.InputError, match=r"numbers as times and .* dates"):
+        compare(table, test=dated(table), **ROLES)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +140,7 @@ def test_test_cases_do_not_touch_validation(compare, tmp_path):
     [
         (list(ramps(3)), {}, "Too few cases"),
         (list(ramps(40))[::2], {}, "nothing to tell apart"),
+        (list(ramps(6)), {"split": "0.01,0.01,0.98"}, "leaves a part with none"),
         (list(ramps(20)), {"horizon": 3}, "--horizon has no meaning"),
     ],
 )

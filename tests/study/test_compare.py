@@ -99,6 +99,7 @@ def test_names_stay_text_in_the_report(compare):
         (["data.csv", "--dim", 12, "-e", "rotary"], "--dim 12 over --heads 4"),
         (["data.csv", "--device", "cuda:99"], "--device cpu"),
         (["data.csv", "--test", "data.csv"], "--split"),
+        (["sentences", "--test", "data.csv"], "--test has no meaning"),
         (["data.csv", "--out", "."], "would overwrite"),
     ],
 )
@@ -128,8 +129,11 @@ def test_help_loads_neither_torch_nor_pandas():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
-def test_an_absurd_test_reading_is_not_blamed_on_training(compare):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("row", [300, 370], ids=["validation", "test"])
+@pytest.mark.parametrize("reading", [1e30, -1e300])
+def test_an_absurd_reading_is_named_and_not_blamed_on_training(compare, row, reading):
     values = wave()
-    values[-30] = 1e30
-    with pytest.raises(posenc.InputError, match="outside the training range"):
+    values[row] = reading
+    with pytest.raises(posenc.InputError, match=r"'value' has a reading of .* --missing"):
         compare(hourly(values), keep_sentinels=True, **WINDOW)

@@ -1,11 +1,13 @@
 """The user's own encodings and models."""
 
+import pandas as pd
 import pytest
 import torch
 from series import WINDOW, hourly, wave
 from torch import nn
 
 import posenc
+from posenc.study.arms import as_arm
 
 SOURCE = """
 import posenc
@@ -66,10 +68,19 @@ def test_a_name_that_is_no_encoding_is_refused(compare, spec, said):
 def test_factories_and_instances_are_named_by_a_dict(compare):
     table = posenc.Learned(16, 16)
     before = table.weight.clone()
-    encodings = {"made": lambda head_dim: posenc.Rotary(head_dim), "table": table, "r": "rotary"}
-    scores = compare(hourly(wave()), encodings, **WINDOW)["encodings"]
-    assert scores["made"] == scores["r"] != scores["table"]
+    encodings = {"made": lambda head_dim: posenc.Rotary(head_dim), "table": table, 1: "rotary"}
+    run = compare(hourly(wave()), encodings, target=pd.Index(["value"]), **WINDOW)
+    scores = run["encodings"]
+    assert scores["made"] == scores["1"] != scores["table"]
+    assert "--target value " in run["command"]
+    assert run["command"].endswith("--encoding rotary")
     assert torch.equal(table.weight, before)
+
+
+def test_the_code_of_a_sum_of_instances_builds_it():
+    own = posenc.Rotary(8, base=100) + posenc.ALiBi(2)
+    code = as_arm(own).code(dim=16, heads=2, length=4)
+    assert repr(eval(code, {"Rotary": posenc.Rotary, "ALiBi": posenc.ALiBi})) == repr(own)
 
 
 def test_an_edited_encoding_is_trained_again(compare, tmp_path):

@@ -102,11 +102,14 @@ def test_data_of_another_form_is_refused(run, frame, said):
         run.predict(frame)
 
 
-def test_months_go_on_as_months(compare):
+def test_months_go_on_as_months_and_columns_are_known_by_name(compare):
     frame = pd.DataFrame({"month": pd.date_range("2000-01-31", periods=240, freq="ME")})
-    frame["sales"] = wave(240)
-    future = compare(frame, **WINDOW).predict(frame).month
-    assert future.tolist() == pd.date_range("2020-01-31", periods=4, freq="ME").tolist()
+    frame = frame.assign(sales=wave(240), costs=1e3 * wave(240, noise=5))
+    run = compare(frame, **WINDOW)
+    table = run.predict(frame)
+    assert table.month.tolist() == 2 * pd.date_range("2020-01-31", periods=4, freq="ME").tolist()
+    swapped = posenc.read(frame[["month", "costs", "sales"]])
+    pd.testing.assert_frame_equal(run.predict(swapped), table)
 
 
 def test_the_model_is_a_plain_transformer(run):

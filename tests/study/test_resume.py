@@ -75,8 +75,9 @@ def test_a_damaged_record_is_trained_again(again, tmp_path):
     first, _ = again()
     next(tmp_path.rglob("rotary*seed1.json")).write_text('{"arm": "rot')
     next(tmp_path.rglob("none*seed0.safetensors")).unlink()
+    next(tmp_path.rglob("none*seed1.safetensors")).write_text("junk")
     second, ran = again()
-    assert (ran, second.to_dict()) == ([("none", 0), ("rotary", 1)], first.to_dict())
+    assert (ran, second.to_dict()) == ([("none", 0), ("none", 1), ("rotary", 1)], first.to_dict())
 
 
 @pytest.mark.parametrize(
@@ -89,6 +90,19 @@ def test_other_settings_or_data_are_refused(again, tmp_path, change, said):
     with pytest.raises(posenc.InputError, match=said):
         again(**change)
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [('{"mine": 1}', "would overwrite"), ("mine", "would overwrite"), ('{"format": 2}', "Upgrade")],
+)
+def test_the_folder_of_another_program_or_a_later_format_is_left_alone(
+    compare, tmp_path, content, said
+):
+    (tmp_path / "run.json").write_text(content)
+    with pytest.raises(posenc.InputError, match=said):
+        compare(hourly(wave()), out=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == [content]
 
 
 def test_a_second_run_at_the_same_time_is_refused(again):

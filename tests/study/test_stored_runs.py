@@ -36,7 +36,9 @@ def test_the_present_format_has_a_stored_run_of_every_task():
 
 
 def test_results_and_trials_open_whole(stored):
-    assert holds(posenc.load(stored).to_dict(), json.loads((stored / "results.json").read_text()))
+    run, then = posenc.load(stored), json.loads((stored / "results.json").read_text())
+    assert holds(run.to_dict(), then)
+    assert all(key in run for key in then)
     records = [path.stem.split("-seed") for path in stored.glob("trials/*.json")]
     trials = [RunFolder(stored).kept(key, "", int(seed)) for key, seed in records]
     assert [trial.status for trial in trials] == ["done"] * 4
@@ -46,6 +48,18 @@ def test_it_predicts_what_it_did(stored, cli):
     (data,) = stored.parent.glob(f"{stored.name}.*")
     found = pd.read_csv(io.StringIO(cli("predict", stored, data).out))
     pd.testing.assert_frame_equal(found, pd.read_csv(f"{stored}-predicted.csv"), rtol=1e-4)
+
+
+def test_an_open_run_keeps_its_model_when_the_folder_gets_another(tmp_path):
+    folder = shutil.copytree(STORED / "format-1/forecast", tmp_path / "copy")
+    run = posenc.load(folder)
+    shutil.copy(next(folder.glob("trials/none*.safetensors")), folder / "model.safetensors")
+    kept, replaced = (
+        one.predict(STORED / "format-1/forecast.csv").forecast for one in (run, posenc.load(folder))
+    )
+    expected = pd.read_csv(STORED / "format-1/forecast-predicted.csv").forecast.tolist()
+    assert kept.tolist() == pytest.approx(expected, rel=1e-4)
+    assert replaced.tolist() != pytest.approx(expected, rel=1e-4)
 
 
 def test_its_report_is_drawn_again(stored, cli):
@@ -59,6 +73,7 @@ def test_its_report_is_drawn_again(stored, cli):
     [
         ("results.json", '{"format": 99}', "Upgrade posenc"),
         ("results.json", '{"format": 1', "Cannot read"),
+        ("results.json", '{"mine": 1}', "Cannot read"),
         ("model.safetensors", "junk", "damaged"),
     ],
 )

@@ -8,7 +8,7 @@ from posenc.study.arms import Arm
 from posenc.study.decision import Seeds, decide
 from posenc.study.dispatch import exhibit
 from posenc.study.folder import RunFolder
-from posenc.study.models import as_forward
+from posenc.study.models import Renumbering, as_forward
 from posenc.study.preparation import Setup
 from posenc.study.results import FORMAT, PARTS, Exhibits, Results
 from posenc.study.saved_model import SavedModel, Weights, restore
@@ -36,6 +36,7 @@ def conclude(
         baselines={name: baseline_score(parts, task.metric) for name, parts in tallies.items()},
         metric=task.metric,
         informed=[name for name in setup.informed if name in measured],
+        renumbered=[name for name, seeds in measured.items() if _renumbered(seeds)],
         training=training,
         patch=setup.settings().get("patch", 1),
         own_model=setup.bench.model is not None,
@@ -66,6 +67,10 @@ def conclude(
     return results
 
 
+def _renumbered(seeds: Seeds) -> bool:
+    return any(measured.renumbered for measured in seeds.values())
+
+
 def _best_seed(seeds: Seeds) -> int:
     """On validation. Error rates often tie, and then the end of the learning curve decides."""
     return min(seeds, key=lambda seed: (seeds[seed].validation.mean, seeds[seed].curve.y[-1]))
@@ -76,7 +81,8 @@ def _present(
 ) -> tuple[Exhibits, SavedModel]:
     """Run one trial's model, for the report and for its prediction intervals."""
     task, factory = setup.bench.task, setup.bench.model
-    forward = as_forward(restore(arm, task.sizes, task.training, factory, seed, weights))
+    trained = restore(arm, task.sizes, task.training, factory, seed, weights)
+    forward = Renumbering(as_forward(trained), task.sizes.length)
     with reproducible():
         exhibits, predictors = exhibit(setup.plan, task, forward, arm.by_time)
     return exhibits, SavedModel(

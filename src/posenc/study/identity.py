@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from posenc.encodings.base import Encoding
 from posenc.study.arms import Arm
+from posenc.study.classify.plan import ClassifyPlan
 from posenc.study.folder import file_name
 from posenc.study.models import ModelFactory
 from posenc.study.options import Training
@@ -83,4 +84,6 @@ def _digest(plan: Plan) -> str:
                 digest.update(part[start : start + _HASHED_ROWS].tobytes())
         elif field.name in ("content", "names", "labels", "step"):
             digest.update(part if isinstance(part, bytes) else repr(part).encode())
+    if isinstance(plan, ClassifyPlan):  # the same cases may be dealt otherwise into two files
+        digest.update(plan.test.tobytes())
     return digest.hexdigest()

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -44,6 +44,26 @@ def as_forward(model: nn.Module) -> Forward:
         return outputs
 
     return forward
+
+
+class Renumbering:
+    """A forward pass for test data, which must not rule an encoding out.
+
+    A table that took every position in training may have no code for a longer test case, or one
+    with a gap. Its tokens are then numbered by row, and any past `length` share the last number.
+    """
+
+    def __init__(self, forward: Forward, length: int) -> None:
+        self.forward, self.length = forward, length
+        self.needed = False
+
+    def __call__(self, batch: Batch) -> Tensor:
+        try:
+            return self.forward(batch)
+        except ValueError:
+            self.needed = True
+        rows = torch.arange(batch.tokens.shape[1], device=batch.tokens.device)
+        return self.forward(replace(batch, positions=rows.clamp(max=self.length - 1)))
 
 
 def _named_by(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:

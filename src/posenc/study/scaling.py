@@ -1,7 +1,13 @@
 """The level and the size of readings, some of which are missing."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from posenc.errors import InputError
+
+_FARTHEST = 1e15  # spreads from the mean; much further, a sum of squares overflows float32
 
 
 def moments(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -15,3 +21,20 @@ def moments(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.
     squares *= squares
     spread = size * np.sqrt(squares.sum(axis=0, where=seen) / readings)
     return mean, np.where(spread > 1e-14 * np.abs(mean), spread, 0)
+
+
+def standardised(
+    rows: NDArray[np.float64], mean: ArrayLike, spread: ArrayLike, columns: Sequence[str]
+) -> NDArray[np.float64]:
+    """`(rows - mean) / spread`. A reading too far out for a model to compute with is refused."""
+    with np.errstate(over="ignore"):
+        standard = np.subtract(rows, mean, dtype=np.float64)
+        standard /= spread
+    absurd = (standard > _FARTHEST) | (standard < -_FARTHEST)
+    if absurd.any():
+        row, column = np.argwhere(absurd)[0]
+        raise InputError(
+            f"Column {columns[column]!r} has a reading of {rows[row, column]:g}, vastly outside "
+            "the training range. If it marks a missing value, name it with --missing."
+        )
+    return standard

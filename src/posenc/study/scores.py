@@ -9,7 +9,7 @@ from posenc.study.arms import Arm
 from posenc.study.decision import Seeds, loss, still_improving, tie_break
 from posenc.study.results import Baseline, Metric, Part, Score, Series
 from posenc.study.statistics import estimate, wilson
-from posenc.study.tallies import Tally
+from posenc.study.tallies import Tally, mean_if_known
 from posenc.study.trial import Measured, Trial
 
 
@@ -43,7 +43,7 @@ def score(seeds: Seeds, metric: Metric) -> Score:
         interval=(low, high),
         seeds=tuple(_as_metric(run.test.mean, metric) for run in runs),
         shuffled=_as_metric(float(np.mean([run.shuffled for run in runs])), metric),
-        longer={times: _mean([run.longer[times] for run in runs]) for times in runs[0].longer},
+        longer={n: mean_if_known([run.longer[n] for run in runs]) for n in runs[0].longer},
         tie_break=None if np.isinf(tie_break(seeds)) else tie_break(seeds),
         still_improving=still_improving(seeds),
         curves=tuple(run.curve for run in runs),
@@ -70,13 +70,9 @@ def _what_happened(trial: Trial) -> str:
     return "cannot take these positions" if about_positions else "refused its input"
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return float(np.mean(known)) if len(known) == len(values) else None
-
-
 def _mean_series(every: Sequence[Series]) -> Series | None:
     if not every:
         return None
     points: list[Mapping[float, float | None]] = [dict(zip(s.x, s.y, strict=True)) for s in every]
-    return Series(every[0].x, tuple(_mean([one.get(x) for one in points]) for x in every[0].x))
+    lags = every[0].x
+    return Series(lags, tuple(mean_if_known([one.get(x) for one in points]) for x in lags))

@@ -1,5 +1,6 @@
 """Losses summed over blocks of examples: all that the statistics need of a trial."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,3 +27,9 @@ def tally(blocks: NDArray[np.int64], total: NDArray[Any], targets: NDArray[Any])
         totals=tuple(np.bincount(blocks, total)[counts > 0].tolist()),
         counts=tuple(counts[counts > 0].tolist()),
     )
+
+
+def mean_if_known(values: Sequence[float | None]) -> float | None:
+    """None unless every value is known, so that no mean is of the easier ones alone."""
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if len(known) == len(values) else None

@@ -16,10 +16,11 @@ from torch import nn
 from posenc.model import Transformer
 from posenc.study.arms import Arm
 from posenc.study.attention_lags import attention_by_lag
-from posenc.study.models import ModelFactory, as_forward, build_model
+from posenc.study.batches import Forward
+from posenc.study.models import ModelFactory, Renumbering, as_forward, build_model
 from posenc.study.optimiser import ClippedAdamW
 from posenc.study.results import Series
-from posenc.study.tallies import Tally, tally
+from posenc.study.tallies import Tally, mean_if_known, tally
 from posenc.study.task import Task, View
 
 _CHECKPOINTS = 8
@@ -37,10 +38,11 @@ class Measured:
     validation: Tally
     test: Tally
     shuffled: float
-    longer: dict[str, float | None]
-    tie_break: float | None
+    longer: dict[str, float | None]  # on test, by the multiple of the context
+    tie_break: float | None  # on validation: the loss at longer context, or else the smooth loss
     curve: Series
     attention: Series | None
+    renumbered: bool = False  # some test tokens were, for lack of a code for their positions
 
 
 @dataclass(frozen=True)
@@ -114,26 +116,20 @@ class _Trainer:
 
     def run(self) -> Measured:
         curve = self._train()
-        validation, smooth = self._score(self.validation)
-        tie_break: float | None = smooth
-        if self.task.reachable:
-            sample = self._sampled(self.validation, _TIE_BREAK_TOKENS)
-            longer = [self._stretched(sample, times) for times in self.task.reachable]
-            known = [loss for loss in longer if loss is not None]
-            tie_break = float(np.mean(known)) if len(known) == len(longer) else None
-        attention = None
-        if isinstance(self.model, Transformer):
-            batches = self.task.batches(self._sampled(self.test, _ATTENTION_TOKENS))
-            moved = (batch.to(self.device) for batch, _ in batches)
-            attention = attention_by_lag(self.model, moved, self.task.sizes.length)
+        validation, smooth = self._score(self.validation, self.forward)
+        tie_break = self._loss_at_longer_context() if self.task.reachable else smooth
+        forgiving = Renumbering(self.forward, self.task.sizes.length)
+        test, _ = self._score(self.test, forgiving)
+        shuffled, _ = self._score(replace(self.test, shuffled=True), forgiving)
         return Measured(
             validation=validation,
-            test=self._score(self.test)[0],
-            shuffled=self._score(replace(self.test, shuffled=True))[0].mean,
+            test=test,
+            shuffled=shuffled.mean,
             longer={str(n): self._stretched(self.test, n) for n in self.task.stretches},
             tie_break=tie_break,
             curve=curve,
-            attention=attention,
+            attention=self._attention(self.validation if forgiving.needed else self.test),
+            renumbered=forgiving.needed,
         )
 
     def _train(self) -> Series:
@@ -149,13 +145,24 @@ class _Trainer:
             loss.backward()  # type: ignore[no-untyped-call]
             optimiser.step(settings.learning_rate * _cycle(step, settings.steps))
             if step in checkpoints:
-                curve.append(self._score(sample)[1])
+                curve.append(self._score(sample, self.forward)[1])
                 self.model.train()
                 if curve[-1] == min(curve):
                     best = copy.deepcopy(self.model.state_dict())
         if best and self.task.stops_early and curve[-1] > _OVERFITTED * min(curve):
             self.model.load_state_dict(best)
         return Series(tuple(checkpoints.tolist()), tuple(curve))
+
+    def _loss_at_longer_context(self) -> float | None:
+        sample = self._sampled(self.validation, _TIE_BREAK_TOKENS)
+        return mean_if_known([self._stretched(sample, times) for times in self.task.reachable])
+
+    def _attention(self, view: View) -> Series | None:
+        if not isinstance(self.model, Transformer):
+            return None
+        batches = self.task.batches(self._sampled(view, _ATTENTION_TOKENS))
+        moved = (batch.to(self.device) for batch, _ in batches)
+        return attention_by_lag(self.model, moved, self.task.sizes.length)
 
     def _sampled(self, view: View, tokens: int) -> View:
         return replace(view, most=max(16, tokens // self.task.sizes.length))
@@ -164,26 +171,24 @@ class _Trainer:
         if times not in self.task.reachable:
             return None
         try:
-            return self._score(replace(view, stretch=times))[0].mean
+            return self._score(replace(view, stretch=times), self.forward)[0].mean
         except (ValueError, IndexError, RuntimeError, _Diverged):  # a table has come to its end
             return None
 
     @torch.no_grad()
-    def _score(self, view: View) -> tuple[Tally, float]:
+    def _score(self, view: View, forward: Forward) -> tuple[Tally, float]:
+        """The losses by block, and the mean of the smooth loss."""
         self.model.eval()
         rows = []
         for batch, blocks in self.task.batches(view):
             moved = batch.to(self.device)
-            losses = self.task.losses(self.forward(moved), moved)
+            losses = self.task.losses(forward(moved), moved)
             rows.append((blocks, *(x.cpu().numpy() for x in losses)))
         blocks, total, targets, smooth = map(np.concatenate, zip(*rows, strict=True))
         if not np.isfinite(total.sum() + smooth.sum()):
             if view.part == "validation":
                 raise _Diverged
-            raise ValueError(
-                "Its test loss is not finite: a test reading lies vastly outside the training "
-                "range. If it marks a missing value, name it with --missing."
-            )
+            raise ValueError("Its outputs for the test data are not finite.")
         return tally(blocks, total, targets), float(smooth.sum() / max(targets.sum(), 1))
 
 

@@ -26,6 +26,7 @@ class Facts:
     baselines: dict[str, Baseline]
     metric: Metric
     informed: Collection[str]  # the arms that read clock times
+    renumbered: Collection[str]  # those that had no code for some test positions
     training: Training
     patch: int
     own_model: bool
@@ -151,6 +152,11 @@ def _cautions(facts: Facts) -> Iterator[str]:
         yield (
             f"Only {listed(facts.informed)} knew the date and hour, so a gain there is added "
             "information, not a better sense of order."
+        )
+    if facts.renumbered:
+        yield (
+            f"Some test positions have no code in {listed(facts.renumbered)}, so row numbers "
+            "stood in, up to the last that has one. Predictions for such data are refused."
         )
     if facts.metric == "bits_per_byte":
         yield "The causal mask itself leaks order, so none is not blind on text."

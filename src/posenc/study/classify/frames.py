@@ -11,6 +11,8 @@ from torch import Tensor
 from posenc.data.datasets import Cases
 from posenc.data.steps import Step
 from posenc.study.batches import Batch, as_positions, as_tokens, in_passes
+from posenc.study.forms import is_dated
+from posenc.study.scaling import standardised
 from posenc.study.spacing import strides, unix_seconds
 
 
@@ -26,15 +28,18 @@ class Framing:
 
 
 class Frames:
+    """Standardised cases, end to end, from which a batch of any of them is gathered."""
+
     def __init__(self, data: Cases, framing: Framing, labels: NDArray[np.int64]) -> None:
         self.framing = framing
         self.labels = labels
-        self.values = ((data.values - framing.mean) / framing.spread).astype(np.float32)
+        standard = standardised(data.values, framing.mean, framing.spread, data.columns)
+        self.values = standard.astype(np.float32)
         self.starts, self.lengths = data.bounds[:-1], np.diff(data.bounds)
         self.elapsed = self.seconds = None
         if data.times is not None and framing.step is not None:
             self.elapsed = strides(data.times, data.bounds, framing.step).cumsum()
-            self.seconds = unix_seconds(data.times) if data.times.dtype.kind == "M" else None
+            self.seconds = unix_seconds(data.times) if is_dated(data) else None
 
     def passes(self, cases: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
         """Indices into `cases`. One longer than usual goes alone, so as to widen no other."""

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posenc.data.datasets import Cases
+from posenc.data.names import counted
 from posenc.errors import InputError
+from posenc.study.forms import is_dated, with_columns
 from posenc.study.options import Options, Positions, Split, Training
 from posenc.study.spacing import default_positions, is_uneven, strides
 
@@ -64,20 +66,13 @@ def plan_classify(data: Cases, test_data: Cases | None, options: Options) -> Cla
         share = test / (train + validation + test)
         chosen = np.diff(np.floor(np.arange(len(pool) + 1) * share + 0.5)) > 0
         pool, held = pool[~chosen], np.sort(pool[chosen])
-    classes, members, sizes = np.unique(names[pool], return_inverse=True, return_counts=True)
-    if len(classes) < 2:
-        raise InputError(
-            f"Every training case has the label {str(names[0])!r}, so there is nothing to tell "
-            "apart. Name the column of the labels with --label."
-        )
-    folds = np.full(len(pool), -1)  # the only case of a class is always trained on
-    shared = sizes[members] > 1
-    folds[shared] = np.arange(shared.sum()) % max(2, round((train + validation) / validation))
-    if not shared.any() or not len(held):
-        raise InputError(
-            f"{len(pool)} cases in {len(classes)} classes leave none to validate and test on. "
-            "Use more cases of each class, or name the column of the labels with --label."
-        )
+        if not (len(pool) and len(held)):
+            raise InputError(
+                f"The split {split} leaves a part with none of the {len(names)} cases. "
+                "Use more data or another --split."
+            )
+    classes = np.unique(names[pool])
+    folds = _folds(names[pool], max(2, round((train + validation) / validation)))
     index = {name: number for number, name in enumerate(classes)}
     labels = np.array([index.get(name, -1) for name in names])
     notes = []
@@ -117,20 +112,36 @@ def _dealt_by_class(names: NDArray[np.str_]) -> NDArray[np.int64]:
     return np.lexsort((np.random.default_rng(0).random(len(names)), names))
 
 
+def _folds(names: NDArray[np.str_], count: int) -> NDArray[np.int64]:
+    """The fold of each training case. The only case of a class gets -1: it is always trained on."""
+    classes, members, sizes = np.unique(names, return_inverse=True, return_counts=True)
+    if len(classes) < 2:
+        raise InputError(
+            f"Every training case has the label {str(classes[0])!r}, so there is nothing to tell "
+            "apart. Name the column of the labels with --label."
+        )
+    shared = sizes[members] > 1
+    if not shared.any():
+        raise InputError(
+            f"{len(names)} cases in {len(classes)} classes leave none to validate on. "
+            "Use more cases of each class, or name the column of the labels with --label."
+        )
+    folds = np.full(len(names), -1)
+    folds[shared] = np.arange(shared.sum()) % count
+    return folds
+
+
 def _joined(train: Cases, test: Cases) -> Cases:
-    if len(train.columns) != len(test.columns) or (train.times is None) != (test.times is None):
+    if _form(train) != _form(test):
         raise InputError(
             f"{train.source} has {_form(train)} and {test.source} has {_form(test)}. "
             "Give a --test file of the same form."
         )
-    same_names = set(train.columns) == set(test.columns)
-    order = [test.columns.index(name) for name in train.columns] if same_names else slice(None)
+    times = [part.times for part in (train, test) if part.times is not None]
     return replace(
         train,
-        values=np.concatenate((train.values, test.values[:, order])),
-        times=None
-        if train.times is None or test.times is None
-        else np.concatenate((train.times, test.times)),
+        values=np.concatenate((train.values, with_columns(test, train.columns).values)),
+        times=np.concatenate(times) if times else None,
         bounds=np.concatenate((train.bounds, train.bounds[-1] + test.bounds[1:])),
         names=train.names + test.names,
         labels=_labels(train) + _labels(test),
@@ -138,7 +149,8 @@ def _joined(train: Cases, test: Cases) -> Cases:
 
 
 def _form(data: Cases) -> str:
-    return f"{len(data.columns)} channels {'without' if data.times is None else 'with'} times"
+    times = "no times" if data.times is None else "dates" if is_dated(data) else "numbers as times"
+    return f"{counted(len(data.columns), 'channel')} with {times}"
 
 
 def _default_positions(data: Cases, pool: NDArray[np.int64]) -> Positions:

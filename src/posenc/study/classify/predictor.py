@@ -1,17 +1,19 @@
 """Labels with probabilities, for the test cases and for new ones."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from posenc.data.datasets import Cases
+from posenc.data.names import listed
 from posenc.errors import InputError
 from posenc.study.batches import Forward
 from posenc.study.classify.frames import Frames, Framing, logits
 from posenc.study.classify.plan import ClassifyPlan
 from posenc.study.classify.task import ClassifyTask
+from posenc.study.forms import check_dates, with_columns
 from posenc.study.results import Exhibits
 
 
@@ -23,16 +25,16 @@ class ClassifyPredictor:
 
     def predict(self, data: Cases, forward: Forward, by_time: bool) -> pd.DataFrame:
         """One row for each case: its label, and the probability of every class."""
-        if set(self.columns) <= set(data.columns):
-            order = [data.columns.index(name) for name in self.columns]
-            data = replace(data, values=data.values[:, order])
-        elif len(data.columns) != len(self.columns):
+        given, data = data.columns, with_columns(data, self.columns)
+        if len(data.columns) != len(self.columns):
             raise InputError(
                 f"The model takes {len(self.columns)} channels and {data.source} has "
                 f"{len(data.columns)}. Give cases of the form that it was trained on."
             )
         if by_time and self.framing.step is not None and data.times is None:
             raise InputError(f"The model reads times and {data.source} has none. Use --time.")
+        if self.framing.step is not None and data.times is not None:
+            check_dates(data, self.framing.step)
         cases = np.arange(len(data.names))
         frames = Frames(data, self.framing, np.zeros_like(cases))
         chances = _chances(frames, cases, forward, by_time, len(self.classes))
@@ -41,6 +43,8 @@ class ClassifyPredictor:
         table.insert(0, "label", np.array(self.classes)[chances.argmax(axis=1)])
         usable = data.id_column and data.id_column not in table
         table.insert(0, str(data.id_column) if usable else "case", np.array(data.names))
+        if unused := [name for name in given if name not in data.columns]:
+            table.attrs["notes"] = [f"Left out {listed(unused)}, which the model does not take."]
         return table
 
 

@@ -1,6 +1,6 @@
 """Three forecasts that need no transformer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,7 @@ def last_season(timeline: Timeline, window: Window, season: int) -> Forecaster:
 
 
 def ridges(
-    timeline: Timeline, window: Window, examples: Callable[[], Iterator[tuple[Index, Index]]]
+    timeline: Timeline, window: Window, examples: Iterable[tuple[Index, Index]]
 ) -> list[Forecaster]:
     """Ridge regression on mean-centred windows, one for each penalty; columns share weights."""
 
@@ -55,7 +55,7 @@ def ridges(
     gram = np.zeros((window.lookback, window.lookback))
     cross = np.zeros((window.lookback, window.horizon))
     gappy = []
-    for origins, columns in examples():
+    for origins, columns in examples:
         x, y, _ = inputs(origins, columns)
         gram += x.T @ x
         cross += x.T @ np.nan_to_num(y)

@@ -16,7 +16,7 @@ from posenc.study.results import Sample
 
 _MOST_BLOCKS = 20
 _ENOUGH_BLOCKS = 5
-_SHORT = 200
+_SHORT = 200  # windows in a series
 _CHUNK = 1 << 20
 
 

@@ -1,6 +1,5 @@
 """The chronological split, and the scale that the training part gives."""
 
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -8,12 +7,13 @@ from numpy.typing import NDArray
 
 from posenc.data.datasets import SeriesSet
 from posenc.errors import InputError
+from posenc.study.forms import is_dated, with_columns
 from posenc.study.options import Split
 from posenc.study.scaling import moments
 
 
 def shares_a_clock(data: SeriesSet) -> bool:
-    return len(data.names) > 1 and data.times.dtype.kind == "M"
+    return len(data.names) > 1 and is_dated(data)
 
 
 def find_borders(data: SeriesSet, split: Split) -> NDArray[np.int64]:
@@ -74,10 +74,8 @@ def varying_columns(
             f"Column {name!r} {fault}, so there is nothing to learn. "
             "Choose a column that varies with --target."
         )
-    kept = [index for index, name in enumerate(data.columns) if name not in faults]
-    columns = tuple(data.columns[index] for index in kept)
     notes = [f"Left out {name!r}, which {fault}." for name, fault in faults.items()]
-    return replace(data, values=data.values[:, kept], columns=columns), notes
+    return with_columns(data, tuple(name for name in data.columns if name not in faults)), notes
 
 
 def find_scales(

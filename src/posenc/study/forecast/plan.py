@@ -22,6 +22,7 @@ _TOKENS_A_STEP = 1000
 _PATCHES_A_STEP = 1500
 _SCORING_COST = 40_000_000  # of one part, in the units of `_cost`: some seconds on one core
 _SKEWED = 0.35  # an exponential distribution has 0.44
+_SPARE_SLOTS = 10_000  # gaps may double the length of the grid, and add this much
 _SEASON_PIECES = 32
 _SEASON_ROWS = 200_000
 
@@ -62,6 +63,7 @@ class ForecastPlan:
     loss: Loss  # what training minimises
     max_windows: int
     training: Training
+    pieces: tuple[NDArray[np.float64], ...]  # see `grid_pieces`
     notes: tuple[str, ...]
 
     def settings(self) -> dict[str, object]:
@@ -92,9 +94,9 @@ def plan_forecast(data: SeriesSet, options: Options) -> ForecastPlan:
     data, notes = varying_columns(data, training, options.named_targets)
 
     positions = options.positions or default_positions(share)
-    filled = np.minimum(apart[uneven], longest_gap(window)).sum()
-    on_grid = positions == "time" and share <= UNEVEN_SHARE and filled <= len(apart) + 10_000
-    on_grid = on_grid or not uneven.any()
+    gaps = np.minimum(apart[uneven], longest_gap(window)).sum()
+    few_gaps = share <= UNEVEN_SHARE and gaps <= len(apart) + _SPARE_SLOTS
+    on_grid = (positions == "time" and few_gaps) or not uneven.any()
     if positions == "both" and not uneven.any():
         notes.append("Every step is even, so real time and row number are the same positions.")
     if share > UNEVEN_SHARE:
@@ -103,6 +105,7 @@ def plan_forecast(data: SeriesSet, options: Options) -> ForecastPlan:
             "however far apart they lie."
         )
 
+    pieces = tuple(grid_pieces(data, borders, apart))  # of the columns that are kept
     columns = len(data.columns)
     budget = _TOKENS_A_STEP if window.patch == 1 else _PATCHES_A_STEP
     batch = int(np.clip(budget // window.tokens, 8, 128))
@@ -116,9 +119,10 @@ def plan_forecast(data: SeriesSet, options: Options) -> ForecastPlan:
         seasons=seasons,
         positions=positions,
         on_grid=bool(on_grid),
-        loss=options.loss or _choose_loss(grid_pieces(data, borders, apart)),
+        loss=options.loss or _choose_loss(pieces),
         max_windows=options.max_windows or max(100, _SCORING_COST // (columns * _cost(window))),
         training=options.training(steps=steps, batch=batch, dim=32, learning_rate=5e-3),
+        pieces=pieces,
         notes=tuple(notes),
     )
 

@@ -14,6 +14,7 @@ from posenc.study.batches import Forward, in_passes
 from posenc.study.forecast.intervals import Intervals
 from posenc.study.forecast.plan import Window, longest_gap
 from posenc.study.forecast.timeline import lay_out
+from posenc.study.forms import check_dates, with_columns
 from posenc.study.scaling import moments
 
 _MOST_NAMED = 5
@@ -32,20 +33,32 @@ class ForecastPredictor:
         self, data: SeriesSet, forward: Forward, by_time: bool, level: float
     ) -> pd.DataFrame:
         """One row for each series, column and future step."""
+        data = with_columns(data, self.columns)
         if len(data.columns) != len(self.columns):
             raise InputError(
                 f"The model forecasts {', '.join(self.columns)}. Name one column for each with "
                 "--target."
             )
+        check_dates(data, self.step)
         self._check_step(data)
         kept, notes = self._long_enough(data)
         ahead = self._with_future(data, kept)
+        forecast, reach = self._forecast(ahead, forward, by_time, level)
+        if empty := int(np.isnan(forecast[:, 0]).sum()):
+            notes.append(f"{empty} forecasts are empty, since their lookback holds no reading.")
+        table = _as_table(ahead, forecast, reach, named=bool(data.id_column) or len(data.names) > 1)
+        table.attrs["notes"] = notes
+        return table
+
+    def _forecast(
+        self, ahead: SeriesSet, forward: Forward, by_time: bool, level: float
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The forecasts and how far their intervals reach, `(series * columns, horizon)` each."""
         mean, spread = self._scales(ahead)
         gap = longest_gap(self.window) if self.on_grid else None
         timeline, _ = lay_out(ahead, mean, spread, gap, with_times=True)
-
         horizon = self.window.horizon
-        series, columns = np.divmod(np.arange(len(kept) * len(self.columns)), len(self.columns))
+        series, columns = np.indices(mean.shape).reshape(2, -1)
         forecast, reach = np.empty((2, len(series), horizon))
         for some in in_passes(np.arange(len(series)), self.window.tokens):
             origins = timeline.bounds[series[some] + 1] - horizon
@@ -54,27 +67,8 @@ class ForecastPredictor:
             blank = np.isnan(history).all(axis=1, keepdims=True)
             forecast[some] = np.where(blank, np.nan, batch.forecast(forward(batch), self.window))
             reach[some] = self.intervals.reach(batch.spread.numpy(), columns[some], level)
-        unit = spread[series, columns, None]
-        forecast, reach = forecast * unit + mean[series, columns, None], reach * unit
-        if empty := int(np.isnan(forecast[:, 0]).sum()):
-            notes.append(f"{empty} forecasts are empty, since their lookback holds no reading.")
-
-        future = ahead.times[ahead.bounds[1:, None] - np.arange(horizon, 0, -1)][series].ravel()
-        table = pd.DataFrame(
-            {
-                "column": np.array(data.columns)[columns].repeat(horizon),
-                "forecast": forecast.ravel(),
-                "lower": (forecast - reach).ravel(),
-                "upper": (forecast + reach).ravel(),
-            }
-        )
-        heading = data.time_column if data.time_column and "," not in data.time_column else "time"
-        table.insert(0, _free(heading, table), _as_column(future, data.zone))
-        if data.id_column or len(data.names) > 1:
-            names = np.array(ahead.names)[series].repeat(horizon)
-            table.insert(0, _free(data.id_column or "series", table), names)
-        table.attrs["notes"] = notes
-        return table
+        unit = spread.reshape(-1, 1)
+        return forecast * unit + mean.reshape(-1, 1), reach * unit
 
     def _scales(self, ahead: SeriesSet) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """A series has its spread from training, or if it is new that of its lookback."""
@@ -87,15 +81,11 @@ class ForecastPredictor:
         return np.array(means), np.array(spreads)
 
     def _check_step(self, data: SeriesSet) -> None:
-        dated = data.times.dtype.kind == "M"
-        if dated == (self.step.unit == "numbers"):
-            raise InputError(
-                f"The model was trained {'without' if dated else 'with'} dates, and {data.source} "
-                f"has {'them' if dated else 'none'}. Give data of the same form, or use --time."
-            )
-        if self.on_grid and np.diff(data.bounds).max() > 1:
-            last = int(np.diff(data.bounds).argmax()) + 1
-            times = data.times[data.bounds[last - 1] : data.bounds[last]]
+        """Gaps only lengthen steps, so the lower quartile shows the usual one."""
+        lengths = np.diff(data.bounds)
+        if self.on_grid and lengths.max() > 1:
+            longest = lengths.argmax()
+            times = data.times[data.bounds[longest] : data.bounds[longest + 1]]
             if not 0.9 <= np.quantile(self.step.count(times[1:], times[:-1]), 0.25) <= 1.1:
                 raise InputError(
                     f"The model was trained on steps of {self.step}, and {data.source} has steps "
@@ -135,6 +125,28 @@ class ForecastPredictor:
             names=tuple(data.names[series] for series in kept),
             step=self.step,
         )
+
+
+def _as_table(
+    ahead: SeriesSet, forecast: NDArray[np.float64], reach: NDArray[np.float64], named: bool
+) -> pd.DataFrame:
+    horizon = forecast.shape[1]
+    series, columns, steps = np.indices((len(ahead.names), len(ahead.columns), horizon))
+    table = pd.DataFrame(
+        {
+            "column": np.array(ahead.columns)[columns.ravel()],
+            "forecast": forecast.ravel(),
+            "lower": (forecast - reach).ravel(),
+            "upper": (forecast + reach).ravel(),
+        }
+    )
+    future = ahead.times[ahead.bounds[series + 1] - horizon + steps].ravel()
+    heading = ahead.time_column if ahead.time_column and "," not in ahead.time_column else "time"
+    table.insert(0, _free(heading, table), _as_column(future, ahead.zone))
+    if named:
+        names = np.array(ahead.names)[series.ravel()]
+        table.insert(0, _free(ahead.id_column or "series", table), names)
+    return table
 
 
 def _free(name: str, table: pd.DataFrame) -> str:

@@ -12,13 +12,14 @@ from posenc.study.forecast.origins import Origins, choose_origins, find_blocks, 
 from posenc.study.forecast.parts import find_scales, shares_a_clock
 from posenc.study.forecast.plan import STRETCHES, ForecastPlan, longest_gap
 from posenc.study.forecast.timeline import WindowBatch, lay_out
-from posenc.study.results import Part, Sample
+from posenc.study.results import PARTS, Part, Sample
 from posenc.study.tallies import Tally, tally
 from posenc.study.task import Losses, Sizes, Task, View
 
 _TRAINING_EXAMPLES = 1_000_000
 _RIDGE_VALUES = 30_000_000
 _PENALTY_EXAMPLES = 4096
+_BASELINE_TOKENS = 4  # what a baseline's example counts as, in sizing a pass
 _LOUD = 0.7  # of the way from an equal share of the error to all of it
 
 
@@ -39,18 +40,13 @@ class ForecastTask(Task[WindowBatch]):
         self.mean, self.spread = find_scales(plan.data.values, plan.borders, window.lookback)
         gap = longest_gap(window) if plan.on_grid else None
         self.timeline, slot_of = lay_out(plan.data, self.mean, self.spread, gap, with_times)
-        borders = plan.borders
-        if slot_of is not None:  # a part ends after its last row; a gap goes to the next one
-            ends = np.maximum(slot_of[borders[:, 1:] - 1] + 1, self.timeline.bounds[:-1, None])
-            ends[borders[:, 1:] == 0] = 0
-            borders = np.column_stack((self.timeline.bounds[:-1], ends))
+        borders = plan.borders if slot_of is None else _in_slots(plan.borders, slot_of)
 
         usable = usable_origins(self.timeline, window)
         most = max(1000, _TRAINING_EXAMPLES // self.columns)
         self.train, _, _ = choose_origins(usable, borders, 0, window, most, self.season)
         self.origins: dict[Part, Origins] = {}
-        parts: tuple[Part, ...] = ("validation", "test")
-        for number, part in enumerate(parts, start=1):
+        for number, part in enumerate(PARTS, start=1):
             slots, available, stride = choose_origins(
                 usable, borders, number, window, plan.max_windows, self.season
             )
@@ -58,10 +54,10 @@ class ForecastTask(Task[WindowBatch]):
             sample = Sample(len(slots), available, stride, len(np.unique(blocks)))
             self.origins[part] = Origins(slots, blocks, sample)
 
-        slots = self.origins["test"].slots
-        self.rows_before = (slots if slot_of is None else np.searchsorted(slot_of, slots)) - 1
-        slots = self.origins["validation"].slots
-        history = np.median(slots - borders[np.searchsorted(borders[:, 0], slots) - 1, 0])
+        tested, validated = self.origins["test"].slots, self.origins["validation"].slots
+        # The data's last row before each test window.
+        self.rows_before = (tested if slot_of is None else np.searchsorted(slot_of, tested)) - 1
+        history = np.median(validated - self.timeline.bounds[self.timeline.series(validated)])
         self.reachable = tuple(n for n in STRETCHES if n * window.lookback <= history)
 
     def training_batches(self, seed: int, by_time: bool) -> Iterator[WindowBatch]:
@@ -77,25 +73,19 @@ class ForecastTask(Task[WindowBatch]):
             yield self.timeline.batch(origins, columns, window, view.by_time, shuffler), blocks
 
     def examples(
-        self, part: Part, most: int | None = None, tokens: int = 4
+        self, part: Part, most: int | None = None, tokens: int = _BASELINE_TOKENS
     ) -> Iterator[tuple[Index, Index, Index]]:
         """The origins, columns and blocks of a part, as many at a time as suit `tokens` each."""
         origins = self.origins[part]
-        for chosen in in_passes(evenly(len(origins.slots) * self.columns, most), tokens):
-            columns, index = np.divmod(chosen, len(origins.slots))
+        for index, columns in self._dealt(len(origins.slots), most, tokens):
             yield origins.slots[index], columns, origins.blocks[index]
 
-    def errors(self, outputs: Tensor, batch: WindowBatch) -> tuple[Tensor, Tensor]:
-        """`(B, horizon)`, 0 where the target is missing, and where it is not."""
-        seen = ~batch.targets.isnan()
-        return (batch.forecast(outputs, self.window) - batch.targets.nan_to_num()) * seen, seen
-
     def objective(self, outputs: Tensor, batch: WindowBatch) -> Tensor:
-        errors, seen = self.errors(outputs, batch)
+        errors, seen = self._errors(outputs, batch)
         return (errors.square() if self.squared else errors.abs()).sum() / seen.sum().clamp(min=1)
 
     def losses(self, outputs: Tensor, batch: WindowBatch) -> Losses:
-        errors, seen = self.errors(outputs, batch)
+        errors, seen = self._errors(outputs, batch)
         total = errors.double().square().sum(dim=1)
         return Losses(total, seen.sum(dim=1), total)
 
@@ -106,7 +96,7 @@ class ForecastTask(Task[WindowBatch]):
         """Also names a series or a column whose errors outweigh all the others'."""
         last, errors = last_value(self.timeline, self.window), np.zeros_like(self.mean)
         for origins, columns, _ in self.examples("test"):
-            series = np.searchsorted(self.timeline.bounds, origins, side="right") - 1
+            series = self.timeline.series(origins)
             np.add.at(errors, (series, columns), self._squares(last, origins, columns)[0])
         shares = errors / max(errors.sum(), 1e-300)
         loud = [
@@ -122,12 +112,9 @@ class ForecastTask(Task[WindowBatch]):
         return [*loud, *super().notes()]
 
     def baselines(self) -> dict[str, dict[Part, Tally]]:
-        def training() -> Iterator[tuple[Index, Index]]:
-            most = _RIDGE_VALUES // (self.window.lookback + self.window.horizon)
-            for chosen in in_passes(evenly(len(self.train) * self.columns, most), 4):
-                columns, index = np.divmod(chosen, len(self.train))
-                yield self.train[index], columns
-
+        most = _RIDGE_VALUES // (self.window.lookback + self.window.horizon)
+        dealt = self._dealt(len(self.train), most, _BASELINE_TOKENS)
+        training = ((self.train[index], columns) for index, columns in dealt)
         forecasters = {
             "last": last_value(self.timeline, self.window),
             "seasonal": last_season(self.timeline, self.window, self.season),
@@ -137,9 +124,20 @@ class ForecastTask(Task[WindowBatch]):
             ),
         }
         return {
-            name: {part: self._tally(forecaster, part) for part in self.origins}
+            name: {part: self._tally(forecaster, part) for part in PARTS}
             for name, forecaster in forecasters.items()
         }
+
+    def _dealt(self, windows: int, most: int | None, tokens: int) -> Iterator[tuple[Index, Index]]:
+        """The window and the column of at most `most` examples, a pass at a time."""
+        for chosen in in_passes(evenly(windows * self.columns, most), tokens):
+            columns, index = np.divmod(chosen, windows)
+            yield index, columns
+
+    def _errors(self, outputs: Tensor, batch: WindowBatch) -> tuple[Tensor, Tensor]:
+        """`(B, horizon)` each: the errors, 0 for a missing target, and which targets are there."""
+        seen = ~batch.targets.isnan()
+        return (batch.forecast(outputs, self.window) - batch.targets.nan_to_num()) * seen, seen
 
     def _tally(self, forecast: Forecaster, part: Part, most: int | None = None) -> Tally:
         rows = [
@@ -155,3 +153,10 @@ class ForecastTask(Task[WindowBatch]):
         _, targets = self.timeline.readings(origins, columns, 0, self.window.horizon)
         squares = np.square(forecast(origins, columns) - targets, dtype=np.float64)
         return np.nansum(squares, axis=1), (~np.isnan(targets)).sum(axis=1)
+
+
+def _in_slots(borders: Index, slot_of: Index) -> Index:
+    """Borders in rows, as slots. A part ends after its last row, so a gap goes to the next one."""
+    starts, ends = borders[:, :1], borders[:, 1:]
+    firsts = slot_of[starts]
+    return np.hstack((firsts, np.where(ends > starts, slot_of[ends - 1] + 1, firsts)))

@@ -11,6 +11,8 @@ from torch import Tensor
 from posenc.data.datasets import SeriesSet
 from posenc.study.batches import Batch, as_positions, as_tokens
 from posenc.study.forecast.plan import Window
+from posenc.study.forms import is_dated
+from posenc.study.scaling import standardised
 from posenc.study.spacing import strides, unix_seconds
 
 _FLAT = 1e-5  # the least spread of a window, on standardised values
@@ -38,11 +40,14 @@ class Timeline:
     elapsed: NDArray[np.float64] | None  # (slots,) in steps, ascending; None on the grid
     seconds: NDArray[np.float64] | None  # (slots,) Unix time; None unless a model reads it
 
+    def series(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.searchsorted(self.bounds, slots, side="right") - 1
+
     def slots(self, origins: NDArray[np.int64], back: int, ahead: int) -> NDArray[np.int64]:
         """`(B, back + ahead)` around each origin, held within the origin's series."""
-        series = np.searchsorted(self.bounds, origins, side="right")[:, None]
+        series = self.series(origins)[:, None]
         around = origins[:, None] + np.arange(-back, ahead)
-        return np.asarray(around.clip(self.bounds[series - 1], self.bounds[series] - 1))
+        return np.asarray(around.clip(self.bounds[series], self.bounds[series + 1] - 1))
 
     def readings(
         self, origins: NDArray[np.int64], columns: NDArray[np.int64], back: int, ahead: int
@@ -111,7 +116,7 @@ def lay_out(
     with_times: bool,
 ) -> tuple[Timeline, NDArray[np.int64] | None]:
     """The timeline, on the grid if `longest_gap` is given, and each row's slot if they differ."""
-    apart = strides(data.times, data.bounds, data.step)
+    apart = strides(data.times, data.bounds, data.step)  # as large as a column, so reused in place
     elapsed, slot_of = None, None
     if longest_gap is None:
         elapsed = apart.cumsum(out=apart)
@@ -125,11 +130,10 @@ def lay_out(
 
     values = np.full((len(data.columns), size), np.nan, dtype=np.float32)
     for series, (start, stop) in enumerate(zip(data.bounds[:-1], data.bounds[1:], strict=True)):
-        standard = data.values[start:stop] - mean[series]
-        standard /= spread[series]
+        standard = standardised(data.values[start:stop], mean[series], spread[series], data.columns)
         place: Any = slice(start, stop) if slot_of is None else slot_of[start:stop]
         values[:, place] = standard.T
-    seconds = unix_seconds(data.times) if with_times and data.times.dtype.kind == "M" else None
+    seconds = unix_seconds(data.times) if with_times and is_dated(data) else None
     if seconds is not None and slot_of is not None:
         seconds = np.interp(np.arange(size), slot_of, seconds)
     return Timeline(values, bounds, elapsed, seconds), slot_of

@@ -6,6 +6,7 @@ each passage into pieces. So every context is scored on the same bytes.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from posenc.study.task import Losses, Sizes, Task, View
 from posenc.study.text.plan import STRETCHES, TextPlan
 
 _BYTES = 256
-_UNSCORED = -100
+_UNSCORED = -100  # the target that cross_entropy ignores
 _MOST_BLOCKS = 20
 _FEWEST_PASSAGES = 2
 _SHUFFLED_TOKENS = 250_000
@@ -78,9 +79,8 @@ class TextTask(Task[Batch]):
     def baselines(self) -> dict[str, dict[Part, Tally]]:
         """Counts of byte pairs, backed off to counts of single bytes (Witten and Bell, 1991)."""
         train = self.text[: min(self.train_end, _COUNTED_BYTES)].astype(np.int32)
-        pairs = np.bincount(train[:-1] * _BYTES + train[1:], minlength=_BYTES**2).reshape(
-            _BYTES, _BYTES
-        )
+        codes = train[:-1] * _BYTES + train[1:]
+        pairs = np.bincount(codes, minlength=_BYTES**2).reshape(_BYTES, _BYTES)
         singles = (pairs.sum(axis=0) + 0.5) / (pairs.sum() + 0.5 * _BYTES)
         kinds = np.maximum((pairs > 0).sum(axis=1, keepdims=True), 1)
         bits = -np.log2((pairs + kinds * singles) / (pairs.sum(axis=1, keepdims=True) + kinds))
@@ -110,13 +110,8 @@ class TextTask(Task[Batch]):
         places = firsts[:, None] + np.arange(-1, length)
         run = self.text[places.clip(max=end - 1)].astype(np.int64)
         targets = np.where(places[:, 1:] < end, run[:, 1:], _UNSCORED)
-        return Batch(
-            torch.from_numpy(run[:, :-1]),
-            torch.arange(length),
-            None,
-            None,
-            torch.from_numpy(targets),
-        )
+        tokens = torch.from_numpy(run[:, :-1])
+        return Batch(tokens, torch.arange(length), None, None, torch.from_numpy(targets))
 
     def _shuffled(self, view: View) -> Iterator[tuple[Batch, Index]]:
         """An even sample of bytes, each after a full context that is shuffled but for its last."""
@@ -127,5 +122,4 @@ class TextTask(Task[Batch]):
             batch = self._batch(places - self.length + 1, self.length, end)
             tokens = batch.tokens.numpy()
             tokens[:, :-1] = rng.permuted(tokens[:, :-1], axis=1)
-            last = batch.targets[:, -1:]
-            yield Batch(batch.tokens, batch.positions, None, None, last), np.zeros_like(places)
+            yield replace(batch, targets=batch.targets[:, -1:]), np.zeros_like(places)
