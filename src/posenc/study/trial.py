@@ -42,7 +42,7 @@ class Measured:
     tie_break: float | None  # on validation: the loss at longer context, or else the smooth loss
     curve: Series
     attention: Series | None
-    renumbered: bool = False  # some test tokens were, for lack of a code for their positions
+    renumbered: bool = False  # whether the test needed `Renumbering`
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def gather(data: Any, test: Any, reading: dict[str, Any]) -> tuple[Dataset, Data
         notes.append(f"Took {test.name} as the test cases (--test).")
     if test is None:
         return dataset, None
-    held = read(test, **reading)
+    held = test if isinstance(test, Dataset) else read(test, **reading)
     notes += [f"{held.source}: {note}" for note in held.notes if note not in dataset.notes]
     return replace(dataset, notes=tuple(notes)), held
 
@@ -43,6 +43,8 @@ def lasting(data: Dataset, reading: dict[str, Any]) -> dict[str, Any]:
 
 def read_alike(data: Any, earlier: dict[str, Any], given: dict[str, Any]) -> Dataset:
     """Read new data as a comparison's was read, though it may lack the labels, ids or times."""
+    if isinstance(data, Dataset):
+        return read(data, **given)
     try:
         return read(data, **earlier | given)
     except UnknownName as error:
