@@ -7,20 +7,10 @@ FORMAT = 1
 
 TaskName = Literal["forecast", "classify", "text"]
 Metric = Literal["mse", "accuracy", "bits_per_byte"]
+Part = Literal["validation", "test"]
 
+PARTS: tuple[Part, ...] = ("validation", "test")
 METRIC_NAMES = {"mse": "MSE", "accuracy": "accuracy", "bits_per_byte": "bits per byte"}
-
-
-@dataclass(frozen=True)
-class Tally:
-    """The summed loss and the number of targets in each block."""
-
-    totals: tuple[float, ...]
-    counts: tuple[float, ...]
-
-    @property
-    def mean(self) -> float:
-        return sum(self.totals) / sum(self.counts)
 
 
 @dataclass(frozen=True)
@@ -67,6 +57,8 @@ class Exhibits:
 
 @dataclass(frozen=True)
 class Baseline:
+    """A simple method, in the run's metric."""
+
     validation: float
     test: float
 
@@ -93,7 +85,7 @@ class Difference:
 
     name: str
     against: str
-    part: str
+    part: Part
     mean: float
     interval: tuple[float, float] | None  # 95%; None where there is too little to tell
     p: float  # two-sided, after correction
@@ -101,20 +93,24 @@ class Difference:
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a comparison found. Validation chooses the encoding; the test confirms the rest."""
+
     recommended: str
-    tied: tuple[str, ...]
+    tied: tuple[str, ...]  # the others that were not shown to be worse than the best
     order_matters: bool
     order_ruled_out: bool  # shown not to matter, as against not shown to
     beats_baselines: bool
     real_time_helps: bool | None  # None unless real time and row number were both tried
-    enough_data: bool
-    still_improving: tuple[str, ...]
-    code: str
-    text: str
+    enough_data: bool  # to tell the encodings apart
+    still_improving: tuple[str, ...]  # the encodings whose validation loss still fell
+    code: str  # the Python that builds the recommended encoding
+    text: str  # one line for each finding, and last `code`
 
 
 @dataclass(frozen=True)
 class Results:
+    """A field that is added needs a default, so that earlier run folders still open."""
+
     format: int
     version: str
     task: TaskName
@@ -126,16 +122,11 @@ class Results:
     failed: dict[str, str]  # why an encoding, or one of its seeds, has no score
     verdict: Verdict
     differences: tuple[Difference, ...]
-    samples: dict[str, Sample]
+    samples: dict[Part, Sample]
     settings: dict[str, Any]
     notes: tuple[str, ...]
     command: str
     exhibits: Exhibits
-
-
-def as_metric(loss: float, metric: Metric) -> float:
-    """Inside a study lower is always better, so accuracy is held as the error rate."""
-    return 1 - loss if metric == "accuracy" else loss
 
 
 def shown(score: float | None) -> str:

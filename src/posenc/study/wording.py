@@ -1,12 +1,13 @@
-"""The verdict in plain words."""
+"""A decision put as the verdict, in plain words."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+from posenc.data.names import counted
 from posenc.study.arms import CONTROL, INDEX_MARK
-from posenc.study.decision import Decision
+from posenc.study.decision import NEGLIGIBLE, TIE_BREAK_REACH, Decision
 from posenc.study.options import Training
-from posenc.study.results import METRIC_NAMES, Baseline, Metric, Score, shown
+from posenc.study.results import METRIC_NAMES, Baseline, Metric, Score, Verdict, shown
 
 BASELINE_NAMES = {
     "last": "repeating the last value",
@@ -21,19 +22,23 @@ BASELINE_NAMES = {
 @dataclass(frozen=True)
 class Facts:
     decision: Decision
-    scores: Mapping[str, Score]
-    baselines: Mapping[str, Baseline]
+    scores: dict[str, Score]
+    baselines: dict[str, Baseline]
     metric: Metric
-    informed: Collection[str]
-    improving: tuple[str, ...]
+    informed: Collection[str]  # the arms that read clock times
+    renumbered: Collection[str]  # those that had no code for some test positions
     training: Training
     patch: int
     own_model: bool
     code: str
 
+    @property
+    def improving(self) -> tuple[str, ...]:
+        return tuple(name for name, score in self.scores.items() if score.still_improving)
 
-def verdict_text(facts: Facts) -> str:
-    """One line for each finding. The last is the Python that builds the encoding."""
+
+def verdict(facts: Facts) -> Verdict:
+    decision = facts.decision
     lines = [
         _choice(facts),
         _order(facts),
@@ -43,7 +48,18 @@ def verdict_text(facts: Facts) -> str:
         "Build it with:",
         facts.code,
     ]
-    return "\n".join(lines)
+    return Verdict(
+        recommended=decision.recommended,
+        tied=decision.tied,
+        order_matters=decision.order.matters,
+        order_ruled_out=decision.order.ruled_out,
+        beats_baselines=decision.beats_baselines,
+        real_time_helps=decision.real_time.helps,
+        enough_data=decision.enough_data,
+        still_improving=facts.improving,
+        code=facts.code,
+        text="\n".join(lines),
+    )
 
 
 def listed(names: Iterable[str]) -> str:
@@ -65,32 +81,34 @@ def _choice(facts: Facts) -> str:
     if not decision.tied:
         return f"Use {name}. On validation it beat every other encoding."
     if name == CONTROL:
-        reason = "it is the simplest, and within 1% of the best"
+        reason = f"it is the simplest, and within {NEGLIGIBLE:.0%} of the best"
     elif facts.metric == "accuracy":
         reason = "its probabilities were the most accurate"
     elif name == decision.best:
         reason = "it had the lowest error"
     else:
-        reason = "of those within 3% of the best, it held up best at longer context"
+        close = f"within {TIE_BREAK_REACH:.0%} of the best"
+        reason = f"of those {close}, it held up best at longer context"
     return f"Use {name}. On validation it tied with {listed(decision.tied)}; {reason}."
 
 
 def _order(facts: Facts) -> str:
     order = facts.decision.order
-    if order is None:
+    if order.gain is None:
         return "Whether order matters is not known: that takes scores for none and for an encoding."
+    name = order.gain.against
     figures = (
-        f"test {METRIC_NAMES[facts.metric]} is {shown(facts.scores[order.against].test)} with "
-        f"{order.against} and {shown(facts.scores[CONTROL].test)} with none"
+        f"test {METRIC_NAMES[facts.metric]} is {shown(facts.scores[name].test)} with "
+        f"{name} and {shown(facts.scores[CONTROL].test)} with none"
     )
-    if facts.decision.order_matters:
+    if order.matters:
         return f"Order matters: {figures}."
-    if rival := facts.decision.order_unused:
+    if rival := order.outdone_by:
         return (
             f"These models learned too little to tell whether order matters: {figures}, while "
             f"{BASELINE_NAMES[rival]} scores {shown(facts.baselines[rival].test)}."
         )
-    if facts.decision.order_open:
+    if order.unsure:
         return f"Too little data to tell whether order matters: {figures}, which may be luck."
     if facts.patch > 1:
         return (
@@ -101,7 +119,7 @@ def _order(facts: Facts) -> str:
 
 
 def _real_time(facts: Facts) -> Iterator[str]:
-    gaps, clear = facts.decision.real_time, facts.decision.real_time_clear
+    gaps, clear = facts.decision.real_time.gains, facts.decision.real_time.clear
     if not gaps:
         return
     first = gaps[0]
@@ -135,6 +153,11 @@ def _cautions(facts: Facts) -> Iterator[str]:
             f"Only {listed(facts.informed)} knew the date and hour, so a gain there is added "
             "information, not a better sense of order."
         )
+    if facts.renumbered:
+        yield (
+            f"Some test positions have no code in {listed(facts.renumbered)}, so row numbers "
+            "stood in, up to the last that has one. Predictions for such data are refused."
+        )
     if facts.metric == "bits_per_byte":
         yield "The causal mask itself leaks order, so none is not blind on text."
     training = facts.training
@@ -150,5 +173,5 @@ def _cautions(facts: Facts) -> Iterator[str]:
             f"(--steps {training.usual_steps}) before ruling."
         )
     if not facts.own_model:
-        size = f"width {training.dim}, {training.layers} layers, {training.steps:,} steps"
-        yield f"A small model ({size}) stood in for yours."
+        depth, length = counted(training.layers, "layer"), counted(training.steps, "step")
+        yield f"A small model (width {training.dim}, {depth}, {length}) stood in for yours."
