@@ -111,8 +111,9 @@ def _datetimes(times: Any, name: str) -> tuple[NDArray[np.datetime64], bool]:
     zones = {stamp.tzinfo is not None for stamp in stamps if stamp is not pd.NaT}
     if len(zones) > 1:
         raise InputError(f"Some of {name} have a time zone and some have none; give all one.")
-    instants = pd.to_datetime(stamps, utc=True).tz_convert(None)
-    return instants.to_numpy().reshape(values.shape), True in zones
+    # Each in UTC at its own resolution: pandas 2 would force nanoseconds, which end in 2262.
+    instants = np.array([stamp.to_datetime64() for stamp in stamps], dtype="datetime64")
+    return instants.reshape(values.shape), True in zones
 
 
 def _stamp(value: object) -> Any:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
-from torch.utils.checkpoint import checkpoint
 
 from posenc import biases
 from posenc.backend import is_eager
@@ -150,7 +149,11 @@ def _in_blocks(
     weights = (weight for term in terms for weight in term.parameters())
     inputs = q, keys.k, keys.v, of_queries, keys.positions, *weights
     recorded = torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
-    run = partial(checkpoint, block, use_reentrant=False) if recorded and not viewed else block
+    run = block
+    if recorded and not viewed:
+        from torch.utils.checkpoint import checkpoint  # in older torch, it takes SymPy's import
+
+        run = partial(checkpoint, block, use_reentrant=False)
     q, k, v = (native.in_rows(x) for x in (q, keys.k, keys.v))
     # The largest block goes first, so that the others fit into the memory that it frees.
     starts = reversed(range(0, queries, size))

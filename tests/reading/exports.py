@@ -29,7 +29,7 @@ class Export:
 
     @property
     def times(self):
-        return pd.date_range(self.start, periods=ROWS, freq=self.freq)
+        return pd.date_range(self.start, periods=ROWS, freq=self.freq, unit="us")
 
     def text(self):
         spell = self.row.format if isinstance(self.row, str) else self.row

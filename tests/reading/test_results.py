@@ -10,7 +10,9 @@ from posenc.verbs.sources import gather, read_alike
 LONG = pd.DataFrame(
     {
         "station": ["b"] * 3 + ["a"] * 3,
-        "at": pd.to_datetime(["2024-01-01 10:00", "2024-01-01 11:00", "2024-01-01 13:00"] * 2),
+        "at": pd.to_datetime(
+            ["2024-01-01 10:00", "2024-01-01 11:00", "2024-01-01 13:00"] * 2
+        ).as_unit("us"),
         "x": [1.5, np.nan, 2.5, 4.0, 3.5, 6.0],
         "y": [0.1, 0.4, 0.2, 0.9, 0.7, 0.3],
     }

@@ -1,6 +1,7 @@
 """The time of day and the offset from UTC, split off the date that they are written with."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,7 +66,9 @@ def split_clocks(text: Cells, clock_only: bool) -> Clocks:
 
 def _plain(text: Cells) -> Cells:
     if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2013", "-")
+        # Not `pc.utf8_normalize`: in older pyarrow it parts each accent from its letter.
+        cells = [cell and unicodedata.normalize("NFKC", cell) for cell in text.to_pylist()]
+        text = pc.replace_substring(pa.chunked_array([cells], pa.string()), "\u2013", "-")
     return pc.utf8_lower(text)
 
 
