@@ -39,6 +39,22 @@ def test_past_the_cap_every_context_still_scores_the_same_bytes():
     assert scored(task, View("test")) == scored(task, View("test", stretch=8))
 
 
+def test_the_shuffle_keeps_each_byte_its_context_and_changes_only_the_order():
+    def contexts(view):
+        found = []
+        for batch, _ in task.batches(view):
+            for row, place in (batch.targets >= 0).nonzero().tolist():
+                *earlier, last = batch.tokens[row, : place + 1].tolist()
+                found.append((int(batch.targets[row, place]), last, earlier))
+        return found
+
+    task = task_of(random_letters(3001))
+    in_order, shuffled = contexts(View("test")), contexts(View("test", shuffled=True))
+    assert sorted(in_order) != sorted(shuffled)
+    as_sets = [sorted((*pair, sorted(rest)) for *pair, rest in s) for s in (in_order, shuffled)]
+    assert as_sets[0] == as_sets[1]
+
+
 def test_training_sees_only_its_own_part():
     batches = task_of(b"a" * 80 + b"b" * 20).training_batches(0, False)
     assert {int(x) for _ in range(20) for x in next(batches).targets.unique()} == {ord("a")}

@@ -6,7 +6,6 @@ each passage into pieces. So every context is scored on the same bytes.
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -65,8 +64,7 @@ class TextTask(Task[Batch]):
         return cross_entropy(outputs.flatten(0, 1), batch.targets.flatten())
 
     def losses(self, outputs: Tensor, batch: Batch) -> Losses:
-        scored = outputs[:, -batch.targets.shape[1] :]
-        nats = cross_entropy(scored.flatten(0, 1), batch.targets.flatten(), reduction="none")
+        nats = cross_entropy(outputs.flatten(0, 1), batch.targets.flatten(), reduction="none")
         bits = nats.view_as(batch.targets).double().sum(dim=1) / math.log(2)
         return Losses(bits, (batch.targets != _UNSCORED).sum(dim=1), bits)
 
@@ -114,12 +112,20 @@ class TextTask(Task[Batch]):
         return Batch(tokens, torch.arange(length), None, None, torch.from_numpy(targets))
 
     def _shuffled(self, view: View) -> Iterator[tuple[Batch, Index]]:
-        """An even sample of bytes, each after a full context that is shuffled but for its last."""
-        start, end = self.spans[view.part]
-        rng = np.random.default_rng(view.seed)
-        sample = start + evenly(end - start, max(256, _SHUFFLED_TOKENS // self.length))
-        for places in in_passes(sample, self.length):
-            batch = self._batch(places - self.length + 1, self.length, end)
-            tokens = batch.tokens.numpy()
-            tokens[:, :-1] = rng.permuted(tokens[:, :-1], axis=1)
-            yield replace(batch, targets=batch.targets[:, -1:]), np.zeros_like(places)
+        """A sample of the scored bytes, each after its own context, shuffled but for the last byte.
+
+        Each takes a row to itself, since the bytes of one piece need different shuffles.
+        """
+        end, rng = self.spans[view.part][1], np.random.default_rng(view.seed)
+        firsts, _ = self._pieces(view.part, self.length)
+        scored = np.flatnonzero(firsts[:, None] + np.arange(self.length) < end)
+        # The same bytes under every seed. An even stride could meet one place in each piece only.
+        most = max(256, _SHUFFLED_TOKENS // self.length)
+        sample = np.random.default_rng(0).choice(scored, min(most, len(scored)), replace=False)
+        for chosen in in_passes(sample, self.length):
+            pieces, places = np.divmod(chosen, self.length)
+            batch = self._batch(firsts[pieces], self.length, end)
+            for row, place in zip(batch.tokens.numpy(), places, strict=True):
+                rng.shuffle(row[:place])
+            batch.targets.numpy()[np.arange(self.length) != places[:, None]] = _UNSCORED
+            yield batch, np.zeros_like(places)
