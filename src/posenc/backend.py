@@ -1,6 +1,7 @@
 """What the device and PyTorch's current mode allow."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -20,6 +21,20 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def without_autocast(device: torch.device) -> AbstractContextManager[object]:
     return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
+@contextmanager
+def default_modes() -> Iterator[None]:
+    """Torch as in a new process, whatever dtype, device or mode the caller has chosen."""
+    dtype = torch.get_default_dtype()
+    # A device context slows every call, so there is none unless it is needed.
+    on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    with on_cpu, torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+        torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(dtype)
 
 
 def is_eager() -> bool:

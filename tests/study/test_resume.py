@@ -6,9 +6,11 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import psutil
 import pytest
+import torch
 from series import WINDOW, hourly, wave
 
 import posenc
@@ -36,6 +38,26 @@ def again(compare, tmp_path):
         return run, watcher.ran
 
     return call
+
+
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_the_callers_modes_change_no_number(compare):
+    data = hourly(wave())
+    usual = compare(data, **WINDOW)
+    with float64_by_default(), torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"):
+        run = compare(data, **WINDOW)
+        predicted = run.predict(data)
+    assert run.to_dict() == usual.to_dict()
+    assert predicted.equals(usual.predict(data))
 
 
 def test_more_encodings_or_seeds_run_only_what_is_new(again, compare):

@@ -35,7 +35,6 @@ class Contest:
     learners: dict[str, Learner]
 
 
-@torch.inference_mode(False)  # the caller may be in it
 def train_on_sentences() -> Contest:
     """One model for each of three encodings, trained as `posenc compare` would."""
     train, test = sentence_cases()

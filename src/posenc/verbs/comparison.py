@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from posenc.backend import default_modes
 from posenc.data.options import several
 from posenc.study.arms import Sources
 from posenc.study.cluster import connected, run_on_cluster
@@ -23,6 +24,7 @@ from posenc.verbs.sources import gather, lasting
 from posenc.verbs.watching import Outline, Watcher
 
 
+@default_modes()
 def compare(
     data: Any = None,
     encodings: Sources | None = None,

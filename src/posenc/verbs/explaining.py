@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from posenc.backend import default_modes
 from posenc.data.reading import read
 from posenc.errors import InputError
 from posenc.files import refuse_to_overwrite, write_whole
@@ -34,6 +35,7 @@ class Guide:
         )
 
 
+@default_modes()
 def explain(
     data: Any = None,
     *,

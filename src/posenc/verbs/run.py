@@ -10,6 +10,7 @@ import msgspec
 import pandas as pd
 from torch import nn
 
+from posenc.backend import default_modes
 from posenc.errors import InputError
 from posenc.pages.comparison import notebook_summary, report_page
 from posenc.study.arms import Source, as_arm
@@ -61,6 +62,7 @@ class Run:
         self._folder.write_report(report_page(self.results))
         return self.path / REPORT
 
+    @default_modes()
     def model(self) -> nn.Module:
         """The recommended encoding's best model on validation: a new copy, on the CPU."""
         saved, weights = self._saved_model()
@@ -74,6 +76,7 @@ class Run:
         arm = as_arm(source)
         return restore(arm, saved.sizes, saved.training, self._factory, saved.seed, weights)
 
+    @default_modes()
     def predict(self, data: Any, *, level: float = LEVEL, **reading: Any) -> pd.DataFrame:
         """Forecasts after the end of each series, labels for cases, or the next byte of a text.
 
