@@ -113,7 +113,7 @@ def test_a_missing_extra_is_named(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     code, _, err = run("distilbert/distilgpt2")
     assert code == 2
-    assert "pip install 'posenc[hf]'" in err
+    assert "pip install '.[hf]'" in err
 
 
 def test_a_folders_own_code_is_never_run(run, tmp_path):

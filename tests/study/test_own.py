@@ -80,7 +80,7 @@ def test_factories_and_instances_are_named_by_a_dict(compare):
 def test_the_code_of_a_sum_of_instances_builds_it():
     own = posenc.Rotary(8, base=100) + posenc.ALiBi(2)
     code = as_arm(own).code(dim=16, heads=2, length=4)
-    assert repr(eval(code, {"Rotary": posenc.Rotary, "ALiBi": posenc.ALiBi})) == repr(own)
+    assert repr(eval(code, {"posenc": posenc})) == repr(own)
 
 
 def test_an_edited_encoding_is_trained_again(compare, tmp_path):

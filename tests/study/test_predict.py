@@ -116,3 +116,12 @@ def test_the_model_is_a_plain_transformer(run):
     model = run.model()
     assert isinstance(model.encoding, posenc.Sinusoidal)
     assert model(torch.zeros(1, 16, 2)).shape == (1, 4, 1)
+
+
+def test_forecasts_show_no_more_digits_than_the_model_holds(run):
+    table = run.predict(plants(500)).set_index("plant")[["forecast", "lower", "upper"]]
+    spread = plants().groupby("plant").value.std()
+    for plant in spread.index:
+        values, decimals = table.loc[plant], 6 - int(np.floor(np.log10(spread[plant])))
+        assert values.equals(values.round(decimals))
+        assert not values.equals(values.round(decimals - 1))

@@ -30,7 +30,8 @@ def load_pretrained(name: str, text: str | None, length: int) -> Pretrained:
         import transformers
     except ImportError:
         raise InputError(
-            "Loading a Hugging Face model needs transformers. Run: pip install 'posenc[hf]'"
+            "Loading a Hugging Face model needs transformers. "
+            "Install it with pip install '.[hf]' in a clone of posenc."
         ) from None
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]

@@ -56,7 +56,7 @@ class Arm:
         if self.own is None:
             return created(self.spec)
         if isinstance(self.own, Encoding):
-            return " + ".join(f"{type(e).__name__}({e.extra_repr()})" for e in parts_of(self.own))
+            return " + ".join(map(_constructor, parts_of(self.own)))
         sizes["head_dim"] = dim // heads
         wanted = [name for name in inspect.signature(self.own).parameters if name in sizes]
         label = getattr(self.own, "__name__", "")
@@ -74,6 +74,11 @@ class Arm:
         """What follows the user's class in a name such as `module:Class+alibi`."""
         imported = _IMPORTED.fullmatch(self.spec or "")
         return imported["more"] if imported else None
+
+
+def _constructor(encoding: Encoding) -> str:
+    package = "posenc." if type(encoding) in REGISTRY.values() else ""
+    return f"{package}{type(encoding).__name__}({encoding.extra_repr()})"
 
 
 def choose_arms(sources: Sources | None, positions: Positions) -> list[Arm]:

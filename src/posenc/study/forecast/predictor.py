@@ -18,6 +18,8 @@ from posenc.study.forms import check_dates, with_columns
 from posenc.study.scaling import moments
 
 _MOST_NAMED = 5
+_DIGITS = 6
+_MOST_DECIMALS = 308  # NumPy rounds by way of 10**decimals
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,17 @@ class ForecastPredictor:
         self._check_step(data)
         kept, notes = self._long_enough(data)
         ahead = self._with_future(data, kept)
-        forecast, reach = self._forecast(ahead, forward, by_time, level)
-        if empty := int(np.isnan(forecast[:, 0]).sum()):
+        outputs = self._forecast(ahead, forward, by_time, level)
+        if empty := int(np.isnan(outputs["forecast"][:, 0]).sum()):
             notes.append(f"{empty} forecasts are empty, since their lookback holds no reading.")
-        table = _as_table(ahead, forecast, reach, named=bool(data.id_column) or len(data.names) > 1)
+        table = _as_table(ahead, outputs, named=bool(data.id_column) or len(data.names) > 1)
         table.attrs["notes"] = notes
         return table
 
     def _forecast(
         self, ahead: SeriesSet, forward: Forward, by_time: bool, level: float
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The forecasts and how far their intervals reach, `(series * columns, horizon)` each."""
+    ) -> dict[str, NDArray[np.float64]]:
+        """The forecasts and the bounds of their intervals, `(series * columns, horizon)` each."""
         mean, spread = self._scales(ahead)
         gap = longest_gap(self.window) if self.on_grid else None
         timeline, _ = lay_out(ahead, mean, spread, gap, with_times=True)
@@ -67,8 +69,8 @@ class ForecastPredictor:
             blank = np.isnan(history).all(axis=1, keepdims=True)
             forecast[some] = np.where(blank, np.nan, batch.forecast(forward(batch), self.window))
             reach[some] = self.intervals.reach(batch.spread.numpy(), columns[some], level)
-        unit = spread.reshape(-1, 1)
-        return forecast * unit + mean.reshape(-1, 1), reach * unit
+        found = {"forecast": forecast, "lower": forecast - reach, "upper": forecast + reach}
+        return {name: _in_units(x, mean.ravel(), spread.ravel()) for name, x in found.items()}
 
     def _scales(self, ahead: SeriesSet) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """A series has its spread from training, or if it is new that of its lookback."""
@@ -127,19 +129,24 @@ class ForecastPredictor:
         )
 
 
+def _in_units(
+    standard: NDArray[np.float64], mean: NDArray[np.float64], spread: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Rounded to a millionth of each row's spread. The model's float32 holds no more."""
+    values = standard * spread[:, None] + mean[:, None]
+    decimals = np.minimum(_DIGITS - np.floor(np.log10(spread)).astype(int), _MOST_DECIMALS)
+    for count in np.unique(decimals):
+        values[decimals == count] = values[decimals == count].round(count)
+    return values
+
+
 def _as_table(
-    ahead: SeriesSet, forecast: NDArray[np.float64], reach: NDArray[np.float64], named: bool
+    ahead: SeriesSet, outputs: dict[str, NDArray[np.float64]], named: bool
 ) -> pd.DataFrame:
-    horizon = forecast.shape[1]
+    horizon = outputs["forecast"].shape[1]
     series, columns, steps = np.indices((len(ahead.names), len(ahead.columns), horizon))
-    table = pd.DataFrame(
-        {
-            "column": np.array(ahead.columns)[columns.ravel()],
-            "forecast": forecast.ravel(),
-            "lower": (forecast - reach).ravel(),
-            "upper": (forecast + reach).ravel(),
-        }
-    )
+    table = pd.DataFrame({name: values.ravel() for name, values in outputs.items()})
+    table.insert(0, "column", np.array(ahead.columns)[columns.ravel()])
     future = ahead.times[ahead.bounds[series + 1] - horizon + steps].ravel()
     heading = ahead.time_column if ahead.time_column and "," not in ahead.time_column else "time"
     table.insert(0, _free(heading, table), _as_column(future, ahead.zone))
