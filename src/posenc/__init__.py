@@ -2,6 +2,8 @@
 
 Shapes are written with `B` batch, `H` heads, `T` tokens, `D` model width, `d` head width and
 `A` position axes. Names load on first use, so that importing the package costs nothing.
+
+The names here, in `posenc.hf` and in `posenc.plot` are public. Every other module is internal.
 """
 
 from importlib import import_module
@@ -16,8 +18,13 @@ if TYPE_CHECKING:
     from posenc.attend import attention_steps as attention_steps
     from posenc.cache import KVCache as KVCache
     from posenc.checks.auditing.findings import AuditReport as AuditReport
+    from posenc.checks.auditing.findings import Finding as Finding
+    from posenc.checks.scorecard import Scorecard as Scorecard
     from posenc.checks.scorecard import properties as properties
     from posenc.clock import timestamps as timestamps
+    from posenc.data.datasets import Cases as Cases
+    from posenc.data.datasets import SeriesSet as SeriesSet
+    from posenc.data.datasets import Text as Text
     from posenc.data.reading import read as read
     from posenc.encodings.alibi import ALiBi as ALiBi
     from posenc.encodings.base import Abilities as Abilities
@@ -46,50 +53,59 @@ if TYPE_CHECKING:
     from posenc.positions import positions_from_segments as positions_from_segments
     from posenc.verbs.auditing import audit as audit
     from posenc.verbs.comparison import compare as compare
+    from posenc.verbs.explaining import Guide as Guide
     from posenc.verbs.explaining import explain as explain
     from posenc.verbs.run import Run as Run
     from posenc.verbs.run import load as load
+    from posenc.verbs.watching import Outline as Outline
     from posenc.verbs.watching import Watcher as Watcher
 
 _MODULES = ("hf", "plot")
 _HOMES = {
     "attention": "attend",
     "attention_steps": "attend",
+    "KVCache": "cache",
+    "AuditReport": "checks.auditing.findings",
+    "Finding": "checks.auditing.findings",
+    "Scorecard": "checks.scorecard",
+    "properties": "checks.scorecard",
+    "timestamps": "clock",
+    "Cases": "data.datasets",
+    "SeriesSet": "data.datasets",
+    "Text": "data.datasets",
     "read": "data.reading",
     "ALiBi": "encodings.alibi",
+    "Abilities": "encodings.base",
     "Encoding": "encodings.base",
+    "Calendar": "encodings.calendar",
     "Binary": "encodings.counters",
     "Fraction": "encodings.counters",
     "Integer": "encodings.counters",
+    "FIRE": "encodings.fire",
+    "Kerple": "encodings.kerple",
     "Learned": "encodings.learned",
+    "Fourier": "encodings.periodic",
+    "Time2Vec": "encodings.periodic",
     "create": "encodings.registry",
     "Rotary": "encodings.rotary",
     "Sinusoidal": "encodings.sinusoidal",
-    "KVCache": "cache",
-    "timestamps": "clock",
-    "Abilities": "encodings.base",
-    "Calendar": "encodings.calendar",
-    "FIRE": "encodings.fire",
-    "Kerple": "encodings.kerple",
-    "Fourier": "encodings.periodic",
-    "Time2Vec": "encodings.periodic",
     "TAPE": "encodings.sinusoidal",
     "T5Bias": "encodings.t5",
     "XPos": "encodings.xpos",
+    "InputError": "errors",
+    "from_config": "hf.configs",
+    "Transformer": "model",
+    "attention_mask": "multihead",
     "grid": "positions",
     "positions_from_mask": "positions",
     "positions_from_segments": "positions",
-    "from_config": "hf.configs",
-    "properties": "checks.scorecard",
-    "attention_mask": "multihead",
-    "InputError": "errors",
-    "Transformer": "model",
-    "AuditReport": "checks.auditing.findings",
     "audit": "verbs.auditing",
     "compare": "verbs.comparison",
+    "Guide": "verbs.explaining",
     "explain": "verbs.explaining",
     "Run": "verbs.run",
     "load": "verbs.run",
+    "Outline": "verbs.watching",
     "Watcher": "verbs.watching",
 }
 

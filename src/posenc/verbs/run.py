@@ -30,6 +30,9 @@ class Run:
         results: `results.json` as frozen dataclasses, whose attributes are its keys.
     """
 
+    path: Path
+    results: Results
+
     def __init__(
         self,
         path: Path,
