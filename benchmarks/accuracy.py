@@ -24,8 +24,8 @@ ETT_PUBLISHED = {
 }
 # Dynamic time warping with a learned window is from the summary table of the UCR archive.
 CLASSIFIED_PUBLISHED = {
-    "DodgerLoopGame": ("1-NN DTW", 1 - 0.0725),
-    "ItalyPowerDemand": ("1-NN DTW", 1 - 0.0447),
+    "DodgerLoopGame": ("1-NN DTW", 0.928),
+    "ItalyPowerDemand": ("1-NN DTW", 0.955),
     "JapaneseVowels": ("ConvTran", 0.989),
 }
 
@@ -68,12 +68,13 @@ def measured_rows(runs):
 def describe(results):
     verdict, encodings = results["verdict"], results["encodings"]
     chosen = encodings[verdict["recommended"]]
+    otherwise = "no" if verdict["order_ruled_out"] else "unclear"
     return {
         "test cases": f"{results['test_cases']:,}",
         "recommended": verdict["recommended"],
         "its score": f"**{chosen['test']:.4f}**",
         "95% interval": "{:.3f}-{:.3f}".format(*chosen["interval"]),
-        "order matters": "yes" if verdict["order_matters"] else "no",
+        "order matters": "yes" if verdict["order_matters"] else otherwise,
         "beats the baselines": "yes" if verdict["beats_baselines"] else "no",
         **{f"`{name}`": f"{score['test']:.3f}" for name, score in encodings.items()},
         **{f"baseline: {name}": f"{b['test']:.3f}" for name, b in results["baselines"].items()},

@@ -331,7 +331,7 @@ def test_a_look_up_past_the_end_is_refused_before_it_runs(look_up):
         (nets.Encoder(), np.zeros((2, 8, 3)), {}, "must be a tensor"),
         (nets.Encoder(), torch.zeros(8), {}, r"pass x\[None\]"),
         (nets.Encoder(), {"x": 3}, {}, "has no tensor"),
-        (nets.Encoder(), torch.randn(2, 8, 5), {}, "raised on the example: RuntimeError: mat1"),
+        (nets.Encoder(), torch.randn(2, 8, 5), {}, "raised on the example: RuntimeError: .*mat1"),
         (nets.Encoder(), values(), {"time_dim": 3}, "not an axis"),
         (nets.Encoder(), values(), {"time_dim": None}, "not an axis"),
         (nets.Encoder(), {0: values()}, {}, "keys must be the names of arguments"),

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from posenc.data.options import TaskName
 from posenc.encodings.base import Encoding
 from posenc.study.arms import Arm
 from posenc.study.classify.plan import ClassifyPlan
@@ -17,7 +18,7 @@ from posenc.study.folder import file_name
 from posenc.study.models import ModelFactory
 from posenc.study.options import Training
 from posenc.study.planning import Plan
-from posenc.study.results import FORMAT, TaskName
+from posenc.study.results import FORMAT
 from posenc.study.trial import reproducible
 from posenc.version import __version__
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from posenc.data.options import TaskName
+
 FORMAT = 1
 
-TaskName = Literal["forecast", "classify", "text"]
 Metric = Literal["mse", "accuracy", "bits_per_byte"]
 Part = Literal["validation", "test"]
 

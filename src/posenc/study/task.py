@@ -7,9 +7,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from torch import Tensor
 
+from posenc.data.options import TaskName
 from posenc.study.batches import Batch, Index
 from posenc.study.options import Training
-from posenc.study.results import PARTS, Metric, Part, Sample, TaskName
+from posenc.study.results import PARTS, Metric, Part, Sample
 from posenc.study.tallies import Tally
 
 
