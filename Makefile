@@ -4,19 +4,22 @@ BIN := .venv/bin
 NATIVE := setup.py $(wildcard src/posenc/kernels/c/*)
 SANITIZED := build/sanitized
 
-.PHONY: demo test test-plain test-install sanitize lint bench
+.PHONY: demo test test-plain test-manual test-install sanitize lint bench
 
 demo: .venv/installed
 	$(BIN)/posenc compare
 
 # One thread to a worker: two workers with two each would spin against one another.
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --ignore tests/manual
 
 # The tests of rotation and attention again, with the native kernels turned off.
 test-plain: .venv/installed-dev
 	POSENC_NATIVE=0 $(BIN)/pytest -n 2 tests/speed/test_rotation.py tests/library/test_attention.py \
 		tests/library/test_accuracy.py tests/speed/test_attention_paths.py -k 'not installed'
+
+test-manual: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist load tests/manual
 
 # The main job from a built wheel, in a new environment. WAYS=all adds the sdist and git.
 test-install: .venv/installed-dev

@@ -1,0 +1,70 @@
+"""Every snippet and example runs.
+
+A page's `python` and `sh` blocks run in order, in one namespace and one folder. A Python block that
+opens with a comment such as `# models.py` is also saved under that name.
+"""
+
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+pytestmark = pytest.mark.usefixtures("desk")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_snippets_run(page, monkeypatch):
+    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "docs"}
+    for block in BLOCK.finditer(text):
+        language, code = block.groups()
+        assert language in ("python", "sh", "text"), f"an unmarked block would not run: {code}"
+        if language == "sh":
+            for line in code.splitlines():
+                run_command(shlex.split(line, comments=True), monkeypatch)
+        elif language == "python":
+            if named := re.match(r"# (\w+\.py)\n", code):
+                Path(named[1]).write_text(code, encoding="utf-8")
+            above = "\n" * text.count("\n", 0, block.start(2))  # so a failure gives the page's line
+            exec(compile(above + code, str(page), "exec"), namespace)
+
+
+def run_command(words, monkeypatch):
+    """CI itself runs make and pip, so of those only the targets and the extras are checked."""
+    match [Path(words[0]).name, *words[1:]]:
+        case ["posenc", *arguments]:
+            monkeypatch.setattr(sys, "argv", ["posenc", *arguments])
+            with pytest.raises(SystemExit) as ended:
+                runpy.run_module("posenc", run_name="__main__")
+            assert ended.value.code == 0, shlex.join(words)
+        case ["python", script, *arguments]:
+            monkeypatch.setattr(sys, "argv", [script, *arguments])
+            runpy.run_path(str(ROOT / script), run_name="__main__")
+        case ["make", *targets]:
+            subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True)
+        case ["pip", "install", project] if project.startswith("."):
+            extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+            assert set(re.findall(r"\w+", project)) <= extras["optional-dependencies"].keys()
+        case _:
+            pytest.fail(f"No way to run {shlex.join(words)}")
+
+
+EXAMPLES = {
+    "audit_a_decoder.py": r"restart_positions=True: fail.*restart_positions=False: pass",
+    "compare_and_predict.py": r"Build it with.*2025-03-02 05:00:00 +load.*report\.html",
+    "warming_or_cooling.py": r"Encoding: 50% right\nSinusoidal: (99|100)% right",
+}
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_each_example_shows_what_it_says(script, capsys):
+    runpy.run_path(str(script), run_name="__main__")
+    assert re.search(EXAMPLES[script.name], capsys.readouterr().out, re.DOTALL)
