@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 _UNITS = {"week": 604800, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
 _YEAR = 365.2425 * _UNITS["day"]
 _MOST_JUDGED = 500_000
-_SECOND = np.timedelta64(1, "s")
+_SECOND, _DAY, _MONTH = np.timedelta64(1, "s"), np.timedelta64(1, "D"), np.timedelta64(1, "M")
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,10 @@ class Step:
         if self.unit == "business days":
             return np.asarray(np.busday_offset(day, whole, roll="backward") + (time - day))
         month = time.astype("M8[M]")
-        month_end = (month + whole + 1).astype("M8[D]") - 1
-        same_day = np.minimum((month + whole).astype("M8[D]") + (day - month), month_end)
-        was_month_end = (day + 1).astype("M8[M]") != month
+        later = month + whole * _MONTH
+        month_end = (later + _MONTH).astype("M8[D]") - _DAY
+        same_day = np.minimum(later.astype("M8[D]") + (day - month), month_end)
+        was_month_end = (day + _DAY).astype("M8[M]") != month
         return np.asarray(np.where(was_month_end, month_end, same_day) + (time - day))
 
     def cycles(self) -> tuple[int, ...]:
@@ -94,7 +95,7 @@ def find_step(times: NDArray[Any], bounds: NDArray[np.int64]) -> Step:
     if seconds >= 28 * _UNITS["day"]:
         months = (after.astype("M8[M]") - before.astype("M8[M]")).astype(np.int64)
         same_day = after - after.astype("M8[M]") == before - before.astype("M8[M]")
-        month_end = (after.astype("M8[D]") + 1).astype("M8[M]") != after.astype("M8[M]")
+        month_end = (after.astype("M8[D]") + _DAY).astype("M8[M]") != after.astype("M8[M]")
         if months.all() and (np.ptp(distances) or same_day.all() or month_end.all()):
             return Step("months", usual(months))
     daily = seconds == _UNITS["day"] and distances.min() > seconds / 2
