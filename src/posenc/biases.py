@@ -19,14 +19,18 @@ def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) ->
     if bias is None:
         return None
     batch, queries, keys = q.shape[0], of_queries.shape[1], of_keys.shape[1]
-    fits = bias.shape[2:] == (queries, keys) and (bias.shape[0] == 1 or bias.shape[0] == batch)
+    # One row may serve all queries, as BLOOM's ALiBi does.
+    fits = bias.shape[2:] in ((queries, keys), (1, keys))
+    fits = fits and (bias.shape[0] == 1 or bias.shape[0] == batch)
     if not fits or not bias.is_floating_point():
         raise ValueError(
             f"attention_bias must give a floating ({batch} or 1, H, {queries}, {keys}), got "
             f"{tuple(bias.shape)} and {bias.dtype}. Expand it, and cast it to its dtype argument."
         )
     _check_heads(bias.shape[1], q)
-    return bias.to(q.dtype)  # a user's own may be in that of its positions
+    return bias.to(q.dtype).expand(
+        -1, -1, queries, -1
+    )  # a user's own may be in that of its positions
 
 
 def elementwise(encoding: Encoding) -> list[Bias] | None:

@@ -15,19 +15,23 @@ def refuse_to_overwrite(out: Path | None, data: object) -> None:
         raise InputError(f"--out {out} is the data itself. Choose another file.")
 
 
-def write_whole(path: Path, content: bytes, comfort: str = "") -> None:
-    """Replace `path` in one step, so that a crash or a full disk leaves what was there."""
-    draft = path.parent / f".{path.name}.part"
+def write_whole(path: Path, content: bytes, comfort: str = "", *, follow: bool = True) -> None:
+    """Replace `path` in one step, so that a crash or a full disk leaves what was there.
+
+    If `path` is a link, `follow` replaces what it leads to, and otherwise the link itself.
+    """
+    target = Path(os.path.realpath(path)) if follow else path
+    draft = target.parent / f".{target.name}.part"
     try:
-        # Replacing would put a file in the place of a device or a link, as with --out /dev/stdout.
-        if path.is_symlink() or (path.exists() and not path.is_file()):
-            raise OSError(errno.EEXIST, "a folder, a link or a device has that name")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        # Replacing would put a file in the place of a pipe or a device, as with --out /dev/null.
+        if path.exists() and not path.is_file():
+            raise OSError(errno.EEXIST, "a folder or a device has that name")
+        target.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        draft.replace(target)
     except OSError as error:
         with suppress(OSError):
             draft.unlink()

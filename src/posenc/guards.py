@@ -29,9 +29,9 @@ def above_zero(name: str, value: object) -> float:
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
+    if isinstance(value, Tensor) or value not in (True, False):  # 0, 1 and NumPy's will do
         raise ValueError(f"{name} must be True or False, got {value!r}.")
-    return value
+    return bool(value)
 
 
 def floating(dtype: torch.dtype | None) -> torch.dtype:

@@ -83,9 +83,11 @@ class Transformer(nn.Module):
             inputs = self.embedding.in_features
             fits = tokens.is_floating_point() and tokens.shape[2:] == (inputs,)
             rule = f"floating (B, T, {inputs}), as inputs={inputs}; ids need vocabulary="
-        else:
+        elif isinstance(self.embedding, nn.Embedding):
             fits = tokens.dtype in (torch.int32, torch.int64) and tokens.ndim == 2
             rule = "integer ids (B, T), as vocabulary= is given; values need inputs="
+        else:  # quantised, or replaced by the user's own
+            return
         if not fits:
             raise ValueError(
                 f"tokens must be {rule}. Got {tuple(tokens.shape)} and {tokens.dtype}."

@@ -1,5 +1,6 @@
 """A user's own encoding is used as it is written, or refused."""
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -44,3 +45,19 @@ def test_forward_alone_is_refused_since_no_model_would_call_it():
         class Unheard(posenc.Encoding):
             def forward(self, x):
                 return x + 1
+
+
+@pytest.mark.parametrize("causal", [True, 1, np.True_])
+def test_one_row_of_bias_serves_every_query(causal):
+    """BLOOM's form of ALiBi: under a causal mask it differs by a constant in each row."""
+    q, k, v = torch.randn(3, 2, 1, 9, 8)
+    own = OwnBias(lambda distance: distance[:, :, :1] / 256)
+    expected = posenc.attention(q, k, v, posenc.ALiBi(1), causal=True)
+    assert_close(posenc.attention(q, k, v, own, causal=causal), expected)
+
+
+def test_the_reference_model_takes_an_embedding_of_the_users():
+    model, x = posenc.Transformer(posenc.Rotary(8), inputs=3), torch.randn(2, 5, 3)
+    expected = model(x)
+    model.embedding = torch.nn.Sequential(model.embedding)
+    assert_close(model(x), expected)

@@ -74,3 +74,9 @@ def test_the_arguments_of_another_file_leave_a_result_alone():
     data = posenc.read(LONG)
     assert read_alike(data, {"id": "station"}, {"task": "forecast"}) is data
     assert gather(LONG, data, {"id": "station"})[1] is data
+
+
+def test_the_note_names_the_row_that_was_asked_for(read):
+    content = "day,x\n" + "".join(f"2024-01-{day:02},{day % 7}\n" for day in range(1, 29))
+    notes = read(content, first_row=10, header=0).notes
+    assert "Skipped the rows above the table: the data start in row 10 (--first-row)." in notes

@@ -125,3 +125,24 @@ def test_forecasts_show_no_more_digits_than_the_model_holds(run):
         values, decimals = table.loc[plant], 6 - int(np.floor(np.log10(spread[plant])))
         assert values.equals(values.round(decimals))
         assert not values.equals(values.round(decimals - 1))
+
+
+def test_data_that_was_read_first_passes_its_meaning_on(compare):
+    frame = hourly(wave().round(2))
+    frame.loc[len(frame) - 3, "value"] = 77
+    meaning = {"missing": 77, "timezone": "Europe/Berlin"}
+    data = posenc.read(frame, **meaning)
+    expected = compare(frame, **meaning, **WINDOW).predict(frame)
+    for run in (compare(data, **WINDOW), compare(data, **meaning, **WINDOW)):
+        pd.testing.assert_frame_equal(run.predict(frame), expected)
+    renamed = posenc.read(frame.rename(columns={"value": "other"}), **meaning)
+    assert run.predict(renamed).forecast.equals(expected.forecast)
+
+
+@pytest.mark.parametrize("no", [0, np.False_, None])
+def test_a_switch_that_was_off_stays_off(compare, no):
+    frame = hourly(wave())
+    frame.loc[[50, 120, 200, len(frame) - 3], "value"] = -999
+    run = compare(frame, keep_sentinels=no, **WINDOW)
+    assert "sentinels" not in run["command"]
+    assert run.predict(frame).equals(run.predict(frame.replace(-999, np.nan)))

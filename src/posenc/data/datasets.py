@@ -1,6 +1,6 @@
 """What the reader hands on: series to forecast, cases to classify, or text."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,7 @@ class SeriesSet:
         id_column: The column that gave the names, likewise.
         zone: `"UTC"` if the times are known to be in it; None if they are as written.
         notes: Each guess and repair, in words.
+        arguments: Those that `read` was given. A comparison reads further files with them.
         survey: The table before it was put in order; None if the data was one case to a row.
     """
 
@@ -76,6 +77,7 @@ class SeriesSet:
     id_column: str | None = None
     zone: str | None = None
     notes: tuple[str, ...] = ()
+    arguments: dict[str, Any] = field(default_factory=dict)
     survey: Survey | None = None
 
     def to_frame(self) -> pd.DataFrame:
@@ -106,6 +108,7 @@ class Cases:
         id_column: The column that gave the names, likewise.
         zone: `"UTC"` if the times are known to be in it; None if they are as written.
         notes: Each guess and repair, in words.
+        arguments: Those that `read` was given. A comparison reads further files with them.
         survey: The table before it was put in order; None if the data was one case to a row.
     """
 
@@ -121,6 +124,7 @@ class Cases:
     id_column: str | None = None
     zone: str | None = None
     notes: tuple[str, ...] = ()
+    arguments: dict[str, Any] = field(default_factory=dict)
     survey: Survey | None = None
 
     def to_frame(self) -> pd.DataFrame:
@@ -144,12 +148,14 @@ class Text:
         source: The file's name.
         content: The text in UTF-8, whatever the file's encoding was, with `\\n` for line ends.
         notes: Each guess and repair, in words.
+        arguments: Those that `read` was given. A comparison reads further files with them.
     """
 
     source: str
     content: bytes
     _: KW_ONLY
     notes: tuple[str, ...] = ()
+    arguments: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Text {self.source!r}: {counted(len(self.content), 'byte')}>"

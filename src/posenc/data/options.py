@@ -1,7 +1,7 @@
 """What the user has settled about a file. Whatever is left unset is guessed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Literal, get_args
 
@@ -68,6 +68,11 @@ class Options:
     @property
     def classifies(self) -> bool:
         return self.task == "classify" or (self.task is None and self.label not in (None, "none"))
+
+    def given(self) -> dict[str, Any]:
+        """Those that are not left to a guess."""
+        values = ((field, getattr(self, field.name)) for field in fields(self))
+        return {field.name: value for field, value in values if value != field.default}
 
     def refuse_rows(self, source: str) -> None:
         """Where a format has no rows to choose among, ignoring the choice would read too much."""

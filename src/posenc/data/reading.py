@@ -7,7 +7,7 @@ its guesses and repairs to one list of `notes`.
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib import resources
 from os import PathLike
 from typing import Any, TypeVar
@@ -78,7 +78,7 @@ def read(
     Args:
         data: A path, `"-"` for standard input, an open file, a pandas or Polars DataFrame, an
             array, or a pair `(array, labels)`. Without it, the bundled temperatures. What `read`
-            has returned may be passed again, with no argument but `task` and `target`.
+            has returned may be passed again, with no new argument but `task` and `target`.
         task: What the data is for.
         target: The columns of readings.
         time: The column or columns of times; `"none"` for the order of the rows.
@@ -121,7 +121,7 @@ def read(
         last_row=last_row,
         decimal=decimal,
         missing=several(missing),
-        keep_sentinels=keep_sentinels,
+        keep_sentinels=bool(keep_sentinels),
         date_order=date_order,
         time_format=known_format(time_format) if time_format else None,
         timezone=timezone,
@@ -129,6 +129,10 @@ def read(
     )
     if isinstance(data, Dataset):
         return _read_again(data, options)
+    return replace(_read_anything(data, options), arguments=options.given())
+
+
+def _read_anything(data: Any, options: Options) -> Dataset:
     if data is None:
         with (
             resources.as_file(resources.files("posenc.data") / "nyc_temperatures.csv.gz") as path,
@@ -150,13 +154,16 @@ def _read_again(data: Dataset, options: Options) -> Dataset:
             f"task={options.task!r}."
         )
     usable = ("task",) if isinstance(data, Text) else ("task", "target")
-    for name, value in asdict(options).items():
-        if name not in usable and value != getattr(Options(), name):
+    for name, value in options.given().items():
+        if name not in usable and value != data.arguments.get(name):
             raise InputError(
                 f"{data.source} has been read already, so {name}= comes too late. Give it to "
                 "posenc.read along with the data itself."
             )
-    return data if isinstance(data, Text) else _with_targets(data, options)
+    if isinstance(data, Text) or not options.target:
+        return data
+    arguments = data.arguments | {"target": options.target}
+    return replace(_with_targets(data, options), arguments=arguments)
 
 
 def _read_object(data: Any, options: Options) -> Dataset:

@@ -129,7 +129,7 @@ class RunFolder:
         """Bytes as they are, and anything else as JSON."""
         if not isinstance(content, bytes):
             content = msgspec.json.format(msgspec.json.encode(content), indent=1) + b"\n"
-        write_whole(self.path / name, content, "Finished trials are kept.")
+        write_whole(self.path / name, content, "Finished trials are kept.", follow=False)
 
     def _read(self, name: str, kind: type[_T]) -> _T:
         with self._reading(name) as file:

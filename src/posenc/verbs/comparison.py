@@ -108,13 +108,14 @@ def compare(
     setup = set_up(plan, encodings, seeds, model, device)
 
     named = None if encodings is None else [arm.flag(plan.positions) for arm in setup.arms]
-    flags = reading | options.flags() | {"test": _word(test), "seeds": seeds, "encoding": named}
+    flags = {"task": reading.get("task")} | dataset.arguments | options.flags()
+    flags |= {"test": _word(test), "seeds": seeds, "encoding": named}
     default = Path("runs", file_name(Path(dataset.source).stem, repr(setup.identity)))
     folder = RunFolder(default if out is None else out)
     cluster = connected(scheduler) if scheduler else nullcontext()
     with cluster as client, folder.claimed(setup.identity):
         trials = _train(setup, folder, client, jobs, watcher or Watcher())
-        results = conclude(setup, trials, folder, _command(data, flags), lasting(dataset, reading))
+        results = conclude(setup, trials, folder, _command(data, flags), lasting(dataset))
         arm = setup.arm(results.verdict.recommended)
         run = Run(folder.path, results, encoding=None if arm.spec else arm.own, model=model)
         run.report()
@@ -165,7 +166,7 @@ def _command(data: Any, flags: dict[str, Any]) -> str:
         flag = "--" + name.replace("_", "-")
         if given is True:
             words.append(flag)
-        elif given is not False:
+        else:
             words += [word for value in several(given) for word in (flag, value)]
     return shlex.join(words)
 

@@ -11,6 +11,7 @@ import pandas as pd
 from torch import nn
 
 from posenc.backend import default_modes
+from posenc.data.datasets import Dataset
 from posenc.errors import InputError
 from posenc.pages.comparison import notebook_summary, report_page
 from posenc.study.arms import Source, as_arm
@@ -89,7 +90,8 @@ class Run:
         """
         saved, forward = self._saved_model()[0], as_forward(self.model())
         forecaster = saved.predictors.forecast
-        target = {"target": forecaster.columns} if forecaster else {}
+        unread = not isinstance(data, Dataset)  # what has been read has had its columns chosen
+        target = {"target": forecaster.columns} if forecaster and unread else {}
         dataset = read_alike(data, saved.reading, {"task": self.results.task} | target | reading)
         try:
             table = saved.predictors.predict(dataset, forward, saved.by_time, level)

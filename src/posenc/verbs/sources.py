@@ -1,7 +1,6 @@
 """The data of a comparison: what was named, its test file, or something built in."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -30,15 +29,15 @@ def gather(data: Any, test: Any, reading: dict[str, Any]) -> tuple[Dataset, Data
         notes.append(f"Took {test.name} as the test cases (--test).")
     if test is None:
         return dataset, None
-    held = test if isinstance(test, Dataset) else read(test, **reading)
+    held = test if isinstance(test, Dataset) else read(test, **dataset.arguments)
     notes += [f"{held.source}: {note}" for note in held.notes if note not in dataset.notes]
     return replace(dataset, notes=tuple(notes)), held
 
 
-def lasting(data: Dataset, reading: dict[str, Any]) -> dict[str, Any]:
+def lasting(data: Dataset) -> dict[str, Any]:
     """The arguments that say what the data means, as against how one file of it is laid out."""
-    known = {"id": getattr(data, "id_column", None)} | reading
-    return {name: _as_json(known[name]) for name in _LASTING if known.get(name) is not None}
+    known = {"id": getattr(data, "id_column", None)} | data.arguments
+    return {name: known[name] for name in _LASTING if known.get(name) is not None}
 
 
 def read_alike(data: Any, earlier: dict[str, Any], given: dict[str, Any]) -> Dataset:
@@ -58,15 +57,9 @@ def read_alike(data: Any, earlier: dict[str, Any], given: dict[str, Any]) -> Dat
 
 def _refuse_for_sentences(given: dict[str, Any]) -> None:
     for name, value in given.items():
-        if name != "task" and value is not None:
+        if name != "task" and value is not None and value is not False:
             flag = name.replace("_", "-")
             raise InputError(f"--{flag} has no meaning for the built-in sentences. Leave it out.")
-
-
-def _as_json(value: Any) -> str | bool | tuple[str, ...]:
-    if isinstance(value, str | bool):
-        return value
-    return several(value) if isinstance(value, Iterable) else str(value)
 
 
 def _columns(names: Any) -> set[str]:

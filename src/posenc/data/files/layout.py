@@ -152,7 +152,7 @@ def find_layout(
         header = rows[chosen]
         others = [_uncommented(rows[n]) for n in reversed(above) if n != chosen]
         names = _completed(_names_in(header, rows[first], body, separator), others)
-    _note_skipped(rows, chosen, top, notes)
+    _note_skipped(rows, chosen, top, first, notes)
     return replace(body, width=len(names), first=first, header=header, names=tuple(distinct(names)))
 
 
@@ -329,14 +329,17 @@ def _completed(names: list[str], others: list[list[str]]) -> list[str]:
     return names
 
 
-def _note_skipped(rows: Sequence[Row], header: int | None, first: int, notes: list[str]) -> None:
-    titles = rows[: first if header is None else header]
+def _note_skipped(
+    rows: Sequence[Row], header: int | None, top: int, first: int, notes: list[str]
+) -> None:
+    """The data begins at `top`, and is read from `first`."""
+    titles = rows[: top if header is None else header]
     if any(map(filled, titles)):
         where = f"the data start in row {first + 1} (--first-row)"
         if header is not None:
             where = f"the header is row {header + 1} (--header)"
         notes.append(f"Skipped the rows above the table: {where}.")
-    between = [] if header is None else [row for row in rows[header + 1 : first] if filled(row)]
+    between = [] if header is None else [row for row in rows[header + 1 : top] if filled(row)]
     if between:
         shown = listed(" ".join(filled(row)) for row in between)
         notes.append(f"Skipped {shown} below the header, as units or remarks (--first-row).")
