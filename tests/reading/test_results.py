@@ -80,3 +80,18 @@ def test_the_note_names_the_row_that_was_asked_for(read):
     content = "day,x\n" + "".join(f"2024-01-{day:02},{day % 7}\n" for day in range(1, 29))
     notes = read(content, first_row=10, header=0).notes
     assert "Skipped the rows above the table: the data start in row 10 (--first-row)." in notes
+
+
+@pytest.mark.parametrize("flags", [{}, {"task": "classify", "id": "store", "label": "kind"}])
+def test_ids_that_are_mostly_digits_are_not_said_to_be_lost(read, flags):
+    rows = [
+        f"2024-01-{day:02},{store},{store},{'n/q' if day == 3 else day * 1.5}"
+        for store in ("007", "012", "Zürich")
+        for day in range(1, 29)
+    ]
+    data = read("\n".join(["day,store,kind,sold", *rows]), target="sold", **flags)
+    assert data.names == ("007", "012", "Zürich")
+    assert (data.survey.columns["store"].count, data.survey.columns["store"].mean) == (84, None)
+    lost = [note for note in data.notes if "as missing" in note]
+    assert not any("'store'" in note for note in lost)
+    assert any("'sold'" in note for note in lost)

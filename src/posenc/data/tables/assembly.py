@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from posenc.data.datasets import Survey
 from posenc.data.names import listed
 from posenc.data.options import Options
-from posenc.data.tables.columns import Columns
+from posenc.data.tables.columns import Columns, keep_as_spelt
 from posenc.data.tables.groups import Groups
 from posenc.data.tables.ordering import Ordered, put_in_order, to_utc
 from posenc.data.tables.surveys import take_survey
@@ -34,6 +34,7 @@ def assemble(
 ) -> Assembly:
     """`columns` is emptied on the way, so that no column is held twice."""
     roles = dict.fromkeys(groups.columns, "id") | ({label: "label"} if label else {})
+    keep_as_spelt(roles, columns, notes)
     for name in roles:
         if slips := columns[name].respelt:
             notes.append(

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +34,7 @@ class Column:
     cells: Cells | None  # as written; dropped where the numbers say it all
     numbers: NDArray[np.float64] | None = None  # NaN where missing
     respelt: dict[str, str] = field(default_factory=dict)  # the slips that `groups` corrected
+    repairs: tuple[str, ...] = ()  # made to read the numbers; notes, with {} for the columns
 
     @property
     def rows(self) -> int:
@@ -59,7 +61,7 @@ class Column:
 
     def groups(self) -> tuple[NDArray[np.int32], list[str]]:
         """Each row's place among the distinct values, and those as names; "" for none."""
-        if self.numbers is not None and not self._is_code():
+        if self.numbers is not None and not self.is_code():
             places, values = pd.factorize(self.numbers, use_na_sentinel=False)
             return places.astype(np.int32), ["" if v != v else f"{v:.15g}" for v in values]
         codes, names = encode(self.text())
@@ -70,7 +72,7 @@ class Column:
         places, merged = pd.factorize(np.array(meant, dtype=object))
         return places.astype(np.int32)[codes], list(merged)
 
-    def _is_code(self) -> bool:
+    def is_code(self) -> bool:
         """Whether the spelling matters, as in 007 or 3M."""
         return self.cells is not None and any(
             not re.fullmatch(r"\s*(-?(0|[1-9]\d{0,14})(\.\d*)?([eE][+-]?\d+)?)?\s*", str(cell))
@@ -152,7 +154,6 @@ def _settle_marks(
     shown = {numerals.mark for numerals in spelt.values()} | {table.decimal}
     shown.discard(None)
     hinted = {numerals.hint for numerals in spelt.values() if numerals.hint}
-    repairs = defaultdict(list)
     for name, numerals in spelt.items():
         if len(numerals.open_points) or len(numerals.open_commas):
             mark = options.decimal or numerals.mark
@@ -162,9 +163,27 @@ def _settle_marks(
                     raise _undecided(name, numerals)
             mark = mark or numerals.hint or (next(iter(hinted)) if len(hinted) == 1 else None)
             numerals.settle(mark or _by_locale(name, numerals, columns, separator))
-        for repair in dict.fromkeys(numerals.repairs):
-            repairs[repair].append(name)
-    notes += [repair.format(listed(names)) for repair, names in repairs.items()]
+        columns[name].repairs = tuple(dict.fromkeys(numerals.repairs))
+    notes += _repair_notes(columns)
+
+
+def _repair_notes(columns: Columns) -> list[str]:
+    repaired = defaultdict(list)
+    for name, column in columns.items():
+        for repair in column.repairs:
+            repaired[repair].append(name)
+    return [repair.format(listed(names)) for repair, names in repaired.items()]
+
+
+def keep_as_spelt(names: Iterable[str], columns: Columns, notes: list[str]) -> None:
+    """Ids and labels such as 007 are text after all, so what was said of their numbers is void."""
+    before = _repair_notes(columns)
+    for column in (columns[name] for name in names):
+        if column.numbers is not None and column.is_code():
+            column.kind, column.numbers, column.repairs = "text", None, ()
+    after = _repair_notes(columns)
+    notes[:] = [note for note in notes if note in after or note not in before]
+    notes += [note for note in after if note not in before]
 
 
 def _by_locale(name: str, numerals: Numerals, columns: Columns, separator: str | None) -> str:
