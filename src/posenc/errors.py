@@ -1,6 +1,6 @@
 """The error that names a cause and its fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 _MOST_LISTED = 20
@@ -16,11 +16,14 @@ class UnknownName(InputError):
     name: str
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+def unknown(
+    kind: str, name: str, known: Iterable[str], synonyms: Mapping[str, str] | None = None
+) -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     names = {choice.casefold(): choice for choice in known}
-    nearest = get_close_matches(name.casefold(), names, n=1, cutoff=0.5)
-    hint = f" Did you mean {names[nearest[0]]!r}?" if nearest else ""
+    meant = {**(synonyms or {}), **names}
+    nearest = get_close_matches(name.casefold(), meant, n=1, cutoff=0.5)
+    hint = f" Did you mean {meant[nearest[0]]!r}?" if nearest else ""
     listed = ", ".join(list(names.values())[:_MOST_LISTED])
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     choices = f" Choose from: {listed}{more}." if names else ""

@@ -15,6 +15,16 @@ def refuse_to_overwrite(out: Path | None, data: object) -> None:
         raise InputError(f"--out {out} is the data itself. Choose another file.")
 
 
+def check_page(out: Path | None) -> None:
+    """A page may take the place of another page or of an empty file, and of nothing else."""
+    if out is None or not out.exists():
+        return
+    if out.is_dir():
+        raise InputError(f"--out {out} is a folder. Name a file, such as {out / 'page.html'}.")
+    if out.suffix.lower() not in (".html", ".htm") and out.stat().st_size:
+        raise InputError(f"--out {out} is there already, and is no .html page. Choose another.")
+
+
 def write_whole(path: Path, content: bytes, comfort: str = "", *, follow: bool = True) -> None:
     """Replace `path` in one step, so that a crash or a full disk leaves what was there.
 

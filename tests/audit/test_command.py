@@ -95,8 +95,8 @@ def test_the_page_of_a_model_with_a_bias(run, tmp_path):
         (["my_models:misspelt"], "Did you mean 'time_dim'?"),
         (["my_models:nothing"], "returned NoneType"),
         (["my_models:healthy", "--text", "my_models.py"], "--text needs a tokenizer"),
-        (["my_models:healthy", "--out", "."], "--out must name a new page"),
-        (["my_models.py:healthy", "--out", "my_models.py"], "--out must name a new page"),
+        (["my_models:healthy", "--out", "."], "is a folder"),
+        (["my_models.py:healthy", "--out", "my_models.py"], "is no .html page"),
         (["my_models.py"], "not a folder with a config.json"),
         (["./missing"], "not a folder with a config.json"),
         (["not a valid/name/at all"], "Cannot load 'not a valid/name/at all' from Hugging Face"),
@@ -114,6 +114,7 @@ def test_a_missing_extra_is_named(run, monkeypatch):
     code, _, err = run("distilbert/distilgpt2")
     assert code == 2
     assert "pip install '.[hf]'" in err
+    assert "file.py:function" in run("my_models.py")[2]
 
 
 def test_a_folders_own_code_is_never_run(run, tmp_path):

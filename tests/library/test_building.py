@@ -143,3 +143,8 @@ print(*{name.partition(".")[0] for name in sys.modules} - before - sys.stdlib_mo
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert done.stdout.split() == ["posenc"]
+
+
+def test_a_name_from_elsewhere_leads_to_ours():
+    with pytest.raises(posenc.InputError, match="Did you mean 'rotary'"):
+        posenc.create("RoPE")

@@ -84,3 +84,10 @@ def test_cases_and_text(run, save):
 def test_bad_input_exits_with_two_and_one_message(run, save):
     code, out, err = run(save(""), "--json")
     assert (code, out, err.count("\n")) == (2, "", 1)
+
+
+def test_the_settings_are_those_of_compare_with_its_test_file(run, save):
+    cases = "@classLabel true a b\n@data\n" + "".join(f"1,{n},3:{'ab'[n % 2]}\n" for n in range(20))
+    train, _ = save(cases, "X_TRAIN.ts"), save(cases, "X_TEST.ts")
+    settings = json.loads(run(train, "--json")[1])["settings"]
+    assert (settings["test"], settings["split"]) == ("X_TEST.ts", None)

@@ -54,7 +54,7 @@ def test_intervals_hold_their_share_of_new_data(run, level):
 def test_one_series_needs_no_id_and_a_short_one_is_named(run):
     assert list(run.predict(hourly(wave(12))))[:2] == ["time", "column"]
     table = run.predict(pd.concat([plants(20), hourly(wave(3), plant="stub")]))
-    assert "stub" in table.attrs["notes"][-1]
+    assert "Left out 1 series shorter than 12 steps: stub" in table.attrs["notes"]
     assert set(table.plant) == {"=small", "large"}
 
 
@@ -146,3 +146,25 @@ def test_a_switch_that_was_off_stays_off(compare, no):
     run = compare(frame, keep_sentinels=no, **WINDOW)
     assert "sentinels" not in run["command"]
     assert run.predict(frame).equals(run.predict(frame.replace(-999, np.nan)))
+
+
+def test_predictions_say_when_the_model_is_not_worth_using(compare):
+    frame = hourly(wave())
+    table = compare(frame, ["none"], **WINDOW).predict(frame)
+    assert np.ptp(table.forecast) < 1e-4
+    assert "ridge regression did better than this model" in table.attrs["notes"][-2]
+    assert "every future token the same forecast" in table.attrs["notes"][-1]
+
+
+def test_predict_does_not_write_over_the_run(run, cli):
+    plants(100).to_csv("new.csv", index=False)
+    done = cli("predict", run.path, "new.csv", "--out", run.path / "results.json")
+    assert (done.code, "is a part of the run" in done.err) == (2, True)
+    assert posenc.load(run.path).results == run.results
+
+
+def test_a_misspelt_argument_is_laid_at_the_right_door(run):
+    with pytest.raises(TypeError, match=r"of compare named 'encoding'\. Did you mean 'encodings'"):
+        posenc.compare(encoding="rotary")
+    with pytest.raises(TypeError, match="argument of predict named 'horizon'"):
+        run.predict(plants(100), horizon=3)

@@ -5,9 +5,12 @@ import pytest
 from series import WINDOW, hourly, wave
 
 from posenc.study.decision import decide, still_improving
-from posenc.study.results import Series
+from posenc.study.options import Options
+from posenc.study.results import Baseline, Series
+from posenc.study.scores import score
 from posenc.study.tallies import Tally
 from posenc.study.trial import Measured
+from posenc.study.wording import Facts, verdict
 
 
 def arm(loss, test=None, longer=1.0, noise=0.001, seeds=3, blocks=10, curve=(1,) * 8):
@@ -27,6 +30,29 @@ def arm(loss, test=None, longer=1.0, noise=0.001, seeds=3, blocks=10, curve=(1,)
 def decided(arms, baseline=9.0, blocks=10, **options):
     flat = Tally((baseline,) * blocks, (1.0,) * blocks)
     return decide(arms, {"last": {"test": flat}}, "mse", **options)
+
+
+@pytest.mark.parametrize(
+    ("arms", "said"),
+    [
+        (
+            {"none": arm(1, test=2), "a": arm(1.001, test=1)},
+            "did not show that gain. To be safe, take a.",
+        ),
+        (
+            {"none": arm(2, test=1), "a": arm(1, test=1)},
+            "favoured a; none would serve about as well.",
+        ),
+        ({"none": arm(2), "a": arm(1)}, None),
+    ],
+)
+def test_where_validation_and_test_disagree_the_verdict_says_so(arms, said):
+    decision = decided(arms)
+    scores = {name: score(seeds, "mse") for name, seeds in arms.items()}
+    training = Options().training(steps=9, batch=1, dim=8, learning_rate=1)
+    facts = Facts(decision, scores, {"last": Baseline(9, 9)}, "mse", (), (), training, 1, False, "")
+    lines = [line for line in verdict(facts).text.splitlines() if "alone chooses" in line]
+    assert lines == ([f"Validation, which alone chooses, {said}"] if said else [])
 
 
 def test_a_clear_winner_on_validation_wins_whatever_the_test_says():

@@ -3,9 +3,12 @@
 Commands import what they need when they run, so that `--help` loads neither torch nor pandas.
 """
 
+import functools
 import io
+import os
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
@@ -28,8 +31,27 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+
+def _minding_pipes(command: Callable[..., None]) -> Callable[..., None]:
+    """Where the reader leaves early, as `head` does, end quietly as SIGPIPE would have it."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        try:
+            try:
+                command(**arguments)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(141) from None
+
+    return wrapper
+
+
 for command in (compare, predict, report, inspect, audit, explain, encodings):
-    app.command(cls=Command)(command)
+    app.command(cls=Command)(_minding_pipes(command))
 
 
 def _show_version(asked: bool) -> None:

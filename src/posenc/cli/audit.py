@@ -22,8 +22,8 @@ def audit(
         str,
         typer.Argument(
             metavar="MODEL",
-            help="A Hugging Face name or folder, or package.module:factory for a function that "
-            "returns (model, example).",
+            help="A Hugging Face name or folder; or package.module:name or file.py:name, for a "
+            "function that returns (model, example).",
         ),
     ],
     text: Annotated[

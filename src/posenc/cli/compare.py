@@ -134,7 +134,7 @@ def _print_results(run: "Run") -> None:
     table.add_section()
     for row in scores.baselines:
         table.add_row(*row)
-    out.table(table)
+    out.table(table, least_width=72)
     failures = [f"{name} {problem}" for name, problem in run.results.failed.items()]
     *findings, code = run.verdict.text.splitlines()
     for line in (scores.caption, *failures, "", *findings):

@@ -72,7 +72,7 @@ def _print_table(out: Terminal, cards: dict[str, "Scorecard"]) -> None:
         table.add_column(_HEADINGS.get(name, name))
     for spec, card in cards.items():
         table.add_row(spec, *(_cell(found) for found in card.values()))
-    out.table(table)
+    out.table(table, least_width=80)
 
 
 def _cell(found: "Property") -> str:

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from posenc.cli.read_flags import with_read_flags
 from posenc.cli.terminal import Terminal, printable
+from posenc.data.names import counted
 
 _MOST_COLUMNS = 40
 _MOST_LISTED = 8
@@ -72,7 +73,10 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     gaps = found["gaps"]
     if longest := gaps["longest"]:
         where = f"the longest from {longest['start']} to {longest['end']}"
-        yield "gaps", f"{gaps['count']:,}, of {gaps['missing_steps']:,} steps in all; {where}"
+        yield (
+            "gaps",
+            f"{gaps['count']:,}, of {counted(gaps['missing_steps'], 'step')} in all; {where}",
+        )
     else:
         yield "gaps", None
     yield "likely seasons", [f"{season:,} steps" for season in found["seasons"]]

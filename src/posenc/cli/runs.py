@@ -29,16 +29,14 @@ def predict(
 ) -> None:
     """Forecast, or label cases, with the recommended model."""
     from posenc.pages.spreadsheet import as_csv
+    from posenc.study.folder import RunFolder
     from posenc.verbs.run import load
 
     refuse_to_overwrite(out, data)
     run = load(run_dir)
+    RunFolder(run_dir).refuse_as_output(out)
     table = run.predict(data, level=level, **reading)
     notes = table.attrs["notes"]
-    if (held := run.results.exhibits.coverage.get(str(level))) is not None:
-        notes.append(
-            f"On the test windows, this {level:.0%} interval held {held:.0%} of the truth."
-        )
     if out:
         write_whole(out, as_csv(table).encode())
         notes.append(f"Wrote {len(table):,} rows to {out}.")

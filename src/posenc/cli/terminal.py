@@ -15,6 +15,9 @@ class Terminal(Console):
     def __init__(self, *, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
 
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with 1, which here means a failed audit
+
     def say(self, text: str = "", *, style: str | None = None, indent: str = "") -> None:
         """Print each line as a paragraph. A path or a flag stays whole, so it can be copied."""
         for paragraph in text.split("\n"):
@@ -31,8 +34,10 @@ class Terminal(Console):
     def note(self, text: str) -> None:
         self.say(text, style="dim")
 
-    def table(self, table: Table) -> None:
-        for segments in self.render_lines(table, pad=False):
+    def table(self, table: Table, *, least_width: int = 0) -> None:
+        """In a terminal narrower than `least_width`, lines run over and words stay whole."""
+        options = self.options.update_width(max(self.width, least_width))
+        for segments in self.render_lines(table, options, pad=False):
             line = Text.assemble(*((part.text, part.style or "") for part in segments))
             line.rstrip()
             self.print(line, soft_wrap=True)

@@ -14,7 +14,7 @@ class Command(TyperCommand):
         return ["[OPTIONS]", *(str(argument.metavar) for argument in arguments)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections = defaultdict(list)
+        sections: dict[str, list[Any]] = defaultdict(list)
         for parameter in self.get_params(ctx):
             if parameter.param_type_name == "argument":
                 sections["Arguments"].append((parameter.metavar, getattr(parameter, "help", "")))

@@ -115,7 +115,8 @@ class Encoding(nn.Module):
             raise TypeError(
                 f"{type(self).__name__} acts inside attention, so calling it on the tokens would "
                 "lose the order. Call posenc.attention(q, k, v, encoding), or its rotate(q, k) or "
-                "attention_bias(positions); embed(x) adds whatever belongs at the input."
+                "attention_bias(positions); posenc.attention_mask gives a bias to PyTorch's own "
+                "layers, and embed(x) adds whatever belongs at the input."
             )
         return self.embed(x, positions, times=times)
 

@@ -37,6 +37,8 @@ REGISTRY: dict[str, type[Encoding]] = {
     "kerple": Kerple,
     "fire": FIRE,
 }
+# What papers and other libraries call them, for the error's suggestion.
+_ELSEWHERE = {"rope": "rotary", "nope": "none", "absolute": "learned", "sincos": "sinusoidal"}
 
 
 def create(
@@ -100,11 +102,12 @@ def _parse(spec: str) -> list[tuple[str, dict[str, object]]]:
     except (AttributeError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
         raise InputError(
             f"{spec!r} does not name an encoding. Write names with optional settings, joined by +, "
-            "such as rotary or rotary(base=1000, layout='halves')+alibi."
+            "such as rotary or rotary(base=1000, layout='halves')+alibi. That is one encoding, "
+            "their sum; to compare several, repeat -e or pass a list."
         ) from None
     for name, _ in terms:
         if name.lower() not in REGISTRY:
-            raise unknown("encoding", name, REGISTRY)
+            raise unknown("encoding", name, REGISTRY, _ELSEWHERE)
     return [(name.lower(), options) for name, options in terms]
 
 

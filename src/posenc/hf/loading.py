@@ -26,6 +26,7 @@ class Pretrained:
 
 def load_pretrained(name: str, text: str | None, length: int) -> Pretrained:
     """The model in float32, and about `length` tokens of `text`, or of Python's own manual."""
+    source = _source(name)
     try:
         import transformers
     except ImportError:
@@ -35,7 +36,6 @@ def load_pretrained(name: str, text: str | None, length: int) -> Pretrained:
         ) from None
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    source = _source(name)
     config = _load(transformers.AutoConfig, source)
     architecture = (config.architectures or [""])[0]
     if architecture and not hasattr(transformers, architecture):
@@ -80,7 +80,7 @@ def _source(name: str) -> str:
     if path.exists() or name.startswith((".", "/", "~")):
         raise InputError(
             f"{name} is not a folder with a config.json. Pass the folder that save_pretrained "
-            "wrote, a Hugging Face name, or package.module:function."
+            "wrote, a Hugging Face name, package.module:function or file.py:function."
         )
     return name
 

@@ -58,6 +58,12 @@ class RunFolder:
         finally:
             lock.release()
 
+    def refuse_as_output(self, out: Path | None) -> None:
+        """Other files may be written into the folder, but none over the run's own."""
+        own = [self.path / name for name in (REPORT, _IDENTITY, _RESULTS, _WEIGHTS, _MODEL)]
+        if out and out.resolve() in map(Path.resolve, (*own, *self.path.glob("trials/*"))):
+            raise InputError(f"--out {out} is a part of the run. Choose another file.")
+
     def keep(self, key: str, trial: Trial, weights: bytes | None) -> None:
         """The record goes last: a trial counts as finished once it is there."""
         if weights is not None:

@@ -22,6 +22,6 @@ def make_plan(data: Dataset, options: Options, test: Dataset | None = None) -> P
     return plan_forecast(data, options) if isinstance(data, SeriesSet) else plan_text(data, options)
 
 
-def preview(data: Dataset) -> dict[str, object]:
+def preview(data: Dataset, test: Dataset | None = None) -> dict[str, object]:
     """The settings that a comparison would choose."""
-    return make_plan(data, Options()).settings()
+    return make_plan(data, Options(), test).settings()

@@ -7,7 +7,7 @@ from posenc.data.names import counted
 from posenc.study.arms import CONTROL, INDEX_MARK
 from posenc.study.decision import NEGLIGIBLE, TIE_BREAK_REACH, Decision
 from posenc.study.options import Training
-from posenc.study.results import METRIC_NAMES, Baseline, Metric, Score, Verdict, shown
+from posenc.study.results import METRIC_NAMES, Baseline, Metric, Results, Score, Verdict, shown
 
 BASELINE_NAMES = {
     "last": "repeating the last value",
@@ -42,6 +42,7 @@ def verdict(facts: Facts) -> Verdict:
     lines = [
         _choice(facts),
         _order(facts),
+        *_reconciled(facts),
         *_real_time(facts),
         _baselines(facts),
         *_cautions(facts),
@@ -60,6 +61,22 @@ def verdict(facts: Facts) -> Verdict:
         code=facts.code,
         text="\n".join(lines),
     )
+
+
+def on_predictions(results: Results, level: float) -> Iterator[str]:
+    """What whoever predicts with the recommended model should know of its test."""
+    if (held := results.exhibits.coverage.get(str(level))) is not None:
+        yield f"On the test windows, this {level:.0%} interval held {held:.0%} of the truth."
+    name, sign = results.verdict.recommended, -1 if results.metric == "accuracy" else 1
+    rival = min(results.baselines, key=lambda rival: sign * results.baselines[rival].test)
+    theirs, ours = results.baselines[rival].test, results.encodings[name].test
+    if sign * theirs < sign * ours:
+        yield (
+            f"On test, {BASELINE_NAMES[rival]} did better than this model: "
+            f"{METRIC_NAMES[results.metric]} {shown(theirs)} against {shown(ours)}."
+        )
+    if name == CONTROL and results.task == "forecast":
+        yield "The model has no encoding, so it gives every future token the same forecast."
 
 
 def listed(names: Iterable[str]) -> str:
@@ -116,6 +133,18 @@ def _order(facts: Facts) -> str:
             f"of the {facts.patch} readings within a token; --patch 1 tests that too."
         )
     return f"Order does not matter here: {figures}."
+
+
+def _reconciled(facts: Facts) -> Iterator[str]:
+    """Validation makes the choice and test judges order, so the two can disagree."""
+    order, chosen = facts.decision.order, facts.decision.recommended
+    if order.gain and order.matters and chosen == CONTROL:
+        yield (
+            "Validation, which alone chooses, did not show that gain. "
+            f"To be safe, take {order.gain.against}."
+        )
+    elif order.gain and order.ruled_out and chosen == order.gain.against:
+        yield f"Validation, which alone chooses, favoured {chosen}; none would serve about as well."
 
 
 def _real_time(facts: Facts) -> Iterator[str]:

@@ -21,7 +21,7 @@ from posenc.checks.auditing.state import modules_of
 from posenc.data.files.charsets import find_charset, open_text
 from posenc.data.files.sources import opened
 from posenc.errors import InputError, unknown
-from posenc.files import refuse_to_overwrite, write_whole
+from posenc.files import check_page, refuse_to_overwrite, write_whole
 from posenc.hf.loading import load_pretrained
 
 _MAX_LENGTH = 8192
@@ -101,12 +101,8 @@ def audit_named(
     name: str, *, text: Path | None, dtype: str | None, out: Path | None, **options: Any
 ) -> AuditReport:
     """The audit of a Hugging Face name or folder, or of `package.module:factory`."""
-    # The model's source and its checkpoint are inputs too, so only a page may be replaced.
-    if out and out.exists() and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
-        raise InputError(
-            f"--out must name a new page, such as audit.html; {out} is something else."
-        )
     refuse_to_overwrite(out, text)
+    check_page(out)
     notes: tuple[str, ...] = ()
     if factories.is_factory(name):
         if text:

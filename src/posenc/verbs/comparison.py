@@ -20,7 +20,7 @@ from posenc.study.preparation import Setup, choose_device, set_up
 from posenc.study.trial import Trial
 from posenc.study.workers import default_workers, run_locally
 from posenc.verbs.run import Run
-from posenc.verbs.sources import gather, lasting
+from posenc.verbs.sources import check_arguments, gather, lasting
 from posenc.verbs.watching import Outline, Watcher
 
 
@@ -84,6 +84,7 @@ def compare(
         watcher: Is told of the progress.
         **reading: Arguments of `posenc.read`, such as `target`, `time`, `id` and `task`.
     """
+    check_arguments(compare, reading)
     options = Options(
         lookback=lookback,
         horizon=horizon,

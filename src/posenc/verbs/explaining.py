@@ -8,10 +8,10 @@ from typing import Any
 
 from posenc.backend import default_modes
 from posenc.data.reading import read
-from posenc.errors import InputError
-from posenc.files import refuse_to_overwrite, write_whole
+from posenc.files import check_page, refuse_to_overwrite, write_whole
 from posenc.lessons.course import work_out
 from posenc.pages.guide import guide_page
+from posenc.verbs.sources import check_arguments
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ def explain(
     It works through five readings of `data`, which is whatever `posenc.read` takes, and the words
     of `sentence`; both have built-in examples. Further arguments go to `posenc.read`.
     """
+    check_arguments(explain, reading)
     path = None if out is None else Path(out)
-    if path and path.is_dir():
-        raise InputError(f"--out {path} is a folder. Name a file, such as {path / 'guide.html'}.")
     refuse_to_overwrite(path, data)
+    check_page(path)
     dataset = None if data is None and not reading else read(data, **reading)
     page = guide_page(work_out(dataset, sentence))
     if path:

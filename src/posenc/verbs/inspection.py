@@ -15,6 +15,7 @@ from posenc.errors import InputError
 from posenc.study.forecast.plan import grid_pieces
 from posenc.study.planning import preview
 from posenc.study.spacing import is_uneven, strides
+from posenc.verbs.sources import beside
 
 _MOST_NAMES = 100
 
@@ -24,7 +25,10 @@ def inspect(data: Any = None, **reading: Any) -> dict[str, Any]:
     dataset = read(data, **reading)
     settings, obstacle = None, None
     try:
-        settings = preview(dataset)
+        if isinstance(dataset, Cases) and (test := beside(data)):
+            settings = preview(dataset, read(test, **reading)) | {"test": test.name}
+        else:
+            settings = preview(dataset)
     except InputError as error:
         obstacle = str(error)
     return {

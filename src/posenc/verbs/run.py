@@ -20,7 +20,8 @@ from posenc.study.forecast.intervals import LEVEL
 from posenc.study.models import ModelFactory, as_forward
 from posenc.study.results import Results, Verdict
 from posenc.study.saved_model import SavedModel, Weights, restore
-from posenc.verbs.sources import read_alike
+from posenc.study.wording import on_predictions
+from posenc.verbs.sources import check_arguments, read_alike
 
 
 class Run:
@@ -86,8 +87,9 @@ class Run:
 
         A forecast has `lower` and `upper` bounds meant to hold a share `level` of the truth:
         0.5, 0.8, 0.9 or 0.95. Further arguments go to `posenc.read`. The table's
-        `.attrs["notes"]` has the notes on the data.
+        `.attrs["notes"]` has the notes on the data, and on how far to trust the model.
         """
+        check_arguments(self.predict, reading)
         saved, forward = self._saved_model()[0], as_forward(self.model())
         forecaster = saved.predictors.forecast
         unread = not isinstance(data, Dataset)  # what has been read has had its columns chosen
@@ -99,7 +101,8 @@ class Run:
             raise
         except ValueError as error:
             raise InputError(f"{saved.name} cannot take this data. {error}") from error
-        table.attrs["notes"] = [*dataset.notes, *table.attrs.get("notes", ())]
+        cautions = on_predictions(self.results, level)
+        table.attrs["notes"] = [*dataset.notes, *table.attrs.get("notes", ()), *cautions]
         return table
 
     def __getitem__(self, key: str) -> Any:

@@ -1,6 +1,8 @@
 """The data of a comparison: what was named, its test file, or something built in."""
 
+import inspect
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -10,7 +12,7 @@ from posenc.data.datasets import Cases, Dataset
 from posenc.data.options import several
 from posenc.data.reading import read
 from posenc.data.sentences import sentence_cases
-from posenc.errors import InputError, UnknownName
+from posenc.errors import InputError, UnknownName, unknown
 
 _SENTENCES = "sentences"
 _ROLES = ("id", "label", "time")
@@ -25,13 +27,22 @@ def gather(data: Any, test: Any, reading: dict[str, Any]) -> tuple[Dataset, Data
         return sentence_cases()
     dataset = read(data, **reading)
     notes = list(dataset.notes)
-    if test is None and isinstance(dataset, Cases) and (test := _beside(data)):
+    if test is None and isinstance(dataset, Cases) and (test := beside(data)):
         notes.append(f"Took {test.name} as the test cases (--test).")
     if test is None:
         return dataset, None
     held = test if isinstance(test, Dataset) else read(test, **dataset.arguments)
     notes += [f"{held.source}: {note}" for note in held.notes if note not in dataset.notes]
     return replace(dataset, notes=tuple(notes)), held
+
+
+def check_arguments(verb: Callable[..., Any], reading: dict[str, Any]) -> None:
+    """What a verb does not take itself goes to `read`, which would be blamed for a slip."""
+    own, of_read = (inspect.signature(function).parameters for function in (verb, read))
+    for name in reading:
+        if name not in of_read:
+            known = [*(key for key in own if key not in ("self", "reading")), *list(of_read)[1:]]
+            raise TypeError(str(unknown(f"argument of {verb.__name__}", name, known)))
 
 
 def lasting(data: Dataset) -> dict[str, Any]:
@@ -72,7 +83,7 @@ def _is_stream(data: Any) -> bool:
     return data == "-" if isinstance(data, str) else hasattr(type(data), "read")
 
 
-def _beside(data: Any) -> Path | None:
+def beside(data: Any) -> Path | None:
     """The file `X_TEST.ts` that lies beside `X_TRAIN.ts`, if there is one."""
     if not isinstance(data, str | PathLike):
         return None

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from posenc.data.datasets import SeriesSet
+from posenc.data.names import counted, listed
 from posenc.data.steps import Step
 from posenc.errors import InputError
 from posenc.study.batches import Forward, in_passes
@@ -46,8 +47,13 @@ class ForecastPredictor:
         kept, notes = self._long_enough(data)
         ahead = self._with_future(data, kept)
         outputs = self._forecast(ahead, forward, by_time, level)
-        if empty := int(np.isnan(outputs["forecast"][:, 0]).sum()):
-            notes.append(f"{empty} forecasts are empty, since their lookback holds no reading.")
+        empty = np.isnan(outputs["forecast"][:, 0]).reshape(len(kept), -1)
+        if empty.any():
+            columns = listed(np.array(self.columns)[empty.any(axis=0)].tolist())
+            notes.append(
+                f"Left {counted(int(empty.sum()), 'forecast')} of {columns} empty, where the "
+                "lookback holds no reading."
+            )
         table = _as_table(ahead, outputs, named=bool(data.id_column) or len(data.names) > 1)
         table.attrs["notes"] = notes
         return table
