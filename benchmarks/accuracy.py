@@ -16,17 +16,20 @@ import posenc
 ETT = {"lookback": 336, "split": (8640, 2880, 2880), "max_windows": 2880}
 HORIZONS = (96, 192, 336, 720)
 
-# MSE at each horizon, from the rerun in github.com/VEWOXIC/FITS that drops no test window.
+# MSE at each horizon. The reruns, in github.com/VEWOXIC/FITS, drop no test window.
 ETT_PUBLISHED = {
-    "PatchTST": (0.385, 0.413, 0.440, 0.456),
-    "DLinear": (0.384, 0.443, 0.446, 0.504),
-    "FITS": (0.375, 0.407, 0.430, 0.427),
+    "PatchTST, rerun": (0.385, 0.413, 0.440, 0.456),
+    "DLinear, rerun": (0.384, 0.443, 0.446, 0.504),
+    "FITS, rerun": (0.375, 0.407, 0.430, 0.427),
+    "PatchTST/42, its paper": (0.375, None, None, None),
+    "DLinear, its paper": (0.375, None, None, None),
+    "Informer, in Zeng et al. 2023": (0.865, None, None, None),
 }
 # Dynamic time warping with a learned window is from the summary table of the UCR archive.
 CLASSIFIED_PUBLISHED = {
-    "DodgerLoopGame": ("1-NN DTW", 0.928),
-    "ItalyPowerDemand": ("1-NN DTW", 0.955),
-    "JapaneseVowels": ("ConvTran", 0.989),
+    "DodgerLoopGame": "1-NN DTW 0.928",
+    "ItalyPowerDemand": "1-NN DTW 0.955",
+    "JapaneseVowels": "ConvTran 0.989; 0.985 in a rerun",
 }
 
 
@@ -41,7 +44,7 @@ def forecast_table(path, out, options):
         for horizon in HORIZONS
     ]
     published = [
-        [f"{name}, published", *(f"{mse:.3f}" for mse in figures)]
+        [f"published: {name}", *(f"{mse:.3f}" if mse else "-" for mse in figures)]
         for name, figures in ETT_PUBLISHED.items()
     ]
     return [["ETTh1, MSE at horizon", *map(str, HORIZONS)], *measured_rows(runs), *published]
@@ -53,8 +56,7 @@ def classification_table(paths, out, options):
         posenc.compare(path, out=out / name, **options)
         for name, path in zip(names, paths, strict=True)
     ]
-    known = [CLASSIFIED_PUBLISHED.get(name) for name in names]
-    published = [f"{found[1]:.3f}, {found[0]}" if found else "-" for found in known]
+    published = [CLASSIFIED_PUBLISHED.get(name, "-") for name in names]
     return [["accuracy", *names], *measured_rows(runs), ["published", *published]]
 
 
