@@ -28,7 +28,7 @@ def default_modes() -> Iterator[None]:
     """Torch as in a new process, whatever dtype, device or mode the caller has chosen."""
     dtype = torch.get_default_dtype()
     # A device context slows every call, so there is none unless it is needed.
-    on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    on_cpu = nullcontext() if torch.empty(0).is_cpu else torch.device("cpu")
     with on_cpu, torch.inference_mode(False), torch.autocast("cpu", enabled=False):
         torch.set_default_dtype(torch.float32)
         try:

@@ -1,5 +1,6 @@
 """The guide, in a browser: its controls, and its numbers against the library's."""
 
+import functools
 import io
 import json
 import re
@@ -26,12 +27,12 @@ SENTENCE = "</script> <img/onerror=alert(1)> $x$ 犬 and $x$"
 @pytest.fixture(scope="module")
 def slow_parts():
     """The models and the scorecard are the same in every guide, so they are made once."""
-    with torch.inference_mode():  # which must not keep the models from training
-        contest = course.train_on_sentences()
     cards = course.scorecards([], **course.SCORED_AT)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(course, "train_on_sentences", lambda: contest)
+        patch.setattr(course, "train_on_sentences", functools.cache(course.train_on_sentences))
         patch.setattr(course, "scorecards", lambda *_, **__: cards)
+        with torch.inference_mode():  # which must not keep the models from training
+            posenc.explain()
         yield
 
 

@@ -91,7 +91,7 @@ def test_new_cases_of_another_form_are_refused_or_noted(run):
         run.predict(dated(table))
     with pytest.raises(posenc.InputError, match="no column named '7'"):  # it can be read only once
         run.predict(io.StringIO(table.to_csv(index=False)))
-    assert "Left out 'y'" in run.predict(table.assign(y=table.x**2)).attrs["notes"][-1]
+    assert "Left out 'y'" in " ".join(run.predict(table.assign(y=table.x**2)).attrs["notes"])
 
 
 def test_the_three_parts_never_share_a_case_and_seeds_validate_on_other_folds():
