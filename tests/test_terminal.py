@@ -7,21 +7,17 @@ import sys
 import interface
 import pytest
 
-from posenc.cli.app import main
-
 COMMAND = [sys.executable, "-m", "posenc"]
 
 
 @pytest.mark.parametrize(
     "words", [["-h"], *([name, "--help"] for name in interface.commands()), ["inspect"]]
 )
-def test_piped_output_is_plain_and_fits_80_columns(words, monkeypatch, capsys):
+def test_piped_output_is_plain_and_fits_80_columns(words, monkeypatch, cli):
     monkeypatch.setenv("COLUMNS", "80")
-    monkeypatch.setattr(sys, "argv", ["posenc", *words])
-    with pytest.raises(SystemExit) as ended:
-        main()
-    lines = capsys.readouterr().out.splitlines()
-    assert (ended.value.code, len(lines) > 5) == (0, True)
+    done = cli(*words)
+    lines = done.out.splitlines()
+    assert (done.code, len(lines) > 5) == (0, True)
     assert [s for s in lines if len(s) > 80 or s != s.rstrip() or not s.isprintable()] == []
 
 

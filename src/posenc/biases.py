@@ -28,9 +28,8 @@ def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) ->
             f"{tuple(bias.shape)} and {bias.dtype}. Expand it, and cast it to its dtype argument."
         )
     _check_heads(bias.shape[1], q)
-    return bias.to(q.dtype).expand(
-        -1, -1, queries, -1
-    )  # a user's own may be in that of its positions
+    # A user's own may come in the dtype of its positions.
+    return bias.to(q.dtype).expand(-1, -1, queries, -1)
 
 
 def elementwise(encoding: Encoding) -> list[Bias] | None:

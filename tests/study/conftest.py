@@ -1,11 +1,8 @@
 import itertools
-import sys
-from types import SimpleNamespace
 
 import pytest
 
 import posenc
-from posenc.cli.app import main
 
 
 @pytest.fixture
@@ -16,20 +13,5 @@ def compare(tmp_path):
     def call(data, encodings=("sinusoidal",), **options):
         quick = {"steps": 8, "seeds": 2, "jobs": 1, "dim": 16, "heads": 2, "out": next(folders)}
         return posenc.compare(data, encodings, **quick | options)
-
-    return call
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """The command line, run in this process from an empty folder."""
-    monkeypatch.chdir(tmp_path)
-
-    def call(*words):
-        monkeypatch.setattr(sys, "argv", ["posenc", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(code=ended.value.code or 0, out=out, err=err)
 
     return call

@@ -42,8 +42,9 @@ def predict(
         notes.append(f"Wrote {len(table):,} rows to {out}.")
     else:
         typer.echo(as_csv(table), nl=False)
+    errors = Terminal(stderr=True)
     for note in notes:
-        Terminal(stderr=True).note(note)
+        errors.note(note)
 
 
 def report(run_dir: RunDir) -> None:

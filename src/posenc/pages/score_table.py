@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from posenc.study.results import Difference, Results, Score, shown
+from posenc.study.results import Difference, Results, Score, loss_sign, shown
 
 _MEASURES = {
     "mse": "MSE of standardised values on {:,} test windows; lower is better.",
@@ -23,7 +23,7 @@ class ScoreTable:
 def ranked(results: Results) -> dict[str, Score]:
     """The best on validation first, and among equals the recommended one."""
     scores, chosen = results.encodings, results.verdict.recommended
-    sign = -1 if results.metric == "accuracy" else 1
+    sign = loss_sign(results.metric)
     names = sorted(scores, key=lambda name: (sign * scores[name].validation, name != chosen))
     return {name: scores[name] for name in names}
 

@@ -130,6 +130,11 @@ class Results:
     exhibits: Exhibits
 
 
+def loss_sign(metric: Metric) -> int:
+    """What to multiply a score by, so that lower is better."""
+    return -1 if metric == "accuracy" else 1
+
+
 def shown(score: float | None) -> str:
     """A score as tables and sentences give it."""
     if score is None:

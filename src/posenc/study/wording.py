@@ -7,7 +7,16 @@ from posenc.data.names import counted
 from posenc.study.arms import CONTROL, INDEX_MARK
 from posenc.study.decision import NEGLIGIBLE, TIE_BREAK_REACH, Decision
 from posenc.study.options import Training
-from posenc.study.results import METRIC_NAMES, Baseline, Metric, Results, Score, Verdict, shown
+from posenc.study.results import (
+    METRIC_NAMES,
+    Baseline,
+    Metric,
+    Results,
+    Score,
+    Verdict,
+    loss_sign,
+    shown,
+)
 
 BASELINE_NAMES = {
     "last": "repeating the last value",
@@ -67,7 +76,7 @@ def on_predictions(results: Results, level: float) -> Iterator[str]:
     """What whoever predicts with the recommended model should know of its test."""
     if (held := results.exhibits.coverage.get(str(level))) is not None:
         yield f"On the test windows, this {level:.0%} interval held {held:.0%} of the truth."
-    name, sign = results.verdict.recommended, -1 if results.metric == "accuracy" else 1
+    name, sign = results.verdict.recommended, loss_sign(results.metric)
     rival = min(results.baselines, key=lambda rival: sign * results.baselines[rival].test)
     theirs, ours = results.baselines[rival].test, results.encodings[name].test
     if sign * theirs < sign * ours:
