@@ -15,8 +15,8 @@ test: .venv/installed-dev
 
 # The tests of rotation and attention again, with the native kernels turned off.
 test-plain: .venv/installed-dev
-	POSENC_NATIVE=0 $(BIN)/pytest -n 2 tests/speed/test_rotation.py tests/library/test_attention.py \
-		tests/library/test_accuracy.py tests/speed/test_attention_paths.py -k 'not installed'
+	POSENC_NATIVE=0 $(BIN)/pytest -n 2 tests/kernels/test_rotation.py tests/nn/test_attention.py \
+		tests/encodings/test_accuracy.py tests/nn/test_attention_paths.py -k 'not installed'
 
 test-manual: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist load tests/manual
@@ -32,7 +32,7 @@ sanitize: .venv/installed-dev
 	nm -D $(SANITIZED)/lib/posenc/kernels/_native*.so | grep -q __asan_init
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(SANITIZED)/lib \
-		$(BIN)/pytest --capture=sys tests/speed -k 'not plain and not version'
+		$(BIN)/pytest --capture=sys tests/kernels tests/nn/test_attention_paths.py -k 'not plain and not version'
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/speed

@@ -9,10 +9,10 @@ import inspect
 import pkgutil
 from pathlib import Path
 
-import interface
 import pytest
 
 import posenc
+from tests import interface
 
 RECORD = Path(__file__).with_name("interface.txt").read_text(encoding="utf-8").splitlines()
 

@@ -9,19 +9,28 @@ The names here, in `posenc.hf` and in `posenc.plot` are public. Every other modu
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from posenc.version import __version__ as __version__
+from posenc.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from posenc import hf as hf
     from posenc import plot as plot
-    from posenc.attend import attention as attention
-    from posenc.attend import attention_steps as attention_steps
-    from posenc.cache import KVCache as KVCache
-    from posenc.checks.auditing.findings import AuditReport as AuditReport
-    from posenc.checks.auditing.findings import Finding as Finding
-    from posenc.checks.scorecard import Scorecard as Scorecard
-    from posenc.checks.scorecard import properties as properties
-    from posenc.clock import timestamps as timestamps
+    from posenc.api.auditing import audit as audit
+    from posenc.api.comparison import compare as compare
+    from posenc.api.explaining import Guide as Guide
+    from posenc.api.explaining import explain as explain
+    from posenc.api.run import Run as Run
+    from posenc.api.run import load as load
+    from posenc.api.watching import Outline as Outline
+    from posenc.api.watching import Watcher as Watcher
+    from posenc.auditing.findings import AuditReport as AuditReport
+    from posenc.auditing.findings import Finding as Finding
+    from posenc.auditing.scorecard import Scorecard as Scorecard
+    from posenc.auditing.scorecard import properties as properties
+    from posenc.core.clock import timestamps as timestamps
+    from posenc.core.errors import InputError as InputError
+    from posenc.core.positions import grid as grid
+    from posenc.core.positions import positions_from_mask as positions_from_mask
+    from posenc.core.positions import positions_from_segments as positions_from_segments
     from posenc.data.datasets import Cases as Cases
     from posenc.data.datasets import SeriesSet as SeriesSet
     from posenc.data.datasets import Text as Text
@@ -44,32 +53,23 @@ if TYPE_CHECKING:
     from posenc.encodings.sinusoidal import Sinusoidal as Sinusoidal
     from posenc.encodings.t5 import T5Bias as T5Bias
     from posenc.encodings.xpos import XPos as XPos
-    from posenc.errors import InputError as InputError
     from posenc.hf.configs import from_config as from_config
-    from posenc.model import Transformer as Transformer
-    from posenc.multihead import attention_mask as attention_mask
-    from posenc.positions import grid as grid
-    from posenc.positions import positions_from_mask as positions_from_mask
-    from posenc.positions import positions_from_segments as positions_from_segments
-    from posenc.verbs.auditing import audit as audit
-    from posenc.verbs.comparison import compare as compare
-    from posenc.verbs.explaining import Guide as Guide
-    from posenc.verbs.explaining import explain as explain
-    from posenc.verbs.run import Run as Run
-    from posenc.verbs.run import load as load
-    from posenc.verbs.watching import Outline as Outline
-    from posenc.verbs.watching import Watcher as Watcher
+    from posenc.nn.attend import attention as attention
+    from posenc.nn.attend import attention_steps as attention_steps
+    from posenc.nn.cache import KVCache as KVCache
+    from posenc.nn.multihead import attention_mask as attention_mask
+    from posenc.nn.transformer import Transformer as Transformer
 
 _MODULES = ("hf", "plot")
 _HOMES = {
-    "attention": "attend",
-    "attention_steps": "attend",
-    "KVCache": "cache",
-    "AuditReport": "checks.auditing.findings",
-    "Finding": "checks.auditing.findings",
-    "Scorecard": "checks.scorecard",
-    "properties": "checks.scorecard",
-    "timestamps": "clock",
+    "attention": "nn.attend",
+    "attention_steps": "nn.attend",
+    "KVCache": "nn.cache",
+    "AuditReport": "auditing.findings",
+    "Finding": "auditing.findings",
+    "Scorecard": "auditing.scorecard",
+    "properties": "auditing.scorecard",
+    "timestamps": "core.clock",
     "Cases": "data.datasets",
     "SeriesSet": "data.datasets",
     "Text": "data.datasets",
@@ -92,21 +92,21 @@ _HOMES = {
     "TAPE": "encodings.sinusoidal",
     "T5Bias": "encodings.t5",
     "XPos": "encodings.xpos",
-    "InputError": "errors",
+    "InputError": "core.errors",
     "from_config": "hf.configs",
-    "Transformer": "model",
-    "attention_mask": "multihead",
-    "grid": "positions",
-    "positions_from_mask": "positions",
-    "positions_from_segments": "positions",
-    "audit": "verbs.auditing",
-    "compare": "verbs.comparison",
-    "Guide": "verbs.explaining",
-    "explain": "verbs.explaining",
-    "Run": "verbs.run",
-    "load": "verbs.run",
-    "Outline": "verbs.watching",
-    "Watcher": "verbs.watching",
+    "Transformer": "nn.transformer",
+    "attention_mask": "nn.multihead",
+    "grid": "core.positions",
+    "positions_from_mask": "core.positions",
+    "positions_from_segments": "core.positions",
+    "audit": "api.auditing",
+    "compare": "api.comparison",
+    "Guide": "api.explaining",
+    "explain": "api.explaining",
+    "Run": "api.run",
+    "load": "api.run",
+    "Outline": "api.watching",
+    "Watcher": "api.watching",
 }
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt name

@@ -3,8 +3,7 @@
 Those of a comparison take a `Run`, or the path of its folder.
 """
 
-from posenc.pages.figures.sinusoid import clocks, heat_map, similarity, wavelengths, waves
-from posenc.verbs.plotting import (
+from posenc.api.plotting import (
     attention,
     confusion,
     context,
@@ -15,6 +14,7 @@ from posenc.verbs.plotting import (
     scores,
     shuffle,
 )
+from posenc.pages.figures.sinusoid import clocks, heat_map, similarity, wavelengths, waves
 
 __all__ = [
     "attention",

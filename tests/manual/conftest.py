@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from series import hourly, wave
 
 import posenc
-from posenc.lessons import training
-from posenc.verbs import comparison
+from posenc.api import comparison
+from posenc.guide import training
+from tests.series import hourly, wave
 
 BRIEFLY = {"steps": 2, "seeds": 2, "max_windows": 12, "jobs": 1}
 

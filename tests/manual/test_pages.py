@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-import interface
 import pytest
 
 from posenc.encodings.registry import REGISTRY
+from tests import interface
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

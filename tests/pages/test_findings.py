@@ -1,11 +1,11 @@
 """The page of an audit, in a browser."""
 
 import torch
-from pages.looking import HOSTILE, flaws
 
 import posenc
-from posenc.checks.auditing.findings import Exhibits, Finding
+from posenc.auditing.findings import Exhibits, Finding
 from posenc.pages.findings import audit_page
+from tests.pages.looking import HOSTILE, flaws
 
 
 def test_every_exhibit_is_drawn_whole_and_legible(visit):

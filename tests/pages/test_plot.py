@@ -11,10 +11,10 @@ import matplotlib.style
 import numpy as np
 import pytest
 from matplotlib.colors import to_hex
-from pages.looking import number
 
 import posenc
 from posenc.study.results import Series
+from tests.pages.looking import number
 
 
 def test_plot_comes_with_a_plain_import_and_shows_only_its_functions():

@@ -9,7 +9,6 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
-from pages.looking import HOSTILE, MOST_BYTES, flaws, number, rows
 
 import posenc
 from posenc.encodings.registry import REGISTRY
@@ -17,6 +16,7 @@ from posenc.pages.comparison import report_page
 from posenc.pages.palette import COLOURS, looks
 from posenc.study.arms import DEFAULTS
 from posenc.study.results import Series
+from tests.pages.looking import HOSTILE, MOST_BYTES, flaws, number, rows
 
 SECTIONS = {
     "forecast": "scores forecasts shuffle context attention learning reading method",

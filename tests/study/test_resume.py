@@ -11,9 +11,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 import torch
-from series import WINDOW, hourly, wave
 
 import posenc
+from tests.series import WINDOW, hourly, wave
 
 
 class Counting(posenc.Watcher):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from series import WINDOW, hourly, wave
 
 from posenc.study.decision import decide, still_improving
 from posenc.study.options import Options
@@ -11,6 +10,7 @@ from posenc.study.scores import score
 from posenc.study.tallies import Tally
 from posenc.study.trial import Measured
 from posenc.study.wording import Facts, verdict
+from tests.series import WINDOW, hourly, wave
 
 
 def arm(loss, test=None, longer=1.0, noise=0.001, seeds=3, blocks=10, curve=(1,) * 8):

@@ -20,7 +20,7 @@ from posenc.cli.explain import explain
 from posenc.cli.inspect import inspect
 from posenc.cli.runs import predict, report
 from posenc.cli.usage import Command
-from posenc.errors import InputError
+from posenc.core.errors import InputError
 
 app = typer.Typer(
     help="Give a transformer a sense of order, and check that it has one.",

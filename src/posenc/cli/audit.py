@@ -12,7 +12,7 @@ from rich.text import Text
 from posenc.cli.terminal import Terminal
 
 if TYPE_CHECKING:
-    from posenc.checks.auditing.findings import AuditReport
+    from posenc.auditing.findings import AuditReport
 
 _STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
 
@@ -49,7 +49,7 @@ def audit(
     ] = None,
 ) -> None:
     """Find position bugs in a model. Exits with 1 if there is one."""
-    from posenc.verbs.auditing import audit_named
+    from posenc.api.auditing import audit_named
 
     budget = {"max_length": max_length, "seconds": seconds, "gigabytes": gigabytes}
     errors = Terminal(stderr=True)

@@ -9,7 +9,7 @@ from posenc.cli.read_flags import with_read_flags
 from posenc.cli.terminal import Terminal
 
 if TYPE_CHECKING:
-    from posenc.verbs.run import Run
+    from posenc.api.run import Run
 
 
 _WINDOWS, _TRAINING, _MACHINES = "Windows and split", "Model and training", "Where it runs"
@@ -83,8 +83,8 @@ def compare(
     A setting that is left out is worked out from the training data, and printed. The same command
     resumes a run that was stopped.
     """
+    from posenc.api.comparison import compare
     from posenc.cli.progress import TerminalWatcher
-    from posenc.verbs.comparison import compare
 
     with TerminalWatcher() as watcher:
         run = compare(

@@ -26,7 +26,7 @@ def explain(
     """Write a visual guide, computed from your data."""
     notes = Terminal(stderr=True)
     with notes.status("Working out the guide, and training three tiny models"):
-        from posenc.verbs.explaining import explain
+        from posenc.api.explaining import explain
 
         guide = explain(data, sentence=sentence, out=out, **reading)
     for note in guide.notes:

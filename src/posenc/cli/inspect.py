@@ -9,7 +9,7 @@ from rich.table import Table
 
 from posenc.cli.read_flags import with_read_flags
 from posenc.cli.terminal import Terminal, printable
-from posenc.data.names import counted
+from posenc.core.notes import counted
 
 _MOST_COLUMNS = 40
 _MOST_LISTED = 8
@@ -27,7 +27,7 @@ def inspect(
     json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Show how a file is read, and what compare would choose."""
-    from posenc.verbs import inspection
+    from posenc.api import inspection
 
     found = inspection.inspect(data, **reading)
     out = Terminal()

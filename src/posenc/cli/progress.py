@@ -6,8 +6,8 @@ from typing import Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from posenc.api.watching import Outline, Watcher
 from posenc.cli.terminal import Terminal
-from posenc.verbs.watching import Outline, Watcher
 
 _MOST_TARGETS = 8
 

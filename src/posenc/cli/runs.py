@@ -7,7 +7,7 @@ import typer
 
 from posenc.cli.read_flags import with_read_flags
 from posenc.cli.terminal import Terminal
-from posenc.files import refuse_to_overwrite, write_whole
+from posenc.core.files import refuse_to_overwrite, write_whole
 
 RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The folder of a comparison.")]
 
@@ -28,9 +28,9 @@ def predict(
     ] = None,
 ) -> None:
     """Forecast, or label cases, with the recommended model."""
+    from posenc.api.run import load
     from posenc.pages.spreadsheet import as_csv
     from posenc.study.folder import RunFolder
-    from posenc.verbs.run import load
 
     refuse_to_overwrite(out, data)
     run = load(run_dir)
@@ -49,6 +49,6 @@ def predict(
 
 def report(run_dir: RunDir) -> None:
     """Draw a comparison's report.html again."""
-    from posenc.verbs.run import load
+    from posenc.api.run import load
 
     typer.echo(load(run_dir).report())

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from posenc.data.names import counted, distinct, listed
+from posenc.core.notes import counted, listed
+from posenc.data.names import distinct
 from posenc.data.steps import Step
 
 

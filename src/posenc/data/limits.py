@@ -1,6 +1,6 @@
 """How much the reader takes on. Past a limit it refuses before doing the work."""
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
 
 MOST_BYTES = 4 << 30  # of a file, after decompression
 MOST_WORKBOOK_BYTES = 1 << 30  # of the XML in a workbook, which is read whole

@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
-from posenc.errors import InputError, unknown
+from posenc.core.errors import InputError, unknown
+from posenc.core.notes import listed
 
 
 def vocabulary(text: str) -> frozenset[str]:
@@ -38,7 +39,6 @@ _ID |= vocabulary("instance sequence subject variable country entity")
 _LABEL = vocabulary("label labels class classlabel target category activity klasse classe clase")
 _COUNTER = vocabulary("index idx id no n nr num row rownames record instant unnamed x sample")
 _COUNTER |= vocabulary("seq sequence obs")
-_MOST_LISTED = 4
 
 
 def fold(text: str) -> str:
@@ -133,18 +133,6 @@ def declined(asked: Sequence[str], known: Collection[str]) -> bool:
 
 def _key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", fold(name))
-
-
-def listed(items: Iterable[str]) -> str:
-    """A few of `items`, quoted, for a note or a message."""
-    shown = [repr(item if len(item) <= 60 else item[:57] + "...") for item in items]
-    if len(shown) > _MOST_LISTED:
-        shown[_MOST_LISTED - 1 :] = [f"{len(shown) - _MOST_LISTED + 1:,} more"]
-    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def channel_names(count: int) -> tuple[str, ...]:

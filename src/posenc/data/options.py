@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Literal, get_args
 
-from posenc.errors import InputError, unknown
+from posenc.core.errors import InputError, unknown
 
 TaskName = Literal["forecast", "classify", "text"]
 LayoutName = Literal["down", "across"]

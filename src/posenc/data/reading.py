@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from posenc.core.errors import InputError
 from posenc.data.cells import Table
 from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
 from posenc.data.files.charsets import find_charset, open_text
@@ -39,7 +40,6 @@ from posenc.data.tables.series import as_series
 from posenc.data.tables.surveys import narrowed
 from posenc.data.tables.wide_cases import cases_of_array
 from posenc.data.values.epochs import known_format
-from posenc.errors import InputError
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xls", ".xlsx", ".parquet")
 _HEAD_CHARACTERS = 1 << 16

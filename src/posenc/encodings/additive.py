@@ -6,10 +6,10 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from posenc.backend import working_dtype
+from posenc.core.backend import working_dtype
+from posenc.core.guards import check_tensor, finite, floating, positive
+from posenc.core.positions import as_rows, check_axes, for_tokens
 from posenc.encodings.base import Abilities, Encoding
-from posenc.guards import check_tensor, finite, floating, positive
-from posenc.positions import as_rows, check_axes, for_tokens
 
 
 class Additive(Encoding, ABC):

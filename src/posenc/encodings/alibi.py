@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from posenc.core.guards import above_zero, flag
 from posenc.encodings.bias import Bias, Rule
-from posenc.guards import above_zero, flag
 from posenc.kernels.memo import constant
 
 

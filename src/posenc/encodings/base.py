@@ -9,9 +9,9 @@ from numbers import Number
 import torch
 from torch import Tensor, nn
 
-from posenc.errors import InputError
-from posenc.guards import check_tensor
-from posenc.positions import for_attention, for_bias, for_tokens
+from posenc.core.errors import InputError
+from posenc.core.guards import check_tensor
+from posenc.core.positions import for_attention, for_bias, for_tokens
 
 # FlexAttention's (score, row, head, query index, key index) -> score
 ScoreMod = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]

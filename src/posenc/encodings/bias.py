@@ -7,10 +7,10 @@ from typing import TypeGuard
 import torch
 from torch import Tensor
 
-from posenc.backend import working_dtype
+from posenc.core.backend import working_dtype
+from posenc.core.guards import floating, positive
+from posenc.core.positions import check_axes, for_bias
 from posenc.encodings.base import Abilities, Encoding, ScoreMod
-from posenc.guards import floating, positive
-from posenc.positions import check_axes, for_bias
 
 # (head's index, query's position, key's position) -> bias, elementwise
 Rule = Callable[[Tensor, Tensor, Tensor], Tensor]

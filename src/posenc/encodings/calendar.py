@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from posenc.core.guards import positive, require
+from posenc.core.positions import for_tokens
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Encoding
 from posenc.encodings.sinusoidal import waves
-from posenc.guards import positive, require
 from posenc.kernels.memo import constant
 from posenc.kernels.phases import Ladder
-from posenc.positions import for_tokens
 
 _DAY, _WEEK, _YEAR = 86_400, 604_800, 31_556_952  # seconds; the mean Gregorian year
 _LATEST = 2**38  # past the year 10000, and well short of today in milliseconds

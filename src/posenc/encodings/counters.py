@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from posenc.core.guards import positive
+from posenc.core.positions import whole_below
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
-from posenc.guards import positive
 from posenc.kernels.memo import constant
-from posenc.positions import whole_below
 
 _BITS = 63  # of a non-negative int64
 

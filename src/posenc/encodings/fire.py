@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from posenc.backend import without_autocast
+from posenc.core.backend import without_autocast
+from posenc.core.guards import above_zero, positive
 from posenc.encodings.bias import Bias, Matrix, Rule
-from posenc.guards import above_zero, positive
 
 _FIRST_C = 0.1
 _FIRST_SLOPE = 8.0  # of the hidden units: steep, so that a small step of a weight moves the bias

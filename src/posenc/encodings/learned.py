@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from posenc.core.guards import positive
+from posenc.core.positions import whole_below
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
-from posenc.guards import positive
-from posenc.positions import whole_below
 
 
 class Learned(Additive):

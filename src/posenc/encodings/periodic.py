@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, linear
 
-from posenc.backend import widest_float, without_autocast
+from posenc.core.backend import widest_float, without_autocast
+from posenc.core.frequencies import geometric
+from posenc.core.guards import above_zero, positive, require_within
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
-from posenc.frequencies import geometric
-from posenc.guards import above_zero, positive, require_within
 from posenc.kernels.memo import constant
 from posenc.kernels.phases import LARGEST_ANGLE
 

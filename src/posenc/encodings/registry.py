@@ -4,6 +4,8 @@ import ast
 import inspect
 from collections.abc import Callable
 
+from posenc.core.errors import InputError, unknown
+from posenc.core.guards import positive
 from posenc.encodings.alibi import ALiBi
 from posenc.encodings.base import Composed, Encoding
 from posenc.encodings.calendar import Calendar
@@ -16,8 +18,6 @@ from posenc.encodings.rotary import Rotary
 from posenc.encodings.sinusoidal import TAPE, Sinusoidal
 from posenc.encodings.t5 import T5Bias
 from posenc.encodings.xpos import XPos
-from posenc.errors import InputError, unknown
-from posenc.guards import positive
 
 REGISTRY: dict[str, type[Encoding]] = {
     "none": Encoding,

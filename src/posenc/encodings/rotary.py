@@ -7,16 +7,16 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from posenc.backend import is_eager, is_readable, working_dtype
+from posenc.core.backend import is_eager, is_readable, working_dtype
+from posenc.core.frequencies import even_shares, in_bands, in_turn
+from posenc.core.guards import above_zero, check_tensor, positive
+from posenc.core.positions import check_axes, for_attention
 from posenc.encodings.base import Abilities, Encoding
 from posenc.encodings.scalings import Unscaled, scale
-from posenc.frequencies import even_shares, in_bands, in_turn
-from posenc.guards import above_zero, check_tensor, positive
 from posenc.kernels import native
 from posenc.kernels.memo import counting, remembered
 from posenc.kernels.pairs import NATIVE_DTYPES, Layout, checked_layout, turn, turn_natively
 from posenc.kernels.phases import Ladder, cos_sin
-from posenc.positions import check_axes, for_attention
 
 _SECTION_ORDERS = {"bands": in_bands, "turns": in_turn}
 

@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from posenc.errors import InputError, unknown
-from posenc.frequencies import geometric
-from posenc.guards import above_zero, finite, flag
+from posenc.core.errors import InputError, unknown
+from posenc.core.frequencies import geometric
+from posenc.core.guards import above_zero, finite, flag
 
 
 class Unscaled(NamedTuple):

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from posenc.core.frequencies import even_shares, geometric, in_bands
+from posenc.core.guards import above_zero, flag, floating, positive
+from posenc.core.positions import as_rows, check_axes
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
-from posenc.frequencies import even_shares, geometric, in_bands
-from posenc.guards import above_zero, flag, floating, positive
 from posenc.kernels.memo import remembered
 from posenc.kernels.pairs import Layout, checked_layout, join, turn_plainly
 from posenc.kernels.phases import Ladder, cos_sin
-from posenc.positions import as_rows, check_axes
 
 
 class Sinusoidal(Additive):

@@ -5,9 +5,9 @@ from bisect import bisect_left, bisect_right
 import torch
 from torch import Tensor, nn
 
+from posenc.core.guards import flag, positive, require
 from posenc.encodings.base import Abilities
 from posenc.encodings.bias import Bias, Rule
-from posenc.guards import flag, positive, require
 from posenc.kernels.memo import constant
 
 

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from posenc.backend import widest_float
+from posenc.core.backend import widest_float
+from posenc.core.guards import above_zero, finite, require
 from posenc.encodings.base import Abilities
 from posenc.encodings.rotary import Rotary
-from posenc.guards import above_zero, finite, require
 from posenc.kernels.memo import constant
 from posenc.kernels.pairs import Layout, turn
 

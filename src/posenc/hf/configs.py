@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from posenc.core.errors import InputError, unknown
 from posenc.encodings.alibi import ALiBi
 from posenc.encodings.base import Encoding
 from posenc.encodings.learned import Learned
 from posenc.encodings.sinusoidal import Sinusoidal
 from posenc.encodings.t5 import T5Bias
-from posenc.errors import InputError, unknown
 from posenc.hf.rope import FAMILIES, Family, rotary
 from posenc.hf.settings import HEADS, WIDTH, Settings, section, settings_of, size
 from posenc.kernels.pairs import Layout

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
 
 _CHARACTERS_A_TOKEN = 8  # a generous guess, to avoid tokenising far more text than is used
 _FACTORY = (

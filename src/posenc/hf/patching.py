@@ -10,9 +10,9 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor, nn
 
+from posenc.core.errors import InputError
 from posenc.encodings.rotary import Rotary
 from posenc.encodings.scalings import keys_of
-from posenc.errors import InputError
 from posenc.hf.configs import from_config
 from posenc.hf.rotary_modules import as_configured, is_rotary_module
 from posenc.hf.settings import settings_of

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from posenc.core.errors import InputError, unknown
+from posenc.core.guards import above_zero
 from posenc.encodings.base import Encoding
 from posenc.encodings.rotary import Rotary
 from posenc.encodings.scalings import keys_of
-from posenc.errors import InputError, unknown
-from posenc.guards import above_zero
 from posenc.hf.settings import HEADS, WIDTH, Settings, section, size
 from posenc.kernels.pairs import Layout
 

@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from posenc.errors import InputError
-from posenc.guards import positive
+from posenc.core.errors import InputError
+from posenc.core.guards import positive
 
 Settings = dict[str, Any]
 

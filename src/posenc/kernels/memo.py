@@ -12,7 +12,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from posenc.backend import is_eager, is_readable
+from posenc.core.backend import is_eager, is_readable
 
 _MOST_BYTES = 64 << 20
 _MOST_ENTRIES = 64

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from posenc.backend import is_eager
+from posenc.core.backend import is_eager
 
 _SWITCH = "POSENC_NATIVE"
 _ORDINARY = (Tensor, nn.Parameter)

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from posenc.backend import is_eager
+from posenc.core.backend import is_eager
 from posenc.kernels import native
 
 Layout = Literal["interleaved", "halves"]

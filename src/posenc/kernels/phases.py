@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from posenc.backend import widest_float
-from posenc.guards import require_within
+from posenc.core.backend import widest_float
+from posenc.core.guards import require_within
 from posenc.kernels.memo import constant
 
 # A float64 angle below this is off by at most 7e-7, its frequency's rounding included.

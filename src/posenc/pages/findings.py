@@ -1,6 +1,6 @@
 """The page of an audit."""
 
-from posenc.checks.auditing.findings import AuditReport
+from posenc.auditing.findings import AuditReport
 from posenc.pages.figures import exhibits as draw
 from posenc.pages.html import render
 from posenc.pages.svg import inline_svg

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from posenc.core.errors import InputError
 from posenc.encodings.base import Encoding, parts_of
 from posenc.encodings.registry import REGISTRY, construct, create
-from posenc.errors import InputError
 from posenc.study.options import Positions
 
 CONTROL = "none"

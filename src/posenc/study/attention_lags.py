@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from posenc.attend import attention_steps
-from posenc.model import Block, Transformer
+from posenc.nn.attend import attention_steps
+from posenc.nn.transformer import Block, Transformer
 from posenc.study.batches import Batch
 from posenc.study.models import as_forward
 from posenc.study.results import Series

@@ -8,10 +8,10 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
+from posenc.core.version import __version__
 from posenc.study.trial import Bench, run_trial
 from posenc.study.workers import Job, Notify, Outcome, died
-from posenc.version import __version__
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120
@@ -75,7 +75,7 @@ def _check_workers(client: Any, notify: Notify) -> None:
         raise InputError("No worker joined. Start one with `dask worker ADDRESS`.") from None
 
     def installed() -> str:  # local, so that it travels whole to a worker without posenc
-        from posenc.version import __version__
+        from posenc.core.version import __version__
 
         return __version__
 

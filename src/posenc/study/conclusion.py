@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
+from posenc.core.version import __version__
 from posenc.study.arms import Arm
 from posenc.study.decision import Seeds, decide
 from posenc.study.dispatch import exhibit
@@ -15,7 +16,6 @@ from posenc.study.saved_model import SavedModel, Weights, restore
 from posenc.study.scores import baseline_score, score, sort_out
 from posenc.study.trial import Trial, reproducible
 from posenc.study.wording import Facts, verdict
-from posenc.version import __version__
 
 
 def conclude(

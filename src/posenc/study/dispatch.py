@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 import torch
 
+from posenc.core.errors import InputError
 from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
-from posenc.errors import InputError
 from posenc.study.batches import Forward
 from posenc.study.classify.plan import ClassifyPlan
 from posenc.study.classify.predictor import ClassifyPredictor, exhibit_classifier

@@ -14,8 +14,8 @@ import safetensors.torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from posenc.errors import InputError
-from posenc.files import write_whole
+from posenc.core.errors import InputError
+from posenc.core.files import write_whole
 from posenc.study.results import FORMAT, Results
 from posenc.study.saved_model import SavedModel, Weights
 from posenc.study.trial import Trial

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import TypeVar
 
+from posenc.core.errors import InputError
 from posenc.data.datasets import Cases, SeriesSet
 from posenc.data.steps import Step
-from posenc.errors import InputError
 
 _Data = TypeVar("_Data", SeriesSet, Cases)
 

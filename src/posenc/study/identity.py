@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from posenc.core.version import __version__
 from posenc.data.options import TaskName
 from posenc.encodings.base import Encoding
 from posenc.study.arms import Arm
@@ -20,7 +21,6 @@ from posenc.study.options import Training
 from posenc.study.planning import Plan
 from posenc.study.results import FORMAT
 from posenc.study.trial import reproducible
-from posenc.version import __version__
 
 _HASHED_ROWS = 1 << 16
 _PROBED = 8

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from posenc.errors import InputError
-from posenc.model import Transformer
+from posenc.core.errors import InputError
+from posenc.nn.transformer import Transformer
 from posenc.study.arms import Arm
 from posenc.study.batches import Batch, Forward
 from posenc.study.options import Training

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Literal, get_args
 
-from posenc.errors import InputError, unknown
+from posenc.core.errors import InputError, unknown
 
 Positions = Literal["time", "index", "both"]
 Loss = Literal["absolute", "squared"]

@@ -1,7 +1,7 @@
 """From a dataset to the plan of its comparison. Planning needs no torch."""
 
+from posenc.core.errors import InputError
 from posenc.data.datasets import Cases, Dataset, SeriesSet
-from posenc.errors import InputError
 from posenc.study.classify.plan import ClassifyPlan, plan_classify
 from posenc.study.forecast.plan import ForecastPlan, plan_forecast
 from posenc.study.options import Options

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from posenc.core.errors import InputError
 from posenc.encodings.base import Encoding
-from posenc.errors import InputError
 from posenc.study.arms import Arm, Sources, choose_arms
 from posenc.study.dispatch import make_task
 from posenc.study.identity import arm_key, model_name, run_identity

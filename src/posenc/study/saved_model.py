@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
 from posenc.study.arms import Arm
 from posenc.study.dispatch import Predictors
 from posenc.study.models import ModelFactory, build_model

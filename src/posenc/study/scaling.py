@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
 
 _FARTHEST = 1e15  # spreads from the mean; much further, a sum of squares overflows float32
 

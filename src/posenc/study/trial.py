@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from posenc.model import Transformer
+from posenc.nn.transformer import Transformer
 from posenc.study.arms import Arm
 from posenc.study.attention_lags import attention_by_lag
 from posenc.study.batches import Forward

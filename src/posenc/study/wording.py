@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from posenc.data.names import counted
+from posenc.core.notes import counted
 from posenc.study.arms import CONTROL, INDEX_MARK
 from posenc.study.decision import NEGLIGIBLE, TIE_BREAK_REACH, Decision
 from posenc.study.options import Training

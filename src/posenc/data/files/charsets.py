@@ -4,8 +4,8 @@ import codecs
 import re
 from typing import TextIO
 
+from posenc.core.errors import InputError
 from posenc.data.files.sources import BLOCK, Source
-from posenc.errors import InputError
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

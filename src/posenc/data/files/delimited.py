@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import TextIO
 
+from posenc.core.errors import InputError
 from posenc.data.cells import Table
 from posenc.data.files.charsets import open_text
 from posenc.data.files.grids import build_table
@@ -14,7 +15,6 @@ from posenc.data.files.separators import find_splitter
 from posenc.data.files.sources import Source
 from posenc.data.limits import MOST_LINE_BYTES, check_shape
 from posenc.data.options import Options
-from posenc.errors import InputError
 
 _SAMPLE_BYTES = 2 << 20
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import feather, parquet
 
+from posenc.core.errors import InputError
 from posenc.data.cells import Cells, Table, spell_cell
 from posenc.data.files.sources import Source, damaged
 from posenc.data.limits import MOST_BYTES, check_shape, check_size
 from posenc.data.names import distinct
-from posenc.errors import InputError
 
 ARROW_MARKS = (b"PAR1", b"ARROW1")
 

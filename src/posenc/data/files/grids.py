@@ -7,12 +7,13 @@ from itertools import islice
 
 import pyarrow as pa
 
+from posenc.core.errors import InputError
+from posenc.core.notes import counted, listed
 from posenc.data.cells import Cells, Table
 from posenc.data.files.layout import TYPED, Layout, Row, filled, is_comment, kind, used
 from posenc.data.limits import check_shape
-from posenc.data.names import counted, listed, says_time
+from posenc.data.names import says_time
 from posenc.data.options import Options
-from posenc.errors import InputError
 
 _BATCH_CELLS = 200_000
 _MOST_FOOTER_ROWS = 20

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import median_high
 
+from posenc.core.errors import InputError
+from posenc.core.notes import listed
 from posenc.data.cells import MISSING
-from posenc.data.names import distinct, listed, mentions_time, part_of, says_time, vocabulary
+from posenc.data.names import distinct, mentions_time, part_of, says_time, vocabulary
 from posenc.data.options import Options
 from posenc.data.values.numerals import is_number
 from posenc.data.values.stamps import time_kind
-from posenc.errors import InputError
 
 Row = Sequence[str]
 

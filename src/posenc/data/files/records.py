@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
+from posenc.core.errors import InputError
 from posenc.data.cells import Cells, Table, spell_cell
 from posenc.data.files.frames import cells_of
 from posenc.data.files.grids import build_table
@@ -16,7 +17,6 @@ from posenc.data.files.sources import Source
 from posenc.data.limits import MOST_WORKBOOK_BYTES, check_shape, check_size
 from posenc.data.names import distinct
 from posenc.data.options import Options
-from posenc.errors import InputError
 
 _BATCH = 20_000
 _DEEPEST = 4

@@ -7,16 +7,16 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import csv
 
+from posenc.core.errors import InputError
+from posenc.core.notes import listed
 from posenc.data.cells import MISSING, Table
 from posenc.data.files.layout import Layout, Row
 from posenc.data.files.separators import Splitter
 from posenc.data.files.sources import Source
 from posenc.data.limits import check_shape
-from posenc.data.names import listed
 from posenc.data.options import Options
 from posenc.data.values.numerals import COMMA_REPAIR
 from posenc.data.values.stamps import iso_type
-from posenc.errors import InputError
 
 _LONG_FILE_BYTES = 2 << 20
 _SAMPLE_CELLS = 20_000

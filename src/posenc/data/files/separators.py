@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from posenc.core.errors import InputError
 from posenc.data.files.layout import TYPED, Row, is_comment, kind, used
-from posenc.errors import InputError
 
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
 _END = "\uffff"  # a line added after the last, which only an unclosed quote can swallow

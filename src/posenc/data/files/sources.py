@@ -15,8 +15,8 @@ from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from posenc.core.errors import InputError
 from posenc.data.limits import check_size
-from posenc.errors import InputError
 
 BLOCK = 1 << 20
 _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
 from posenc.data.datasets import Cases
 from posenc.data.names import case_names, channel_names
 from posenc.data.options import Options
 from posenc.data.steps import find_step
 from posenc.data.values.sentinels import blank_given
 from posenc.data.values.stamps import Stamps, read_stamps
-from posenc.errors import InputError
 
 _PAIR = re.compile(r"\(([^()]*),([^(),]*)\)")
 _AFTER_PAIRS = re.compile(r":(?![^()]*\))")

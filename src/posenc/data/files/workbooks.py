@@ -8,13 +8,13 @@ from itertools import islice
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
+from posenc.core.errors import InputError, unknown
 from posenc.data.cells import Table, spell_cell
 from posenc.data.files.grids import build_table
 from posenc.data.files.layout import SAMPLE_ROWS, Row, find_body, find_layout
 from posenc.data.files.sources import BLOCK, Source, damaged
 from posenc.data.limits import MOST_SHEET_CELLS, MOST_WORKBOOK_BYTES, check_shape, check_size
 from posenc.data.options import Options
-from posenc.errors import InputError, unknown
 
 WORKBOOK_MARKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from posenc.core.errors import InputError
+from posenc.core.notes import listed
 from posenc.data.datasets import Survey
-from posenc.data.names import listed
 from posenc.data.options import Options
 from posenc.data.tables.columns import Columns, keep_as_spelt
 from posenc.data.tables.groups import Groups
@@ -12,7 +13,6 @@ from posenc.data.tables.surveys import take_survey
 from posenc.data.tables.targets import default_targets, named_targets
 from posenc.data.tables.timeline import Timeline
 from posenc.data.values.sentinels import blank_sentinels
-from posenc.errors import InputError
 
 
 @dataclass(frozen=True)

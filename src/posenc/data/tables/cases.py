@@ -7,18 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
+from posenc.core.notes import listed
 from posenc.data.cells import Table
 from posenc.data.datasets import Cases
-from posenc.data.names import (
-    case_names,
-    channel_names,
-    declined,
-    listed,
-    match,
-    says_id,
-    says_label,
-    stem,
-)
+from posenc.data.names import case_names, channel_names, declined, match, says_id, says_label, stem
 from posenc.data.options import Options
 from posenc.data.steps import find_step
 from posenc.data.tables.assembly import assemble
@@ -28,7 +21,6 @@ from posenc.data.tables.labels import checked_labels, guess_label, label_each
 from posenc.data.tables.targets import with_exact_targets
 from posenc.data.tables.timeline import find_timeline
 from posenc.data.tables.wide_cases import wide_cases
-from posenc.errors import InputError
 
 _FEWEST_STEPS_ACROSS = 8
 

@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
+from posenc.core.notes import listed
 from posenc.data.cells import Cells, Table, as_text, encode, is_text, probe, to_array
-from posenc.data.names import listed, says_date
+from posenc.data.names import says_date
 from posenc.data.options import Options
 from posenc.data.values.numerals import Numerals, read_numerals
 from posenc.data.values.sentinels import blank_given
 from posenc.data.values.stamps import column_kind
-from posenc.errors import InputError
 
 _EXACT = 2**53  # the whole numbers that a float holds
 _MOST_SPELT_ROWS = 500_000

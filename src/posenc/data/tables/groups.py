@@ -7,17 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from posenc.core.notes import listed
 from posenc.data.cells import probe
-from posenc.data.names import (
-    declined,
-    listed,
-    match,
-    part_of,
-    says_id,
-    says_season,
-    says_time,
-    words,
-)
+from posenc.data.names import declined, match, part_of, says_id, says_season, says_time, words
 from posenc.data.options import Options
 from posenc.data.steps import find_step
 from posenc.data.tables.columns import Column, Columns

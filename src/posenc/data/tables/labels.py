@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column
-from posenc.errors import InputError
 
 
 def label_each(column: Column, cases: NDArray[np.int32]) -> list[str] | None:

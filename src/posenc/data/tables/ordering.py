@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from posenc.data.names import counted
+from posenc.core.errors import InputError
+from posenc.core.notes import counted
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column
 from posenc.data.tables.groups import Groups
-from posenc.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 import pandas as pd
 
+from posenc.core.notes import listed
 from posenc.data.cells import Table
 from posenc.data.datasets import SeriesSet
-from posenc.data.names import listed, part_of, says_date, says_season, says_time
+from posenc.data.names import part_of, says_date, says_season, says_time
 from posenc.data.options import Options
 from posenc.data.steps import find_step
 from posenc.data.tables.assembly import assemble

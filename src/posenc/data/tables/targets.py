@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
+from posenc.core.notes import listed
 from posenc.data.cells import Values, probe
-from posenc.data.names import listed, match, mentions_time, part_of, says_counter, stem, vocabulary
+from posenc.data.names import match, mentions_time, part_of, says_counter, stem, vocabulary
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
 from posenc.data.tables.groups import Groups
 from posenc.data.values.epochs import guess_format
-from posenc.errors import InputError
 
 _ALSO_READINGS = vocabulary("min mm mn sec hr he mi an ar da")  # minimum, millimetres, heart rate
 _JUDGED_ROWS = 2000

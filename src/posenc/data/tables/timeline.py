@@ -10,24 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
+from posenc.core.notes import counted, listed
 from posenc.data.cells import MISSING, blank_missing, encode, probe, to_array
-from posenc.data.names import (
-    counted,
-    declined,
-    listed,
-    match,
-    mentions_time,
-    part_of,
-    says_date,
-    says_time,
-    stem,
-)
+from posenc.data.names import declined, match, mentions_time, part_of, says_date, says_time, stem
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
 from posenc.data.tables.parts import carried_down, date_from_parts, time_of_day
 from posenc.data.values.epochs import DIGITS, guess_format, read_epochs
 from posenc.data.values.stamps import Stamps, at_midnight, read_stamps
-from posenc.errors import InputError
 
 _MOST_UNREAD = 0.05  # of the rows; more is a format not understood, rather than a slip
 _RANKED_ROWS = 100_000

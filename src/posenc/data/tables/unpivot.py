@@ -5,9 +5,10 @@ import re
 import numpy as np
 import pyarrow as pa
 
+from posenc.core.notes import counted
 from posenc.data.cells import Table, blank_missing, is_text, probe
 from posenc.data.files.layout import kind
-from posenc.data.names import counted, distinct, part_of, says_time
+from posenc.data.names import distinct, part_of, says_time
 from posenc.data.options import Options
 from posenc.data.values.dates import month_number
 from posenc.data.values.stamps import column_kind, time_kind

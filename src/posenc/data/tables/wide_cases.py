@@ -7,24 +7,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
+from posenc.core.notes import listed
 from posenc.data.datasets import Cases
 from posenc.data.files.frames import as_array
-from posenc.data.names import (
-    case_names,
-    channel_names,
-    declined,
-    listed,
-    match,
-    says_counter,
-    says_id,
-)
+from posenc.data.names import case_names, channel_names, declined, match, says_counter, says_id
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
 from posenc.data.tables.groups import group_by
 from posenc.data.tables.labels import checked_labels, guess_label, label_each
 from posenc.data.tables.targets import named_targets
 from posenc.data.values.sentinels import blank_given, blank_sentinels
-from posenc.errors import InputError
 
 
 def wide_cases(

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posenc.data.names import fold, listed, vocabulary
+from posenc.core.errors import InputError
+from posenc.core.notes import listed
+from posenc.data.names import fold, vocabulary
 from posenc.data.options import DateOrder
 from posenc.data.steps import find_step
-from posenc.errors import InputError
 
 _Ymd = tuple[int, int, int]  # the year may have two digits
 _Days = NDArray[np.datetime64]

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posenc.core.errors import unknown
 from posenc.data.cells import Values
 from posenc.data.names import mentions_time, part_of, says_date, says_time, words
 from posenc.data.values.dates import from_parts, from_weeks, meanings
 from posenc.data.values.stamps import Stamps
-from posenc.errors import unknown
 
 DIGITS = "digits"  # 31012024 or 240131, whose order is still to be found
 _PER_SECOND = {"unix-s": 1, "unix-ms": 10**3, "unix-us": 10**6, "unix-ns": 10**9}

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from posenc.core.notes import counted, listed
 from posenc.data.cells import MISSING, Cells, as_text, blank_missing, probe, to_array
-from posenc.data.names import counted, listed
 
 _BARE_COMMA = r"^-?[0-9]+(,[0-9]+)?$"
 COMMA_REPAIR = "Read the comma as the decimal mark in {} (--decimal)."

@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from posenc.core.notes import counted, listed
 from posenc.data.cells import Values
-from posenc.data.names import counted, listed
 from posenc.data.options import Options
 
 # Seldom real readings, so one occurrence can be enough; the low and high ones need more proof.

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
 from posenc.data.cells import Cells, blank_missing, encode, probe, to_array
 from posenc.data.options import Options
 from posenc.data.values.clocks import CLOCK_PATTERNS, minutes_east, split_clocks
 from posenc.data.values.dates import meanings, read_dates
-from posenc.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
 from posenc.pages.figures.canvas import (
     WIDTH,
     beside,

@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 from matplotlib.figure import Figure
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
 from posenc.pages.figures.canvas import (
     floats,
     legend_above,

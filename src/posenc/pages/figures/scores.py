@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
 from posenc.pages.figures.canvas import (
     ROW,
     beside,

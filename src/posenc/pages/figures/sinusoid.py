@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
+from posenc.core.guards import finite, positive
 from posenc.encodings.sinusoidal import Sinusoidal
-from posenc.errors import InputError
-from posenc.guards import finite, positive
 from posenc.pages.figures.canvas import (
     codes,
     fixed,

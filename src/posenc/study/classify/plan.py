@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
+from posenc.core.notes import counted
 from posenc.data.datasets import Cases
-from posenc.data.names import counted
-from posenc.errors import InputError
 from posenc.study.forms import is_dated, with_columns
 from posenc.study.options import Options, Positions, Split, Training
 from posenc.study.spacing import default_positions, is_uneven, strides

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
+from posenc.core.notes import listed
 from posenc.data.datasets import Cases
-from posenc.data.names import listed
-from posenc.errors import InputError
 from posenc.study.batches import Forward
 from posenc.study.classify.frames import Frames, Framing, logits
 from posenc.study.classify.plan import ClassifyPlan

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
 
 LEVELS = (0.5, 0.8, 0.9, 0.95)
 LEVEL = 0.9

@@ -9,7 +9,7 @@ from statistics import mode
 import numpy as np
 from numpy.typing import NDArray
 
-from posenc.errors import InputError
+from posenc.core.errors import InputError
 from posenc.study.forecast.plan import Window
 from posenc.study.forecast.timeline import Timeline
 from posenc.study.results import Sample

@@ -5,8 +5,8 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
 from posenc.data.datasets import SeriesSet
-from posenc.errors import InputError
 from posenc.study.forms import is_dated, with_columns
 from posenc.study.options import Split
 from posenc.study.scaling import moments

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
 from posenc.data.datasets import SeriesSet
 from posenc.data.seasons import find_seasons
-from posenc.errors import InputError
 from posenc.study.forecast.parts import find_borders, rows_needed, training_rows, varying_columns
 from posenc.study.options import Loss, Options, Positions, Split, Training
 from posenc.study.spacing import UNEVEN_SHARE, default_positions, is_uneven, strides

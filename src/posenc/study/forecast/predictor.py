@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from posenc.core.errors import InputError
+from posenc.core.notes import counted, listed
 from posenc.data.datasets import SeriesSet
-from posenc.data.names import counted, listed
 from posenc.data.steps import Step
-from posenc.errors import InputError
 from posenc.study.batches import Forward, in_passes
 from posenc.study.forecast.intervals import Intervals
 from posenc.study.forecast.plan import Window, longest_gap

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from posenc.core.errors import InputError
 from posenc.data.datasets import Text
-from posenc.errors import InputError
 from posenc.study.options import Options, Positions, Split, Training
 
 STRETCHES = (2, 4, 8)

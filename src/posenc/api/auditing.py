@@ -1,0 +1,139 @@
+"""`posenc.audit`: find position bugs in a model that already exists."""
+
+import inspect
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from posenc.auditing import factories
+from posenc.auditing.arguments import Convention
+from posenc.auditing.findings import AuditReport
+from posenc.auditing.inquiry import Budget
+from posenc.auditing.running import run_audit
+from posenc.auditing.state import modules_of
+from posenc.core.errors import InputError, unknown
+from posenc.core.files import check_page, refuse_to_overwrite, write_whole
+from posenc.data.files.charsets import find_charset, open_text
+from posenc.data.files.sources import opened
+from posenc.hf.loading import load_pretrained
+
+_MAX_LENGTH = 8192
+
+
+def audit(
+    model: Callable[..., Any],
+    example: Tensor | Mapping[str, Any] | Sequence[Any],
+    *,
+    time_dim: int = 1,
+    inputs: str | None = None,
+    positions: str | None = None,
+    mask: str | None = None,
+    output: Callable[[Any], Any] | None = None,
+    step: Callable[[Tensor, Any], tuple[Any, Any]] | None = None,
+    max_length: int = _MAX_LENGTH,
+    seconds: float = 60,
+    gigabytes: float = 4,
+    progress: Callable[[str], object] | None = None,
+) -> AuditReport:
+    """Check how `model` treats position, with forward passes alone, and leave it as it was.
+
+    `example` is one batch as the model takes it: values `(B, T, ...)` or token ids `(B, T)`, or a
+    dict or tuple of arguments. `time_dim` is its time axis; the batch is the first other axis.
+
+    The tokens, the positions and the padding mask are found by their usual names. `inputs`,
+    `positions` and `mask` name them otherwise. `output` picks the tensor to compare out of what
+    the model returns. `step(new_tokens, cache) -> (output, cache)` decodes through a cache that
+    the audit cannot drive by itself, starting from None.
+
+    The length check stops before it would pass `max_length` tokens, `seconds` or `gigabytes`.
+    `progress` is called with the name of each check as it starts.
+    """
+    if not callable(model) or isinstance(model, type):
+        got = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise InputError(
+            f"model must be a module or a function, got {got}. Build or load it first."
+        )
+    _check_budget(max_length=max_length, seconds=seconds, gigabytes=gigabytes)
+    _check_names(inputs=inputs, positions=positions, mask=mask)
+    _check_functions(output=output, step=step, progress=progress)
+    convention = Convention(
+        model, example, time_dim=time_dim, inputs=inputs, positions=positions, mask=mask
+    )
+    return run_audit(
+        model,
+        convention,
+        output=output,
+        step=step,
+        budget=Budget(math.ceil(min(max_length, sys.maxsize)), float(seconds), float(gigabytes)),
+        progress=progress or (lambda check: None),
+    )
+
+
+def _check_budget(**limits: object) -> None:
+    for name, value in limits.items():
+        if not isinstance(value, Real) or not float(value) > 0:
+            raise InputError(f"{name} must be a positive number, got {value!r}.")
+
+
+def _check_names(**names: object) -> None:
+    for option, name in names.items():
+        if not isinstance(name, str | None):
+            raise InputError(
+                f"{option}= is the name of an argument of the model, got {type(name).__name__}. "
+                "Put the tensor itself in the example, as a dict of arguments."
+            )
+
+
+def _check_functions(**functions: object) -> None:
+    for option, function in functions.items():
+        if function is not None and not callable(function):
+            raise InputError(f"{option}= must be a function, such as a lambda; got {function!r}.")
+
+
+def audit_named(
+    name: str, *, text: Path | None, dtype: str | None, out: Path | None, **options: Any
+) -> AuditReport:
+    """The audit of a Hugging Face name or folder, or of `package.module:factory`."""
+    refuse_to_overwrite(out, text)
+    check_page(out)
+    notes: tuple[str, ...] = ()
+    if factories.is_factory(name):
+        if text:
+            raise InputError(
+                "--text needs a tokenizer, which only a Hugging Face model brings. Have the "
+                "factory return a long run of real tokens as its example."
+            )
+        arguments = factories.build(name) | options
+        known = inspect.signature(audit).parameters
+        if strange := [option for option in arguments if option not in known]:
+            raise unknown("option of posenc.audit", str(strange[0]), known)
+    else:
+        prose = _read_text(text) if text else None
+        loaded = load_pretrained(name, prose, options.get("max_length", _MAX_LENGTH))
+        arguments, notes = {"model": loaded.model, "example": loaded.tokens} | options, loaded.notes
+    if dtype:
+        for module in modules_of(arguments["model"]).values():
+            module.to(getattr(torch, dtype))
+        arguments["example"] = factories.cast(arguments["example"], getattr(torch, dtype))
+    report = audit(**arguments)
+    report = replace(report, model=name, notes=(*notes, *report.notes))
+    if out:
+        from posenc.pages.findings import audit_page  # Matplotlib loads only for a page
+
+        write_whole(out, audit_page(report).encode())
+    return report
+
+
+def _read_text(path: Path) -> str:
+    with opened(path) as source, open_text(source, find_charset(source, None, [])) as file:
+        text = file.read()
+    if not text.strip():
+        raise InputError(f"{path} holds no text. Pass a file of plain prose to --text.")
+    return text

@@ -1,0 +1,59 @@
+"""`posenc.explain`: read, work out the guide's numbers, draw."""
+
+from dataclasses import dataclass, field
+from html import escape
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from posenc.api.sources import check_arguments
+from posenc.core.backend import default_modes
+from posenc.core.files import check_page, refuse_to_overwrite, write_whole
+from posenc.data.reading import read
+from posenc.guide.course import work_out
+from posenc.guide.page import guide_page
+
+
+@dataclass(frozen=True)
+class Guide:
+    """What `posenc.explain` gives. A notebook shows it as the page itself.
+
+    `html` is the page, `path` the file that it was written to, if any, and `notes` has each guess
+    and repair that was made in reading the data.
+    """
+
+    html: str = field(repr=False)
+    path: Path | None
+    notes: tuple[str, ...] = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        # Without a base of its own, a link to a section would lead to the notebook's address.
+        page = self.html.replace("<head>", '<head><base href="about:srcdoc">', 1)
+        return (
+            f'<iframe srcdoc="{escape(page)}" sandbox="allow-scripts" title="posenc explain" '
+            'style="width: 100%; height: 80vh; border: 0"></iframe>'
+        )
+
+
+@default_modes()
+def explain(
+    data: Any = None,
+    *,
+    sentence: str | None = None,
+    out: str | PathLike[str] | None = None,
+    **reading: Any,
+) -> Guide:
+    """A visual guide to positional encodings, as one HTML page, written to `out` if given.
+
+    It works through five readings of `data`, which is whatever `posenc.read` takes, and the words
+    of `sentence`; both have built-in examples. Further arguments go to `posenc.read`.
+    """
+    check_arguments(explain, reading)
+    path = None if out is None else Path(out)
+    refuse_to_overwrite(path, data)
+    check_page(path)
+    dataset = None if data is None and not reading else read(data, **reading)
+    page = guide_page(work_out(dataset, sentence))
+    if path:
+        write_whole(path, page.encode())
+    return Guide(page, path, dataset.notes if dataset else ())

@@ -1,0 +1,135 @@
+"""A finished comparison: its results, its report, and predictions from its model."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pandas as pd
+from torch import nn
+
+from posenc.api.sources import check_arguments, read_alike
+from posenc.core.backend import default_modes
+from posenc.core.errors import InputError
+from posenc.data.datasets import Dataset
+from posenc.pages.comparison import notebook_summary, report_page
+from posenc.study.arms import Source, as_arm
+from posenc.study.folder import REPORT, RunFolder
+from posenc.study.forecast.intervals import LEVEL
+from posenc.study.models import ModelFactory, as_forward
+from posenc.study.results import Results, Verdict
+from posenc.study.saved_model import SavedModel, Weights, restore
+from posenc.study.wording import on_predictions
+
+
+class Run:
+    """What `posenc.compare` and `posenc.load` give. `run["verdict"]` reads like `results.json`.
+
+    Attributes:
+        path: The run folder.
+        results: `results.json` as frozen dataclasses, whose attributes are its keys.
+    """
+
+    path: Path
+    results: Results
+
+    def __init__(
+        self,
+        path: Path,
+        results: Results,
+        *,
+        encoding: Source | None = None,
+        model: ModelFactory | None = None,
+    ) -> None:
+        self.path = path
+        self.results = results
+        self._folder = RunFolder(path.resolve())
+        self._encoding = encoding
+        self._factory = model
+        # Read now, since a later comparison in this folder may recommend another model.
+        self._stored: tuple[SavedModel, Weights] | None = None
+        with suppress(InputError):  # the results are of use without it
+            self._saved_model()
+
+    @property
+    def verdict(self) -> Verdict:
+        """The recommendation, and what else was found."""
+        return self.results.verdict
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of `results.json`."""
+        return msgspec.json.decode(msgspec.json.encode(self.results), type=dict[str, Any])
+
+    def report(self) -> Path:
+        """Draw `report.html` again from the results, and give its path."""
+        self._folder.write_report(report_page(self.results))
+        return self.path / REPORT
+
+    @default_modes()
+    def model(self) -> nn.Module:
+        """The recommended encoding's best model on validation: a new copy, on the CPU."""
+        saved, weights = self._saved_model()
+        source = saved.spec if self._encoding is None else self._encoding
+        if source is None or (saved.own_model and self._factory is None):
+            missing = "encoding" if source is None else "model"
+            raise InputError(
+                f"This run's {missing} was passed in Python, and code is never stored. "
+                f"Pass it again: posenc.load({str(self.path)!r}, {missing}=...)."
+            )
+        arm = as_arm(source)
+        return restore(arm, saved.sizes, saved.training, self._factory, saved.seed, weights)
+
+    @default_modes()
+    def predict(self, data: Any, *, level: float = LEVEL, **reading: Any) -> pd.DataFrame:
+        """Forecasts after the end of each series, labels for cases, or the next byte of a text.
+
+        A forecast has `lower` and `upper` bounds meant to hold a share `level` of the truth:
+        0.5, 0.8, 0.9 or 0.95. Further arguments go to `posenc.read`. The table's
+        `.attrs["notes"]` has the notes on the data, and on how far to trust the model.
+        """
+        check_arguments(self.predict, reading)
+        saved, forward = self._saved_model()[0], as_forward(self.model())
+        forecaster = saved.predictors.forecast
+        unread = not isinstance(data, Dataset)  # what has been read has had its columns chosen
+        target = {"target": forecaster.columns} if forecaster and unread else {}
+        dataset = read_alike(data, saved.reading, {"task": self.results.task} | target | reading)
+        try:
+            table = saved.predictors.predict(dataset, forward, saved.by_time, level)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{saved.name} cannot take this data. {error}") from error
+        cautions = on_predictions(self.results, level)
+        table.attrs["notes"] = [*dataset.notes, *table.attrs.get("notes", ()), *cautions]
+        return table
+
+    def __getitem__(self, key: str) -> Any:
+        return self.to_dict()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.to_dict())
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, recommended={self.verdict.recommended!r})"
+
+    def __str__(self) -> str:
+        return self.verdict.text
+
+    def _repr_html_(self) -> str:
+        return notebook_summary(self.results)
+
+    def _saved_model(self) -> tuple[SavedModel, Weights]:
+        self._stored = self._stored or self._folder.model()
+        return self._stored
+
+
+def load(
+    run_dir: str | PathLike[str],
+    *,
+    encoding: Source | None = None,
+    model: ModelFactory | None = None,
+) -> Run:
+    """Open a run folder. To predict, pass again an encoding or a model that was a Python object."""
+    return Run(Path(run_dir), RunFolder(run_dir).results(), encoding=encoding, model=model)

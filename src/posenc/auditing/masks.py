@@ -1,0 +1,94 @@
+"""The forms that a mask takes: of padding, `(B, T)`, and of attention, `(T, T)`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from posenc.auditing import names
+
+_EITHER_WAY = ("mask", "src_mask", "attn_mask")  # names that do not say what true means
+
+
+@dataclass(frozen=True)
+class Mask:
+    """How a model is told which tokens are padding."""
+
+    name: str
+    meaning: Literal["real", "padding", "additive", "lengths"]
+    dtype: torch.dtype
+    rank: int = 2  # 3 and 4 are (B, 1, T) and (B, 1, 1, T)
+    time_first: bool = False
+
+    def write(self, real: Tensor) -> Tensor:
+        """The model's argument for `real`, `(B, T)`, which is true for real tokens."""
+        if self.meaning == "lengths":
+            return real.sum(1).to(self.dtype)
+        mask = ~real if self.meaning == "padding" else real
+        if self.meaning == "additive":
+            mask = torch.where(real, 0.0, -1e4)
+        mask = mask.reshape(len(real), *[1] * (self.rank - 2), -1).to(self.dtype)
+        return mask.T if self.time_first else mask
+
+    def read(self, mask: Tensor, length: int) -> Tensor:
+        """The reverse of `write`."""
+        mask = mask.cpu()
+        if self.meaning == "lengths":
+            return torch.arange(length) < mask[:, None]
+        flags = (mask.T if self.time_first else mask).reshape(-1, length) != 0
+        return flags if self.meaning == "real" else ~flags
+
+
+def possible_masks(name: str) -> Iterator[Mask]:
+    """Every form that a padding mask of this name might take, likeliest first."""
+    if name in names.LENGTHS:
+        yield Mask(name, "lengths", torch.long)
+        return
+    for rank in (2, 4, 3):
+        flags = [Mask(name, "real", torch.bool, rank), Mask(name, "padding", torch.bool, rank)]
+        yield from reversed(flags) if names.marks_padding(name) else flags
+        yield Mask(name, "real", torch.long, rank)
+        yield Mask(name, "real", torch.float32, rank)
+        yield Mask(name, "additive", torch.float32, rank)
+
+
+def given_mask(name: str, x: Tensor, rows: int, length: int, time_dim: int) -> Mask | None:
+    """The form of `x`, if it is a padding mask. Its values say which way round it is."""
+    if x.shape == (rows,) and not x.is_floating_point():
+        return Mask(name, "lengths", x.dtype)
+    time_first = time_dim == 0 and rows != length and x.shape == (length, rows)
+    if not time_first and x.shape != (rows, *[1] * (x.ndim - 2), length):
+        return None
+    flags = (x.T if time_first else x).reshape(rows, length) != 0
+    if is_causal(flags):
+        return None
+    if x.is_floating_point() and (x <= 0).all():
+        return Mask(name, "additive", x.dtype, x.ndim, time_first)
+    a_row_is_true, a_row_is_false = bool(flags.all(1).any()), bool((~flags).all(1).any())
+    if a_row_is_true != a_row_is_false:  # that row has no padding
+        real = a_row_is_true
+    elif name in _EITHER_WAY:
+        real = bool(flags.float().mean() >= 0.5)
+    else:
+        real = not names.marks_padding(name)
+    return Mask(name, "real" if real else "padding", x.dtype, x.ndim, time_first)
+
+
+def is_causal(mask: Tensor) -> bool:
+    """Whether `mask` is a square with one value on and below the diagonal, and none of it above."""
+    if mask.ndim != 2 or not mask.shape[0] == mask.shape[1] > 1:
+        return False
+    seen = mask == mask[0, 0]
+    return torch.equal(seen, torch.ones_like(seen).tril())
+
+
+def resized_square(square: Tensor, length: int) -> Tensor:
+    """A causal or banded `(..., T, T)` mask at another length, its diagonals continued."""
+    have = square.shape[-1]
+    if length <= have:
+        return square[..., :length, :length]
+    steps = torch.arange(length, device=square.device)
+    behind = (steps[:, None] - steps).clamp(1 - have, have - 1)
+    return square[..., behind.clamp(min=0), (-behind).clamp(min=0)]

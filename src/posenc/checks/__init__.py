@@ -1,1 +1,0 @@
-"""Measurements of how a model, or an encoding, treats position."""

@@ -1,0 +1,1 @@
+"""Errors, argument checks, positions, frequencies and timestamps: what every layer may use."""

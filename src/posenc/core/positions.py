@@ -1,0 +1,144 @@
+"""Positions: ways to make them, and the checks that bring what callers pass to one shape."""
+
+import torch
+from torch import Tensor
+
+from posenc.core.backend import widest_float
+from posenc.core.guards import positive, require
+
+
+def grid(*sizes: int, device: torch.device | str | None = None) -> Tensor:
+    """The coordinates `(1, T, A)` of a flattened image or video, the last axis running fastest."""
+    if not sizes:
+        raise ValueError("grid needs the size of each axis, such as grid(height, width).")
+    for size in sizes:
+        if not isinstance(size, torch.SymInt):
+            positive("Each size of a grid", size)
+    axes = torch.meshgrid([torch.arange(size, device=device) for size in sizes], indexing="ij")
+    return torch.stack(axes, dim=-1).reshape(1, -1, len(sizes))
+
+
+def positions_from_mask(mask: Tensor) -> Tensor:
+    """`(B, T)` positions that count only real tokens, where `mask` is true or 1. Padding gets 0."""
+    _check_labels("mask", mask)
+    real = mask != 0
+    return (real.long().cumsum(dim=1) - 1) * real
+
+
+def positions_from_segments(segments: Tensor) -> Tensor:
+    """`(B, T)` positions that restart at 0 wherever `segments`, each token's document, changes."""
+    _check_labels("segments", segments)
+    index = torch.arange(segments.shape[1], device=segments.device)
+    starts = index * (segments != segments.roll(1, dims=1))
+    return index - starts.cummax(dim=1).values
+
+
+def _check_labels(name: str, labels: Tensor) -> None:
+    if not isinstance(labels, Tensor):
+        raise ValueError(f"{name} must be a tensor (B, T), got {type(labels).__name__}.")
+    if labels.ndim != 2 or labels.is_floating_point() or labels.is_complex():
+        raise ValueError(
+            f"{name} must be (B, T) and boolean or integer, "
+            f"got {tuple(labels.shape)} and {labels.dtype}."
+        )
+
+
+def as_rows(positions: Tensor, name: str = "positions") -> Tensor:
+    """Positions as `(B or 1, T)`, or `(B or 1, T, A)` for several axes; int64 or float64."""
+    if not isinstance(positions, Tensor):
+        raise ValueError(
+            f"{name} must be a tensor, got {type(positions).__name__}; wrap numbers in "
+            "torch.tensor, and convert clock times with posenc.timestamps."
+        )
+    if positions.dtype == torch.bool or positions.is_complex():
+        raise ValueError(
+            f"{name} must be integer or floating, got {positions.dtype}; "
+            "posenc.positions_from_mask makes positions from a padding mask."
+        )
+    if positions.ndim not in (1, 2, 3):
+        raise ValueError(
+            f"{name} must be (T,), (B, T) or (B or 1, T, A), got {tuple(positions.shape)}."
+        )
+    if positions.is_floating_point():
+        message = f"{name} must be finite, got {{}}; give missing tokens any number and mask them."
+        require(positions.abs() < torch.inf, message, positions)
+        positions = positions.to(widest_float(positions.device))
+    else:
+        positions = positions.long()
+    if positions.ndim == 1:
+        return positions[None]
+    return positions[..., 0] if positions.ndim == 3 and positions.shape[2] == 1 else positions
+
+
+def check_axes(rows: Tensor, axes: int, owner: str) -> None:
+    found = 1 if rows.ndim == 2 else rows.shape[2]
+    if found == axes:
+        return
+    if axes == 1:
+        raise ValueError(
+            f"{owner} takes positions on one axis, (T,) or (B, T), got {tuple(rows.shape)}. "
+            f"For {found} axes use Sinusoidal, Fourier or Rotary with axes={found}."
+        )
+    raise ValueError(
+        f"{owner} has {axes} axes, so positions must be (B or 1, T, {axes}), "
+        f"got {tuple(rows.shape)}. posenc.grid makes them for an image or a video."
+    )
+
+
+def for_tokens(
+    positions: Tensor | None, batch: int, length: int, device: torch.device, name: str = "positions"
+) -> Tensor:
+    """The checked positions of `batch` rows of `length` tokens; `0..T-1` by default."""
+    if positions is None:
+        return torch.arange(length, device=device)[None]
+    rows = as_rows(positions, name)
+    if rows.shape[1] != length or (rows.shape[0] != 1 and rows.shape[0] != batch):
+        raise ValueError(
+            f"Each token needs one entry of {name}: got {tuple(positions.shape)} for {batch} rows "
+            f"of {length} tokens. Pass ({length},), ({batch}, {length}) or, for A axes, "
+            f"({batch} or 1, {length}, A)."
+        )
+    return rows.to(device)
+
+
+def for_attention(
+    q: Tensor, k: Tensor, positions: Tensor | None, key_positions: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The checked positions of queries `(B, H, Tq, d)` and of keys `(B, H, Tk, d)`."""
+    if q.shape[0] != k.shape[0]:
+        raise ValueError(f"q and k must have the same batch, got {q.shape[0]} and {k.shape[0]}.")
+    if (positions is None or key_positions is None) and q.shape[2] != k.shape[2]:
+        raise ValueError(
+            f"{q.shape[2]} queries and {k.shape[2]} keys can be aligned in several ways. "
+            "Pass both positions and key_positions, or decode with a posenc.KVCache."
+        )
+    of_queries = for_tokens(positions, q.shape[0], q.shape[2], q.device)
+    if key_positions is None or (key_positions is positions and q.shape[2] == k.shape[2]):
+        return of_queries, of_queries
+    return of_queries, for_tokens(key_positions, k.shape[0], k.shape[2], k.device, "key_positions")
+
+
+def for_bias(positions: Tensor, key_positions: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The checked positions of queries and of keys, where no tensors say how many there are."""
+    query = as_rows(positions)
+    if key_positions is None or key_positions is positions:
+        return query, query
+    key = as_rows(key_positions, "key_positions").to(query.device)
+    if query.shape[0] != 1 and key.shape[0] != 1 and query.shape[0] != key.shape[0]:
+        raise ValueError(
+            "positions and key_positions must have the same number of rows, or one row; "
+            f"got {tuple(query.shape)} and {tuple(key.shape)}."
+        )
+    return query, key
+
+
+def whole_below(positions: Tensor, limit: int, owner: str) -> Tensor:
+    """Positions as indices, refused unless each is a whole number in `0..limit-1`."""
+    indices = positions.long()
+    require(
+        (indices == positions) & (indices >= 0) & (indices <= limit - 1),
+        f"{owner} has codes only for the whole positions 0 to {limit - 1}, got {{}}. "
+        "For others, use an encoding given by a formula, such as sinusoidal or rotary.",
+        positions,
+    )
+    return indices

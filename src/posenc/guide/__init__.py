@@ -1,0 +1,1 @@
+"""The numbers and the page of `posenc explain`."""

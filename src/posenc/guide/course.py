@@ -1,0 +1,50 @@
+"""Everything that the guide shows of its examples, worked out once."""
+
+from dataclasses import dataclass
+
+from posenc.auditing.scorecard import Scorecard, scorecards
+from posenc.data.datasets import Dataset, Text
+from posenc.guide import examples
+from posenc.guide.head import Pass, attend, embed_readings, recur
+from posenc.guide.order import ORDERS, Reordering, Twins, reorder, swap_ends, tell_twins
+from posenc.guide.training import Contest, train_on_sentences
+
+SCORED_AT = {"dim": 64, "heads": 4}
+
+
+@dataclass(frozen=True)
+class Course:
+    readings: examples.Readings
+    head: Pass  # on the readings, with no encoding
+    recurrent_change: float  # of a recurrent network's last state, under the first shuffle
+    shuffles: dict[str, dict[str, Reordering]]  # by order, then by encoding
+    words: tuple[str, ...]
+    swaps: dict[str, Reordering]
+    twin_words: tuple[str, ...]
+    twins: dict[str, Twins]
+    cards: dict[str, Scorecard]
+    contest: Contest
+
+
+def work_out(data: Dataset | None, sentence: str | None) -> Course:
+    """A text gives the sentence, and any other data the readings."""
+    if isinstance(data, Text) and sentence is None:
+        words = examples.opening_words(data)
+    else:
+        words = examples.words_of(examples.SENTENCE if sentence is None else sentence)
+    readings = examples.WEEK if isinstance(data, Text | None) else examples.five_readings(data)
+    twin_words = words if tell_twins(words) else examples.words_of(examples.REPEATING)
+    tokens = embed_readings(readings.values)
+    shuffled = tokens[list(ORDERS["shuffled"])]
+    return Course(
+        readings=readings,
+        head=attend(tokens),
+        recurrent_change=float((recur(shuffled) - recur(tokens)).norm()),
+        shuffles={name: reorder(tokens, order) for name, order in ORDERS.items()},
+        words=words,
+        swaps=swap_ends(words),
+        twin_words=twin_words,
+        twins=tell_twins(twin_words),
+        cards=scorecards([], **SCORED_AT),
+        contest=train_on_sentences(),
+    )

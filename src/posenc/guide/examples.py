@@ -1,0 +1,122 @@
+"""The guide's readings and sentences: the user's, where there are any."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from posenc.core.errors import InputError
+from posenc.data.datasets import Cases, SeriesSet, Text
+
+SENTENCE = "Alice hits Bob"
+REPEATING = "The dog chased the cat"
+_MOST_WORDS = 24
+
+_READINGS = 5
+_SEARCHED_ROWS = 50_000
+_WORDS_OF_A_TEXT = 8
+_SPACELESS = re.compile(r"[\u2e80-\u9fff\uf900-\ufaff]")  # Chinese and Japanese
+
+
+@dataclass(frozen=True)
+class Readings:
+    source: str | None  # None for the built-in week
+    column: str
+    labels: tuple[str, ...]
+    values: tuple[float, ...]
+
+    @property
+    def equal_pair(self) -> tuple[int, int] | None:
+        return first_repeat(self.values)
+
+    @property
+    def written(self) -> list[str]:
+        """With enough digits that only equal values look equal."""
+        for digits in range(6, 18):
+            texts = [f"{value:.{digits}g}" for value in self.values]
+            if len(set(texts)) == len(set(self.values)):
+                break
+        return texts
+
+
+WEEK = Readings(None, "°C", ("Mon", "Tue", "Wed", "Thu", "Fri"), (18, 23, 15, 21, 15))
+
+
+def five_readings(data: SeriesSet | Cases) -> Readings:
+    """Five readings in a row of one series; if it can be had, with just two of them equal."""
+    for column, values in zip(data.columns, data.values.T, strict=True):
+        rows = np.flatnonzero(np.isfinite(values))[:_SEARCHED_ROWS]
+        if len(rows) < _READINGS:
+            continue
+        runs = sliding_window_view(rows, _READINGS)
+        series = np.searchsorted(data.bounds, runs, side="right") - 1
+        distinct = 1 + (np.diff(np.sort(values[runs])) != 0).sum(axis=1)
+        merit = np.where(distinct == _READINGS - 1, _READINGS + 1, distinct)  # one pair is best
+        merit[series[:, 0] != series[:, -1]] = 0  # it runs from one series into the next
+        if merit[best := merit.argmax()] > 1:
+            run, owner = runs[best], series[best, 0]
+            times = run - data.bounds[owner] if data.times is None else data.times[run]
+            source = f"{data.source}, {data.names[owner]}" if len(data.names) > 1 else data.source
+            return Readings(source, column, _labels(times), tuple(values[run].tolist()))
+    raise InputError(
+        f"The guide takes five readings of one series that are not all equal, and {data.source} "
+        "has none. Choose another column with --target, or leave the data out."
+    )
+
+
+def words_of(sentence: str) -> tuple[str, ...]:
+    """Split at spaces, or into characters where the script has no spaces."""
+    if not isinstance(sentence, str):
+        raise InputError(f"The sentence must be text, got {type(sentence).__name__}.")
+    words = _split(sentence.encode(errors="replace").decode())
+    if len(set(map(identity, words))) < 2 or len(words) > _MOST_WORDS:
+        raise InputError(
+            f"--sentence takes up to {_MOST_WORDS} words, at least two of them different, and got "
+            f'{len(words)}. Quote it, as in --sentence "{REPEATING}".'
+        )
+    return tuple(words)
+
+
+def opening_words(text: Text) -> tuple[str, ...]:
+    words = _split(text.content[:4096].decode(errors="ignore"))[:_WORDS_OF_A_TEXT]
+    if len(set(map(identity, words))) < 2:
+        raise InputError(
+            f"{text.source} does not open with two different words. Give some with --sentence."
+        )
+    return tuple(words)
+
+
+def identity(word: str) -> str:
+    """What makes two words the same token: not their case, nor the marks around them."""
+    marks = "".join(c for c in word if unicodedata.category(c).startswith("P"))
+    return (word.strip(marks) or word).casefold()
+
+
+def first_repeat(items: tuple[Any, ...]) -> tuple[int, int] | None:
+    """The two places of the first item that comes again."""
+    repeats = ((items.index(item), i) for i, item in enumerate(items) if item in items[:i])
+    return next(repeats, None)
+
+
+def _split(text: str) -> list[str]:
+    return _SPACELESS.sub(r" \g<0> ", text).split()
+
+
+def _labels(times: NDArray[Any]) -> tuple[str, ...]:
+    """The shortest form that tells the times apart."""
+    if times.dtype.kind != "M":
+        return tuple(f"t = {time:.12g}" for time in times)
+    stamps = pd.DatetimeIndex(times)
+    days = len(set(stamps.date))
+    forms = ["%H:%M", "%H:%M:%S"] if days == 1 else ["%d %b %H:%M", "%d %b %H:%M:%S"]
+    if days == len(stamps):
+        forms = ["%Y", "%b %Y", "%d %b", "%d %b %Y"]
+    for form in forms:
+        if len(set(labels := tuple(stamps.strftime(form)))) == len(stamps):
+            return labels
+    return tuple(f"no. {number + 1}" for number in range(len(stamps)))

@@ -1,0 +1,66 @@
+"""What the head makes of the same tokens in another order, with and without an encoding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from posenc.guide.examples import first_repeat, identity
+from posenc.guide.head import attend, embed_words
+
+ENCODINGS = ("none", "sinusoidal", "rotary", "alibi")
+ORDERS = {
+    "shuffled": (3, 0, 4, 1, 2),
+    "reshuffled": (1, 4, 3, 2, 0),
+    "reversed": (4, 3, 2, 1, 0),
+}
+
+
+@dataclass(frozen=True)
+class Reordering:
+    order: tuple[int, ...]  # the token that each place now holds
+    before: Tensor  # (T, DIM), the outputs in the first order
+    after: Tensor  # likewise in the new one
+
+    @property
+    def changes(self) -> list[float]:
+        """How far the output of the token in each new place lies from what it was."""
+        return [
+            float(row.dist(self.before[token]))
+            for row, token in zip(self.after, self.order, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Twins:
+    places: tuple[int, int]
+    outputs: Tensor  # (T, DIM)
+
+    @property
+    def apart(self) -> float:
+        first, second = self.places
+        return float((self.outputs[first] - self.outputs[second]).norm())
+
+
+def reorder(tokens: Tensor, order: Sequence[int]) -> dict[str, Reordering]:
+    return {
+        name: Reordering(
+            tuple(order), attend(tokens, name).outputs, attend(tokens[list(order)], name).outputs
+        )
+        for name in ENCODINGS
+    }
+
+
+def swap_ends(words: Sequence[str]) -> dict[str, Reordering]:
+    """The first word changes places with the last one that differs from it."""
+    order = list(range(len(words)))
+    last = max(i for i in order if identity(words[i]) != identity(words[0]))
+    order[0], order[last] = last, 0
+    return reorder(embed_words(words), order)
+
+
+def tell_twins(words: Sequence[str]) -> dict[str, Twins]:
+    """The outputs of the first word that comes twice; nothing if none does."""
+    if (places := first_repeat(tuple(map(identity, words)))) is None:
+        return {}
+    return {name: Twins(places, attend(embed_words(words), name).outputs) for name in ENCODINGS}

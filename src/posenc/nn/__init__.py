@@ -1,0 +1,1 @@
+"""Attention with an encoding, its cache and masks, and the reference transformer."""

@@ -1,0 +1,105 @@
+"""An encoding's bias in the forms that attention takes: whole, in blocks, or as a strip."""
+
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from posenc.core.backend import is_readable
+from posenc.encodings.base import Encoding, parts_of, uses
+from posenc.encodings.bias import Bias, Matrix, follows_its_rule
+from posenc.nn.cache import Keys
+
+
+def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) -> Tensor | None:
+    """The bias `(B or 1, H, Tq, Tk)` for the queries `q`, if the encoding has one."""
+    if not uses(encoding, "attention_bias"):
+        return None
+    bias = encoding.attention_bias(of_queries, of_keys, dtype=q.dtype)
+    if bias is None:
+        return None
+    batch, queries, keys = q.shape[0], of_queries.shape[1], of_keys.shape[1]
+    # One row may serve all queries, as BLOOM's ALiBi does.
+    fits = bias.shape[2:] in ((queries, keys), (1, keys))
+    fits = fits and (bias.shape[0] == 1 or bias.shape[0] == batch)
+    if not fits or not bias.is_floating_point():
+        raise ValueError(
+            f"attention_bias must give a floating ({batch} or 1, H, {queries}, {keys}), got "
+            f"{tuple(bias.shape)} and {bias.dtype}. Expand it, and cast it to its dtype argument."
+        )
+    _check_heads(bias.shape[1], q)
+    # A user's own may come in the dtype of its positions.
+    return bias.to(q.dtype).expand(-1, -1, queries, -1)
+
+
+def elementwise(encoding: Encoding) -> list[Bias] | None:
+    """The terms of the bias, or None if any is a user's own and may need all positions at once."""
+    parts = [part for part in parts_of(encoding) if uses(part, "attention_bias")]
+    known = [part for part in parts if follows_its_rule(part)]
+    return known if len(known) == len(parts) else None
+
+
+def in_blocks(terms: list[Bias], q: Tensor) -> Matrix:
+    """The bias of any of the queries against any of the keys, with the weights as they are now."""
+    _check_heads(terms[0].heads, q)
+    matrices = [term._prepared(q.dtype, q.device) for term in terms]
+    return lambda query, key: reduce(torch.add, [matrix(query, key) for matrix in matrices])
+
+
+def as_strip(
+    terms: list[Bias], q: Tensor, of_queries: Tensor, keys: Keys, causal: bool, counted: bool
+) -> Tensor | None:
+    """The bias `(B or 1, H, Tq + Tk - 1)`, if it is the same all along each diagonal.
+
+    `counted` says that the positions are the default ones, which spares reading them.
+    """
+    of_keys = keys.positions
+    if not all(term._relative for term in terms):
+        return None
+    if not counted:
+        if any(p.ndim != 2 or p.requires_grad or not is_readable(p) for p in (of_queries, of_keys)):
+            return None
+        if _as_good_as_counted(of_queries, keys, causal):
+            of_keys = torch.arange(of_keys.shape[1], device=q.device)[None]
+            of_queries = of_keys[:, -q.shape[2] :]
+        elif not _even(of_queries, of_keys):
+            return None
+    # The first column from the bottom up, and then the rest of the first row.
+    matrix = in_blocks(terms, q)
+    column, row = matrix(of_queries.flip(1), of_keys[:, :1]), matrix(of_queries[:, :1], of_keys)
+    return torch.cat((column[:, :, :-1, 0], row[:, :, 0]), dim=2)
+
+
+def _as_good_as_counted(of_queries: Tensor, keys: Keys, causal: bool) -> bool:
+    """Whether positions rise by 1, except where no query looks across.
+
+    They may start again between packed documents, and after a causal row's left padding.
+    """
+    of_keys, queries = keys.positions, of_queries.shape[1]
+    if queries > of_keys.shape[1] or of_keys.is_floating_point():
+        return False
+    harmless = of_keys.diff() == 1
+    if keys.segments is not None:
+        before, after = keys.segments[:, :-1], keys.segments[:, 1:]
+        if (before <= after).all():  # so no document comes back later
+            harmless = harmless | (before != after)
+    if causal and keys.mask is not None:
+        harmless = harmless | (keys.mask.cumsum(dim=1)[:, :-1] == 0)
+    own = of_keys[:, -queries:]
+    return of_queries.dtype == own.dtype and bool(harmless.all() and (of_queries == own).all())
+
+
+def _even(of_queries: Tensor, of_keys: Tensor) -> bool:
+    """Whether in each row the queries and the keys all advance by exactly the same step."""
+    if of_keys.shape[1] < 2:
+        return False
+    step = of_keys[:, 1:2] - of_keys[:, :1]
+    return all((rows.diff() == step).all() for rows in (of_queries, of_keys))
+
+
+def _check_heads(heads: int, q: Tensor) -> None:
+    if heads != q.shape[1]:
+        raise ValueError(
+            f"The encoding has {heads} heads and the attention has {q.shape[1]}; "
+            f"build it with heads={q.shape[1]}."
+        )

@@ -1,0 +1,75 @@
+"""A bias for PyTorch's own attention modules."""
+
+from torch import Tensor, nn
+
+from posenc.core.guards import check_tensor, flag
+from posenc.core.positions import for_tokens
+from posenc.encodings.base import Encoding, check_encoding, uses
+from posenc.nn import biases
+from posenc.nn.masks import check_visibility, hide
+
+
+def attention_mask(
+    module: nn.Module,
+    x: Tensor,
+    encoding: Encoding,
+    positions: Tensor | None = None,
+    *,
+    causal: bool = False,
+    mask: Tensor | None = None,
+    segments: Tensor | None = None,
+) -> Tensor:
+    """The `(B * H, T, T)` mask to call `module` with on the tokens `x`, `(B, T, D)`.
+
+    `module` is the `nn.TransformerEncoder`, layer or `nn.MultiheadAttention` that gets the mask.
+    The result holds the encoding's bias, and -inf where `causal`, `mask` or `segments` hide a key,
+    as in `attention`; so leave the module's `is_causal` and its key padding mask unset.
+
+    With a bias, this takes the encoder layers in `module` off PyTorch's fused path for good. At
+    inference that path reads every non-zero bias as "hidden", and gives wrong numbers.
+    """
+    heads = _heads_of(module)
+    check_tensor("x", x, "(B, T, D)")
+    check_encoding(encoding)
+    if uses(encoding, "rotate"):
+        raise ValueError(
+            "A mask cannot carry a rotation, and nn.MultiheadAttention has no place for one. "
+            "Use posenc.attention(q, k, v, encoding) in the layer's forward."
+        )
+    batch, length = x.shape[:2]
+    check_visibility(mask, segments, batch, length)
+    rows = for_tokens(positions, batch, length, x.device)
+    like_queries = x[:, None].expand(-1, heads, -1, -1)
+    bias = biases.whole(encoding, like_queries, rows, rows)
+    if bias is None:
+        bias = x.new_zeros(1, heads, 1, length)
+    else:
+        _leave_the_fused_path(module)
+    offsets = hide(bias, length, flag("causal", causal), mask, segments)
+    # These modules give NaN for padding that sees no key, and it spreads in the next layer.
+    offsets = offsets.masked_fill(offsets.isneginf().all(dim=-1, keepdim=True), 0)
+    return offsets.expand(batch, -1, length, length).flatten(0, 1).contiguous()
+
+
+def _heads_of(module: nn.Module) -> int:
+    inside = module.modules() if isinstance(module, nn.Module) else ()
+    found = [part for part in inside if isinstance(part, nn.MultiheadAttention)]
+    if not found or any(part.num_heads != found[0].num_heads for part in found):
+        raise ValueError(
+            "module must hold nn.MultiheadAttention with one number of heads, got "
+            f"{type(module).__name__} with {[part.num_heads for part in found] or 'none'}. "
+            "Pass first the encoder or the layer that you will call with the mask."
+        )
+    if not all(part.batch_first for part in found):
+        raise ValueError(
+            "x is (B, T, D), and this module would read it as (T, B, D). "
+            "Build it with batch_first=True; its weights stay the same."
+        )
+    return int(found[0].num_heads)
+
+
+def _leave_the_fused_path(module: nn.Module) -> None:
+    """A layer chooses that path without a look at the mask, and has no switch of its own."""
+    for layer in module.modules():
+        if isinstance(layer, nn.TransformerEncoderLayer) and layer.activation_relu_or_gelu:
+            layer.activation_relu_or_gelu = 0  # only that path reads it

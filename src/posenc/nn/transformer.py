@@ -1,0 +1,133 @@
+"""The reference transformer. Order reaches it through its encoding alone."""
+
+import torch
+from torch import Tensor, nn
+
+from posenc.core.guards import flag, positive
+from posenc.encodings.base import Encoding, check_encoding
+from posenc.kernels.norms import RMSNorm
+from posenc.nn.attend import attention
+
+
+class Transformer(nn.Module):
+    """Maps tokens to one output each: embed, encode, then blocks of attention and an MLP.
+
+    Tokens are values `(B, T, inputs)`, or ids `(B, T)` when `vocabulary` is given. There is no
+    flatten head, convolution or last-token read-out, so with `Encoding()` and no causal mask,
+    permuting the tokens only permutes the outputs.
+
+    `read_last=n` returns the outputs of the last `n` tokens only, and skips the work on the rest.
+    Its modules, in order, are `embedding`, `encoding`, `blocks`, `norm` and `head`.
+    """
+
+    def __init__(
+        self,
+        encoding: Encoding,
+        *,
+        inputs: int = 1,
+        outputs: int = 1,
+        vocabulary: int | None = None,
+        dim: int = 32,
+        heads: int = 4,
+        layers: int = 2,
+        causal: bool = False,
+        read_last: int | None = None,
+    ) -> None:
+        super().__init__()
+        check_encoding(encoding)
+        for name, size in (("inputs", inputs), ("outputs", outputs), ("layers", layers)):
+            positive(name, size)
+        if positive("dim", dim) % positive("heads", heads):
+            raise ValueError(f"dim must be a multiple of heads, got dim={dim} and heads={heads}.")
+        self.read_last = None if read_last is None else positive("read_last", read_last)
+        self.encoding = encoding
+        self.embedding: nn.Linear | nn.Embedding
+        if vocabulary is None:
+            self.embedding = nn.Linear(inputs, dim)
+            # Unit size, like the table's rows, so that a code is added as its formula gives it.
+            nn.init.normal_(self.embedding.weight, std=inputs**-0.5)
+        else:
+            self.embedding = nn.Embedding(positive("vocabulary", vocabulary), dim)
+        self.blocks = nn.ModuleList(Block(dim, heads, causal) for _ in range(layers))
+        # RMSNorm throughout: LayerNorm subtracts the mean, which is all that Integer adds.
+        self.norm = RMSNorm(dim)
+        self.head = nn.Linear(dim, outputs)
+
+    def forward(
+        self,
+        tokens: Tensor,
+        positions: Tensor | None = None,
+        *,
+        mask: Tensor | None = None,
+        times: Tensor | None = None,
+    ) -> Tensor:
+        """`(B, T, outputs)`. `positions` and `times` go to the encoding, as in `Encoding.embed`.
+
+        `mask` is `(B, T)`, and true for the tokens that may be attended to.
+        """
+        self._check(tokens)
+        length = tokens.shape[1]
+        if positions is None:
+            positions = torch.arange(length, device=tokens.device)
+        x = self.encoding.embed(self.embedding(tokens), positions, times=times)
+        unread = max(length - self.read_last, 0) if self.read_last else 0
+        for depth, block in enumerate(self.blocks, start=1):
+            x = block(x, self.encoding, positions, mask, unread if depth == len(self.blocks) else 0)
+        outputs: Tensor = self.head(self.norm(x))
+        return outputs
+
+    def _check(self, tokens: Tensor) -> None:
+        if not isinstance(tokens, Tensor):
+            raise ValueError(f"tokens must be a tensor, got {type(tokens).__name__}.")
+        if isinstance(self.embedding, nn.Linear):
+            inputs = self.embedding.in_features
+            fits = tokens.is_floating_point() and tokens.shape[2:] == (inputs,)
+            rule = f"floating (B, T, {inputs}), as inputs={inputs}; ids need vocabulary="
+        elif isinstance(self.embedding, nn.Embedding):
+            fits = tokens.dtype in (torch.int32, torch.int64) and tokens.ndim == 2
+            rule = "integer ids (B, T), as vocabulary= is given; values need inputs="
+        else:  # quantised, or replaced by the user's own
+            return
+        if not fits:
+            raise ValueError(
+                f"tokens must be {rule}. Got {tuple(tokens.shape)} and {tokens.dtype}."
+            )
+
+
+class Block(nn.Module):
+    """Attention and then an MLP, each after a norm and added back to its input."""
+
+    def __init__(self, dim: int, heads: int, causal: bool) -> None:
+        super().__init__()
+        self.heads = heads
+        self.causal = flag("causal", causal)
+        self.attention_norm = RMSNorm(dim)
+        self.query = nn.Linear(dim, dim, bias=False)
+        self.key = nn.Linear(dim, dim, bias=False)
+        self.value = nn.Linear(dim, dim, bias=False)
+        self.mix = nn.Linear(dim, dim, bias=False)
+        self.mlp = nn.Sequential(
+            RMSNorm(dim), nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim)
+        )
+
+    def forward(
+        self, x: Tensor, encoding: Encoding, positions: Tensor, mask: Tensor | None, skipped: int
+    ) -> Tensor:
+        """Every token is a key; all but the first `skipped` are queries and get an output."""
+        q, k, v = self.project(x, skipped)
+        of_queries = positions[skipped:] if positions.ndim == 1 else positions[:, skipped:]
+        z = attention(
+            q, k, v, encoding, of_queries, key_positions=positions, causal=self.causal, mask=mask
+        )
+        x = x[:, skipped:] + self.mix(z.transpose(1, 2).flatten(2))
+        out: Tensor = x + self.mlp(x)
+        return out
+
+    def project(self, x: Tensor, skipped: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values, `(B, H, T, d)`."""
+        normed = self.attention_norm(x)
+        q = self._by_head(self.query(normed[:, skipped:]))
+        return q, self._by_head(self.key(normed)), self._by_head(self.value(normed))
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        return torch.unflatten(x, -1, (self.heads, x.shape[-1] // self.heads)).transpose(1, 2)

@@ -1,0 +1,170 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import posenc
+from posenc.pages.spreadsheet import as_csv
+from tests.series import WINDOW, hourly, wave
+
+
+def plants(rows=1500):
+    small, large = wave(rows), 1e4 * wave(rows, seed=1)
+    return pd.concat([hourly(small, plant="=small"), hourly(large, plant="large")])
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    options = {"steps": 150, "seeds": 1, "jobs": 1, "learning_rate": 0.02, "batch": 32, **WINDOW}
+    out = tmp_path_factory.mktemp("run")
+    return posenc.load(posenc.compare(plants(), "sinusoidal", id="plant", out=out, **options).path)
+
+
+def test_forecasts_continue_each_series_in_its_own_units(run):
+    table = run.predict(plants(500))
+    assert list(table) == ["plant", "time", "column", "forecast", "lower", "upper"]
+    assert table.time.tolist() == 2 * hourly(np.zeros(504)).time[500:].tolist()
+    truth = wave(504, noise=0)[500:]
+    np.testing.assert_allclose(table.forecast, np.append(truth, 1e4 * truth), rtol=0.04)
+    assert ((table.lower < table.forecast) & (table.forecast < table.upper)).all()
+
+
+def test_predict_gives_what_the_report_drew(run):
+    example = run.results.exhibits.examples[0]
+    name, moment = example.title.split(", after ")
+    data = plants()
+    table = run.predict(data[(data.plant == name) & (data.time <= pd.Timestamp(moment))])
+    np.testing.assert_allclose(table.forecast, example.forecast.y, rtol=1e-5)
+    np.testing.assert_allclose(table.upper, example.high.y, rtol=1e-5)
+
+
+@pytest.mark.parametrize("level", [0.5, 0.9])
+def test_intervals_hold_their_share_of_new_data(run, level):
+    fresh = wave(16 * 300, seed=7).reshape(300, 16)
+    frame = pd.concat(hourly(row[:12], plant=f"{n:03}") for n, row in enumerate(fresh))
+    table, truth = run.predict(frame, level=level), fresh[:, 12:].ravel()
+    assert ((table.lower <= truth) & (truth <= table.upper)).mean() == pytest.approx(
+        level, abs=0.06
+    )
+    assert run.results.exhibits.coverage[str(level)] == pytest.approx(level, abs=0.06)
+
+
+def test_one_series_needs_no_id_and_a_short_one_is_named(run):
+    assert list(run.predict(hourly(wave(12))))[:2] == ["time", "column"]
+    table = run.predict(pd.concat([plants(20), hourly(wave(3), plant="stub")]))
+    assert "Left out 1 series shorter than 12 steps: stub" in table.attrs["notes"]
+    assert set(table.plant) == {"=small", "large"}
+
+
+def test_a_flat_series_is_forecast_flat(run):
+    table = run.predict(hourly(np.full(20, 7.0), plant="=small"))
+    np.testing.assert_allclose(table.forecast, 7, rtol=1e-4)
+    assert (table.upper > 7.01).all()
+
+
+def test_rows_before_the_lookback_change_nothing(run):
+    frame = hourly(wave(200), plant="=small")
+    loud = frame.assign(value=frame.value.mask(frame.index < 188, 1e3 * frame.value))
+    pd.testing.assert_frame_equal(run.predict(loud), run.predict(frame[188:]))
+
+
+def test_the_command_writes_a_csv_whose_text_stays_text(run, cli):
+    plants(40).to_csv("new.csv", index=False)
+    done = cli("predict", run.path, "new.csv")
+    table = pd.read_csv(io.StringIO(done.out))
+    assert set(table.plant) == {"'=small", "large"}
+    assert "this 90% interval held" in done.err
+    assert cli("predict", run.path, "new.csv", "--out", "out.csv").out == ""
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), table)
+    assert cli("predict", run.path, "new.csv", "--out", "new.csv").code == 2
+
+
+def test_formulas_are_made_inert_and_numbers_left_alone():
+    table = pd.DataFrame({"@a": ["=1+1", " +x", "-1", "-1+2", "\t=", "a=b"], "n": -1.5})
+    cells = [line.rsplit(",", 1) for line in as_csv(table).splitlines()]
+    assert [cell for cell, _ in cells] == ["'@a", "'=1+1", "' +x", "-1", "'-1+2", "'\t=", "a=b"]
+    assert cells[1][1] == "-1.5"
+
+
+@pytest.mark.parametrize(
+    ("frame", "said"),
+    [
+        (hourly(wave(11)), "at least 12 rows"),
+        (hourly(wave(900))[::24], "steps of 1 hour"),
+        (hourly(wave(40)).rename(columns={"value": "other"}), "value"),
+        (hourly(wave(40)).drop(columns="time"), "trained with dates"),
+    ],
+)
+def test_data_of_another_form_is_refused(run, frame, said):
+    with pytest.raises(posenc.InputError, match=said):
+        run.predict(frame)
+
+
+def test_months_go_on_as_months_and_columns_are_known_by_name(compare):
+    frame = pd.DataFrame({"month": pd.date_range("2000-01-31", periods=240, freq="ME")})
+    frame = frame.assign(sales=wave(240), costs=1e3 * wave(240, noise=5))
+    run = compare(frame, **WINDOW)
+    table = run.predict(frame)
+    assert table.month.tolist() == 2 * pd.date_range("2020-01-31", periods=4, freq="ME").tolist()
+    swapped = posenc.read(frame[["month", "costs", "sales"]])
+    pd.testing.assert_frame_equal(run.predict(swapped), table)
+
+
+def test_the_model_is_a_plain_transformer(run):
+    model = run.model()
+    assert isinstance(model.encoding, posenc.Sinusoidal)
+    assert model(torch.zeros(1, 16, 2)).shape == (1, 4, 1)
+
+
+def test_forecasts_show_no_more_digits_than_the_model_holds(run):
+    table = run.predict(plants(500)).set_index("plant")[["forecast", "lower", "upper"]]
+    spread = plants().groupby("plant").value.std()
+    for plant in spread.index:
+        values, decimals = table.loc[plant], 6 - int(np.floor(np.log10(spread[plant])))
+        assert values.equals(values.round(decimals))
+        assert not values.equals(values.round(decimals - 1))
+
+
+def test_data_that_was_read_first_passes_its_meaning_on(compare):
+    frame = hourly(wave().round(2))
+    frame.loc[len(frame) - 3, "value"] = 77
+    meaning = {"missing": 77, "timezone": "Europe/Berlin"}
+    data = posenc.read(frame, **meaning)
+    expected = compare(frame, **meaning, **WINDOW).predict(frame)
+    for run in (compare(data, **WINDOW), compare(data, **meaning, **WINDOW)):
+        pd.testing.assert_frame_equal(run.predict(frame), expected)
+    renamed = posenc.read(frame.rename(columns={"value": "other"}), **meaning)
+    assert run.predict(renamed).forecast.equals(expected.forecast)
+
+
+@pytest.mark.parametrize("no", [0, np.False_, None])
+def test_a_switch_that_was_off_stays_off(compare, no):
+    frame = hourly(wave())
+    frame.loc[[50, 120, 200, len(frame) - 3], "value"] = -999
+    run = compare(frame, keep_sentinels=no, **WINDOW)
+    assert "sentinels" not in run["command"]
+    assert run.predict(frame).equals(run.predict(frame.replace(-999, np.nan)))
+
+
+def test_predictions_say_when_the_model_is_not_worth_using(compare):
+    frame = hourly(wave())
+    table = compare(frame, ["none"], **WINDOW).predict(frame)
+    assert np.ptp(table.forecast) < 1e-4
+    assert "ridge regression did better than this model" in table.attrs["notes"][-2]
+    assert "every future token the same forecast" in table.attrs["notes"][-1]
+
+
+def test_predict_does_not_write_over_the_run(run, cli):
+    plants(100).to_csv("new.csv", index=False)
+    done = cli("predict", run.path, "new.csv", "--out", run.path / "results.json")
+    assert (done.code, "is a part of the run" in done.err) == (2, True)
+    assert posenc.load(run.path).results == run.results
+
+
+def test_a_misspelt_argument_is_laid_at_the_right_door(run):
+    with pytest.raises(TypeError, match=r"of compare named 'encoding'\. Did you mean 'encodings'"):
+        posenc.compare(encoding="rotary")
+    with pytest.raises(TypeError, match="argument of predict named 'horizon'"):
+        run.predict(plants(100), horizon=3)

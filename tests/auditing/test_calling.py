@@ -1,0 +1,372 @@
+"""What the audit is told, what it works out, what it refuses and what it leaves behind."""
+
+import copy
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.distributions import ExpTransform, Normal, TransformedDistribution
+
+import posenc
+from posenc.auditing.findings import Finding
+from posenc.auditing.inquiry import Check
+from posenc.auditing.modes import Bounds
+from posenc.auditing.running import CHECKS
+from tests.auditing import nets
+from tests.auditing.faulty import FAULTY
+from tests.auditing.healthy import ours
+from tests.auditing.nets import DIM, HEADS, ids, sinusoid, unix_times, values, variant
+
+
+def audit(model, example, **options):
+    return posenc.audit(model, example, **{"max_length": 64} | options)
+
+
+def random_state():
+    return torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
+
+
+def test_the_model_the_example_and_the_random_state_are_left_as_they_were():
+    model, example = FAULTY["counter_never_reset"][1]()
+    model.unused = nn.Sequential(nn.BatchNorm1d(3), nn.Dropout().eval())
+    model.log = []
+    model.register_forward_pre_hook(lambda module, x: module.log.append(x[0].mul_(2)))
+    model.unused.bfloat16()
+    weights, before, state = copy.deepcopy(model.state_dict()), example.clone(), random_state()
+    modes = [module.training for module in model.modules()]
+    parameters = [(p, p.data_ptr()) for p in model.parameters()]
+
+    audit(model, example)
+
+    torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+    assert all(
+        p is q and q.data_ptr() == at
+        for (p, at), q in zip(parameters, model.parameters(), strict=True)
+    )
+    assert [module.training for module in model.modules()] == modes
+    assert (model.log, random_state()) == ([], state)
+    assert torch.equal(example, before)
+    assert torch.is_grad_enabled()
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_an_interrupt_leaves_the_model_as_it_was():
+    def interrupt(check):
+        raise KeyboardInterrupt
+
+    model = nets.Decoder().half()
+    with pytest.raises(KeyboardInterrupt):
+        audit(model, ids(), progress=interrupt)
+    assert model.training
+    assert {p.dtype for p in model.parameters()} == {torch.float16}
+
+
+def test_an_embedding_that_renormalises_itself_is_put_back():
+    model = nets.Decoder()
+    model.embed.max_norm = 1.0
+    before = model.embed.weight.clone()
+    audit(model, ids())
+    assert torch.equal(model.embed.weight, before)
+
+
+def test_the_report_is_json_and_the_same_every_time():
+    model, example = nets.Decoder(), ids()
+    first, second = (json.dumps(audit(model, example).to_dict(), allow_nan=False) for _ in "12")
+    assert first == second
+    assert list(json.loads(first)["findings"]) == [
+        *("order", "batch", "direction", "positions", "offset"),
+        *("padding", "precision", "cache", "length"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "kind"),
+    [
+        ("sinusoidal", "absolute"),
+        ("learned", "absolute"),
+        ("rotary", "relative"),
+        ("t5", "relative"),
+    ],
+)
+def test_offset_says_which_kind(encoding, kind):
+    finding = audit(ours(encoding), values()).findings["offset"]
+    assert (finding.status, finding.measures["kind"]) == ("pass", kind)
+    assert kind in finding.evidence
+
+
+def test_arguments_with_unusual_names_can_be_named():
+    inner = nets.Masked()
+
+    def model(scale, readings, when=None, hide=None):
+        return inner(readings * scale[:, :1, None], hide)
+
+    example = {"scale": torch.rand(4, 2), "readings": values()}
+    unnamed = audit(model, example, inputs="readings").findings
+    assert (unnamed["positions"].status, unnamed["offset"].status) == ("skip", "skip")
+    named = audit(model, example, inputs="readings", positions="when", mask="hide").findings
+    assert named["positions"].status == "fail"
+    assert named["padding"].measures["right"] < 1e-5 < unnamed["padding"].measures["right"]
+
+
+@pytest.mark.parametrize(
+    "to_padding",
+    [
+        lambda mask: mask.logical_not(),
+        lambda mask: mask.logical_and(mask),
+        lambda mask: 1.0 * mask,
+        lambda mask: ~mask[:, 0, 0],
+    ],
+    ids=["true for real", "true for padding", "additive", "four axes"],
+)
+def test_the_form_of_a_mask_is_found_by_trying(to_padding):
+    inner = nets.Masked()
+
+    def model(x, mask=None):
+        return inner(x, None if mask is None else to_padding(mask))
+
+    assert audit(model, values()).findings["padding"].measures["right"] < 1e-5
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda out: out.flatten(0, 1),
+        lambda out: out.mT,
+        lambda out: out.numpy(),
+        lambda out: {"loss": out.sum(), "hidden": out},
+        lambda out: out[:, -1, :1].squeeze(),
+        lambda out: Normal(out[:, -1], 1),
+        lambda out: TransformedDistribution(Normal(out[:, -1], 1), [ExpTransform()]),
+    ],
+    ids=["flat", "channels first", "numpy", "after a loss", "squeezed", "distribution", "no mean"],
+)
+def test_outputs_of_any_shape(shape):
+    healthy, blind = nets.Encoder(), variant(nets.Encoder, encode=lambda _, x: x)()
+    assert audit(lambda x: shape(healthy(x)), values()).ok
+    assert audit(lambda x: shape(blind(x)), values()).findings["order"].status == "fail"
+
+
+@pytest.mark.parametrize("shifts", [False, True], ids=["either side", "left padding shifts"])
+def test_a_mask_that_is_the_reverse_of_its_name(shifts):
+    inner = ours("sinusoidal" if shifts else "rotary")
+
+    def model(x, attention_mask=None):
+        real = None if attention_mask is None else ~attention_mask
+        return inner(x, positions=torch.arange(x.shape[1]), mask=real)
+
+    finding = audit(model, values()).findings["padding"]
+    assert finding.status == "warn"
+    assert finding.advice.startswith("attention_mask is true for padding tokens here, the reverse")
+    assert finding.advice.endswith("left padding shifts them. Pad on the right.") is shifts
+    assert (finding.measures["left"] > 0.01) is shifts
+
+
+def test_a_forgotten_batch_first_is_not_blamed_on_the_encoding_or_a_missing_mask():
+    model = variant(nets.Masked, encode=lambda _, x: x)(batch_first=False)
+    assert "batch check fails too" in audit(model, values()).findings["order"].advice
+    padding = audit(nets.Masked(batch_first=False), values()).findings["padding"]
+    assert "padding_mask did not work as a padding mask" in padding.advice
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        lambda x: x[:, :1],
+        lambda x: x[:, :2],
+        lambda x: (x[:, :1] + torch.arange(24)[:, None] * torch.pi / 3).sin(),
+        lambda x: x + x.flip(1),
+    ],
+    ids=["one token", "two tokens", "periodic", "symmetric"],
+)
+def test_an_example_that_repeats_itself_is_not_held_against_the_model(example):
+    findings = audit(nets.Encoder(), example(values()), max_length=1).findings
+    assert (findings["order"].status, findings["direction"].status) == ("pass", "pass")
+
+
+def test_frequencies_need_not_be_numbers():
+    model = nets.Encoder()
+    model.frequencies = ("hourly", "daily")
+    assert audit(model, values()).ok
+
+
+def test_a_new_check_is_one_function_and_one_line(monkeypatch):
+    def check_reach(inquiry):
+        return Finding("fail", f"It runs at {inquiry.reach} tokens.")
+
+    monkeypatch.setitem(CHECKS, "reach", Check(check_reach, in_own_dtype=True))
+    report = audit(nets.Encoder(), values())
+    assert report.findings["reach"].evidence == "It runs at 64 tokens."
+    assert "Position bugs found in: reach." in repr(report)
+
+
+def test_output_picks_what_is_compared():
+    model = nets.Encoder()
+    assert not audit(lambda x: (x, model(x)), values()).ok
+    assert audit(lambda x: (x, model(x)), values(), output=lambda both: both[1]).ok
+
+
+def test_a_table_of_zeros_is_named():
+    model = variant(nets.Encoder, encode=lambda self, x: x + self.table[: x.shape[1]])()
+    model.table = nn.Parameter(torch.zeros(64, DIM))
+    assert "table is all zeros" in audit(model, values()).findings["order"].advice
+
+
+def test_layers_that_start_at_zero_are_not_called_blind():
+    model = ours("rotary")
+    for block in model.blocks:
+        nn.init.zeros_(block.mix.weight)
+    report = audit(model, values())
+    assert (report.ok, report.findings["order"].status) == (True, "skip")
+
+
+def test_timestamps_that_the_example_itself_has_rounded():
+    report = audit(nets.Timed(), {"x": values(), "timestamps": unix_times().float()})
+    assert "example's timestamps" in report.findings["precision"].evidence
+    assert report.findings["precision"].status == "fail"
+
+
+@pytest.mark.parametrize(("dtype", "status"), [(torch.float32, "pass"), (torch.bfloat16, "fail")])
+def test_precision_where_the_code_is_out_of_sight(dtype, status):
+    def encode(x, positions):
+        return torch.from_numpy(x.numpy() + sinusoid(positions.to(dtype)).numpy())
+
+    inner = nets.torch_encoder()
+    report = audit(lambda x, positions: inner(encode(x, positions)), torch.randn(2, 16, DIM))
+    assert report.findings["precision"].status == status
+
+
+class Cached(nn.Module):
+    """Our own attention and cache, under a name that the audit does not know."""
+
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.encoding = nn.Linear(3, 3 * DIM), posenc.Rotary(DIM // HEADS)
+
+    def forward(self, x, so_far=None, positions=None):
+        q, k, v = self.qkv(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        z = posenc.attention(q, k, v, self.encoding, positions, causal=True, cache=so_far)
+        return z.transpose(1, 2).flatten(2)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_cache_is_driven_by_name_by_method_or_by_step(restarts):
+    model = Cached()
+
+    def by_name(x, cache=None):
+        return model(x, cache, torch.arange(x.shape[1]) if restarts else None)
+
+    def step(x, cache):
+        cache = cache or posenc.KVCache()
+        return by_name(x, cache), cache
+
+    reports = [audit(by_name, values()), audit(model, values(), step=step)]
+    model.decode_step = step
+    for report in (*reports, audit(model, values())):
+        assert report.findings["cache"].status == ("fail" if restarts else "pass")
+        assert "decoding" in report.findings["cache"].measures
+
+
+def test_a_cache_that_cannot_be_driven_says_so():
+    model = Cached()
+    report = audit(lambda x, cache=None: model(x, cache and cache.unheard_of), values())
+    assert report.findings["cache"].status == "skip"
+    assert "step=" in report.findings["cache"].advice
+
+
+def test_a_cache_for_single_tokens_only_is_a_limit():
+    def attend(self, q, k, v):
+        return nn.functional.scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1)
+
+    assert audit(variant(nets.Decoder, attend=attend)(), ids()).findings["cache"].status == "warn"
+
+
+@pytest.mark.parametrize("end", [24, 64, 100, 333])
+def test_length_finds_where_a_table_ends(end):
+    model = variant(nets.Encoder, encode=lambda _, x: x + sinusoid(torch.arange(end))[: x.shape[1]])
+    measures = audit(model(), values(), max_length=1000).findings["length"].measures
+    assert (measures["longest"], measures["breaks_at"]) == (end, end + 1)
+
+
+def test_length_sees_a_loss_climb():
+    def copier(tokens):
+        """Predicts that a count goes on, and is confidently wrong from position 600."""
+        late = torch.arange(tokens.shape[1]) >= 600
+        guess = nn.functional.one_hot((tokens + 1 + late) % 20, 20)
+        return 10.0 * guess + tokens.cumsum(1)[..., None] / 100
+
+    text = torch.arange(2048)[None] % 20
+    finding = audit(copier, text, max_length=2048).findings["length"]
+    assert (finding.status, finding.measures["climbs_at"]) == ("warn", 1024)
+    assert finding.measures["late_loss"] == pytest.approx(10, abs=0.01)
+    assert finding.measures["short_context_loss"] == pytest.approx(19 * np.exp(-10), rel=0.01)
+
+
+@pytest.mark.parametrize("budget", ["time", "memory"])
+def test_length_keeps_to_its_budget(budget):
+    options = {"seconds": 1e-9} if budget == "time" else {"gigabytes": 0.001}
+    finding = audit(nets.Decoder(), ids(), max_length=math.inf, **options).findings["length"]
+    assert finding.measures["longest"] <= 256
+    assert f"budget of {budget}" in finding.evidence
+
+
+@pytest.mark.parametrize(
+    "look_up", [lambda table, at: table[at], lambda table, at: nn.functional.embedding(at, table)]
+)
+def test_a_look_up_past_the_end_is_refused_before_it_runs(look_up):
+    with Bounds():
+        assert look_up(torch.eye(4), torch.tensor([3])).argmax() == 3
+        with pytest.raises(IndexError, match="past the end of a table of 4 rows"):
+            look_up(torch.eye(4), torch.tensor([4]))
+
+
+@pytest.mark.parametrize(
+    ("model", "example", "options", "message"),
+    [
+        ("gpt2", values(), {}, "must be a module or a function, got str"),
+        (nets.Encoder, values(), {}, "the class Encoder"),
+        (nets.Encoder(), np.zeros((2, 8, 3)), {}, "must be a tensor"),
+        (nets.Encoder(), torch.zeros(8), {}, r"pass x\[None\]"),
+        (nets.Encoder(), {"x": 3}, {}, "has no tensor"),
+        (nets.Encoder(), torch.randn(2, 8, 5), {}, "raised on the example: RuntimeError: .*mat1"),
+        (nets.Encoder(), values(), {"time_dim": 3}, "not an axis"),
+        (nets.Encoder(), values(), {"time_dim": None}, "not an axis"),
+        (nets.Encoder(), {0: values()}, {}, "keys must be the names of arguments"),
+        (nets.Encoder(), values(), {"output": 0}, "output= must be a function"),
+        (nets.Encoder(), values(), {"progress": True}, "progress= must be a function"),
+        (nets.Timed(), values(), {"positions": "timestamp"}, "Did you mean 'timestamps'"),
+        (nets.Masked(), values(), {"mask": torch.ones(4, 24)}, "the name of an argument"),
+        (nets.Encoder(), values(), {"seconds": 0}, "seconds must be a positive"),
+        (nets.Decoder(), ids(), {"step": lambda x: x}, "step= raised TypeError"),
+        (lambda x: x.argmax(-1), values(), {}, "no floating tensor"),
+        (lambda x: x.log(), values(), {}, "has NaN"),
+        (nn.LazyLinear(3), values(), {}, "hold no values yet"),
+    ],
+)
+def test_bad_input_gets_one_clear_error(model, example, options, message):
+    with pytest.raises(posenc.InputError, match=message):
+        audit(model, example, **options)
+
+
+def test_a_model_that_runs_only_once_gets_one_clear_error():
+    left = [1.0]
+    with pytest.raises(posenc.InputError, match="called again: IndexError"):
+        audit(lambda x: x * left.pop(), values())
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize(("name", "fails"), [("rotary", False), ("alibi", False), ("none", True)])
+def test_kelvins_do_not_make_a_sighted_model_fail(name, fails, seed):
+    torch.manual_seed(seed)
+    model = posenc.Transformer(posenc.create(name, dim=32, heads=4), inputs=3)
+    order = posenc.audit(model, 290 + 5 * torch.randn(4, 24, 3), max_length=32).findings["order"]
+    assert (order.status == "fail") is fails
+
+
+def test_a_code_added_after_attention_is_warned_of():
+    blind, late = posenc.Transformer(posenc.Encoding(), outputs=8), posenc.Sinusoidal(8)
+    report = posenc.audit(lambda x: late(blind(x)), torch.randn(2, 16, 1), max_length=32)
+    assert report.findings["order"].status == "warn"

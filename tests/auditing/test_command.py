@@ -1,0 +1,151 @@
+"""`posenc audit` from the command line."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from posenc.cli.app import main
+from tests.auditing.families import tiny
+
+FACTORIES = """
+import torch
+from tests.auditing import nets
+
+def healthy():
+    print("building")
+    return nets.Decoder(), nets.ids()
+
+def blind():
+    return nets.torch_encoder()
+
+def time_first():
+    return nets.Tutorial(), nets.ids().T, {"time_dim": 0}
+
+def broken():
+    raise OSError("no checkpoint")
+
+def mismatched():
+    return nets.Encoder(), torch.zeros(2, 8, 5)
+
+def misspelt():
+    return nets.Decoder(), nets.ids(), {"timedim": 0}
+
+def nothing():
+    pass
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    (tmp_path / "my_models.py").write_text(FACTORIES)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["posenc", "audit", "--max-length", "80", *arguments])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_a_fault_exits_with_1_and_is_in_the_table(run):
+    code, out, _ = run("my_models:blind")
+    assert code == 1
+    assert out.splitlines()[1].split()[:2] == ["order", "fail"]
+    assert "Position bugs found in: order." in out
+
+
+@pytest.mark.parametrize("factory", ["my_models:healthy", "my_models.py:time_first"])
+def test_json_is_one_document_whatever_the_model_prints(run, factory):
+    code, out, _ = run(factory, "--json")
+    document = json.loads(out)
+    assert (code, document["ok"], document["findings"]["order"]["status"]) == (0, True, "pass")
+    assert {"status", "evidence", "advice"} <= document["findings"]["padding"].keys()
+
+
+def test_a_folder_its_cast_and_its_page(run, tmp_path):
+    name = "<b>tiny"
+    tiny("llama").save_pretrained(tmp_path / name)
+    assert run(name)[0] == 0
+    code, out, _ = run(name, "--dtype", "bfloat16", "--json", "--out", "pages/audit.html")
+    assert (code, json.loads(out)["findings"]["precision"]["status"]) == (1, "fail")
+    page = (tmp_path / "pages/audit.html").read_text()
+    assert page.count("<svg") == 3
+    assert "&lt;b&gt;tiny" in page
+    assert name not in page
+
+
+def test_the_page_of_a_model_with_a_bias(run, tmp_path):
+    tiny("t5", "AutoModel").save_pretrained(tmp_path / "t5")
+    assert run("t5", "--out", "audit.html")[0] == 0
+    assert "<h2>Attention bias</h2>" in (tmp_path / "audit.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["no_such_module:build"], "Cannot import no_such_module"),
+        (["my_models:helthy"], "Did you mean 'healthy'?"),
+        (["my_models:broken"], "raised OSError: no checkpoint"),
+        (["my_models:mismatched"], "The model raised on the example"),
+        (["my_models:misspelt"], "Did you mean 'time_dim'?"),
+        (["my_models:nothing"], "returned NoneType"),
+        (["my_models:healthy", "--text", "my_models.py"], "--text needs a tokenizer"),
+        (["my_models:healthy", "--out", "."], "is a folder"),
+        (["my_models.py:healthy", "--out", "my_models.py"], "is no .html page"),
+        (["my_models.py"], "not a folder with a config.json"),
+        (["./missing"], "not a folder with a config.json"),
+        (["not a valid/name/at all"], "Cannot load 'not a valid/name/at all' from Hugging Face"),
+        (["some/model", "--text", "missing.txt"], "missing.txt"),
+    ],
+)
+def test_bad_input_exits_with_2_and_one_message(run, arguments, message):
+    code, out, err = run(*arguments)
+    assert (code, out) == (2, "")
+    assert message in err
+
+
+def test_a_missing_extra_is_named(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    code, _, err = run("distilbert/distilgpt2")
+    assert code == 2
+    assert "pip install '.[hf]'" in err
+    assert "file.py:function" in run("my_models.py")[2]
+
+
+def test_a_folders_own_code_is_never_run(run, tmp_path):
+    config = {"model_type": "homemade", "auto_map": {"AutoConfig": "own.Config"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    code, _, err = run(str(tmp_path))
+    assert code == 2
+    assert "runs no remote code" in err
+    assert not (tmp_path / "ran").exists()
+
+
+def test_help_needs_no_torch_and_the_patch_needs_no_transformers():
+    script = """
+import sys, posenc, posenc.cli.app
+posenc.cli.app.app(["audit", "--help"], standalone_mode=False)
+assert "torch" not in sys.modules
+posenc.hf.patch, posenc.audit
+assert not {"transformers", "matplotlib", "pandas"} & sys.modules.keys()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_pretrained_model_on_the_users_text(run, tmp_path):
+    (tmp_path / "text.txt").write_bytes(
+        "Déjà vu is the sense of having been here. ".encode("cp1252") * 9
+    )
+    code, out, err = run("sentence-transformers/all-MiniLM-L6-v2", "--json", "--text", "text.txt")
+    if code == 2 and "from Hugging Face" in err:
+        pytest.skip(f"The model cannot be downloaded: {err}")
+    document = json.loads(out)
+    assert (code, document["findings"]["offset"]["measures"]["kind"]) == (0, "absolute")
+    assert not any("tokenizer" in note for note in document["notes"])

@@ -1,0 +1,201 @@
+"""The native kernel and the blocks, against attention step by step in float64."""
+
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import posenc
+from posenc.kernels import native
+from posenc.nn import fused
+
+HEADS = 4
+BIASES = ["alibi", "alibi(directional=True)", "t5", "kerple", "fire", "rotary+t5+alibi"]
+
+
+@pytest.fixture
+def short_blocks(monkeypatch):
+    """Inputs of a few dozen tokens go the way of long ones."""
+    monkeypatch.setattr(fused, "_SCORES_A_BLOCK", 2000)
+    monkeypatch.setattr(fused, "_QUERIES_A_VIEW", 16)
+
+
+@pytest.fixture(params=["as installed", "plain"])
+def path(request, monkeypatch):
+    if request.param == "plain":
+        monkeypatch.setattr(native, "library", None)
+
+
+def build(spec, width=8):
+    return posenc.create(spec, dim=HEADS * width, heads=HEADS)
+
+
+def inputs(queries, keys=None, width=8, *, v_width=None, k_heads=HEADS, batch=2):
+    keys, v_width = keys or queries, v_width or width
+    shapes = (queries, HEADS, width), (keys, k_heads, width), (keys, k_heads, v_width)
+    return [torch.randn(batch, *shape).transpose(1, 2).requires_grad_() for shape in shapes]
+
+
+def assert_follows_the_formula(encoding, tensors, tolerance=2e-5, **options):
+    """The output, and the gradients of q, k, v and the encoding's weights."""
+    wide, exact = copy.deepcopy(encoding).double(), [x.double() for x in tensors]
+    output = posenc.attention(*tensors, encoding, **options)
+    expected = posenc.attention_steps(*exact, wide, **options).output
+    gradient = torch.randn_like(output)
+    found = torch.autograd.grad(output, [*tensors, *encoding.parameters()], gradient)
+    wanted = torch.autograd.grad(expected, [*exact, *wide.parameters()], gradient.double())
+    for ours, theirs in zip((output, *found), (expected, *wanted), strict=True):
+        size = max(1, theirs.abs().max().item())
+        assert_close(ours.double(), theirs, rtol=0, atol=tolerance * size)
+
+
+def situations(length):
+    """Options for two rows. One is padded on the left, and in one a document comes back."""
+    steps = torch.arange(length)
+    mask = torch.stack((steps >= length // 3, steps < length - 2))
+    segments = torch.stack((steps // 7, steps * 3 // length % 2))
+    packed, left = segments.sort().values, mask.sort().values
+    return [
+        {},
+        {"mask": mask},
+        {"segments": segments, "mask": mask},
+        {"positions": torch.stack((3 * steps - 9, 1_700_000_000 - steps))},
+        {"positions": torch.randint(1, 4, (2, length)).cumsum(1), "mask": mask},
+        {"positions": posenc.positions_from_segments(segments), "segments": segments},
+        {"positions": posenc.positions_from_segments(packed), "segments": packed},
+        {"positions": posenc.positions_from_mask(left), "mask": left},
+        {"positions": posenc.positions_from_mask(mask), "mask": mask},
+    ]
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("spec", ["none", *BIASES])
+def test_each_bias_in_each_situation(path, short_blocks, spec, causal):
+    for options in situations(37):
+        assert_follows_the_formula(build(spec), inputs(37), causal=causal, **options)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_several_tiles_and_groups(kernels, causal):
+    for options in situations(209)[:5:2]:
+        assert_follows_the_formula(build("t5"), inputs(209, width=16), causal=causal, **options)
+
+
+@pytest.mark.parametrize(("width", "v_width"), [(1, 1), (3, 20), (8, 5), (24, 24), (80, 64)])
+def test_any_width_with_shared_keys(kernels, width, v_width):
+    tensors = inputs(19, width=width, v_width=v_width, k_heads=2)
+    assert_follows_the_formula(build("kerple"), tensors, scale=-0.2)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("spec", ["none", "t5"])
+@pytest.mark.parametrize(("queries", "keys"), [(9, 120), (40, 17), (300, 1), (8, 2)])
+def test_queries_and_keys_of_different_lengths(path, short_blocks, spec, queries, keys, causal):
+    for step in (1, 2):  # only the same step for both gives a strip
+        where = {"positions": torch.arange(queries) * step + 5, "key_positions": torch.arange(keys)}
+        assert_follows_the_formula(build(spec), inputs(queries, keys), causal=causal, **where)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_skipping_far_keys_loses_none_that_matter(kernels, causal):
+    encoding, (q, k, v) = posenc.ALiBi(HEADS, max_bias=3), inputs(600, batch=1)
+    with torch.no_grad():
+        k[0, 0, 3] = 150 * q[0, 0, 590]  # outweighs a bias of -350
+    mask = (torch.arange(600) - 300).abs()[None] > 150  # some queries have only far keys
+    assert_follows_the_formula(encoding, [q, k, v], 2e-4, causal=causal, mask=mask)
+    assert_follows_the_formula(encoding, inputs(600, batch=1), causal=causal)
+
+
+def test_a_far_key_that_is_not_a_number_shows():
+    q, k, v = (x.detach() for x in inputs(600, batch=1))
+    k[0, 0, 0, 0] = torch.nan
+    output = posenc.attention(q, k, v, build("alibi"), causal=True)
+    assert output[0, 0].isnan().all()
+    assert output[0, 1:].isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64], ids=str)
+@pytest.mark.parametrize("spec", ["alibi", "t5"])
+def test_other_dtypes(short_blocks, spec, dtype):
+    for options in situations(37)[:5:2]:
+        tensors = [x.to(dtype) for x in inputs(37)]
+        encoding, tolerance = build(spec).to(dtype), 20 * torch.finfo(dtype).eps
+        assert_follows_the_formula(encoding, tensors, tolerance, causal=True, **options)
+
+
+def test_dropout_drops_the_same_weights_going_backward(short_blocks):
+    q, k, _ = inputs(40)
+    v = torch.eye(40).repeat(2, HEADS, 1, 1).requires_grad_()
+    weights = posenc.attention(q, k, v, build("alibi"), dropout=0.5)
+    assert 0.45 < (weights == 0).float().mean() < 0.55
+    assert_close(torch.autograd.grad(weights.sum(), v)[0][..., 0], weights.sum(dim=2))
+
+
+def test_a_cache_takes_a_prompt_in_chunks(path, short_blocks):
+    encoding, cache, tensors = build("rotary+alibi"), posenc.KVCache(), inputs(60)
+    chunks = zip(*(x.split(20, dim=2) for x in tensors), strict=True)
+    outputs = [posenc.attention(*chunk, encoding, causal=True, cache=cache) for chunk in chunks]
+    expected = posenc.attention_steps(*tensors, encoding, causal=True).output
+    assert_close(torch.cat(outputs, dim=2), expected)
+
+
+def test_positions_get_their_gradients(path, short_blocks):
+    encoding, tensors, positions = build("alibi"), inputs(37), torch.arange(37.0).requires_grad_()
+    output = posenc.attention(*tensors, encoding, positions)
+    expected = posenc.attention_steps(*tensors, encoding, positions).output
+    found, wanted = (torch.autograd.grad(x.sum(), positions) for x in (output, expected))
+    assert_close(found, wanted)
+
+
+def test_a_users_own_bias_sees_all_positions_at_once(short_blocks):
+    class ByLength(posenc.ALiBi):
+        def attention_bias(self, positions, key_positions=None, *, dtype=None):
+            return super().attention_bias(positions, key_positions, dtype=dtype) / positions.numel()
+
+    assert_follows_the_formula(ByLength(HEADS), inputs(37))
+
+
+@pytest.mark.parametrize("length", [12, 100])  # a whole bias, and a strip
+def test_second_and_batched_gradients(length):
+    encoding, x = build("t5"), inputs(length)[0]
+    directions, results = torch.randn(3, *x.shape), []
+    for output in (
+        posenc.attention(x, x, x, encoding, causal=True),
+        posenc.attention_steps(x, x, x, encoding, causal=True).output,
+    ):
+        wrt = x, encoding.weight
+        batched = torch.autograd.grad(output, wrt, directions, True, is_grads_batched=True)
+        (first,) = torch.autograd.grad(output, x, directions[0], create_graph=True)
+        results.append((*batched, *torch.autograd.grad(first.square().mean(), wrt)))
+    assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_the_number_of_threads_changes_no_bit(library, threads):
+    encoding, tensors, results = build("t5"), inputs(250), []
+    for count in (1, 3):
+        threads(count)
+        output = posenc.attention(*tensors, encoding, causal=True)
+        results.append((output, *torch.autograd.grad(output, tensors, output)))
+    assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("situation", [0, 1, 5])
+@pytest.mark.parametrize("spec", ["alibi", "t5"])
+def test_a_long_input_never_holds_all_its_scores(path, monkeypatch, spec, situation):
+    length = 512
+    monkeypatch.setattr(fused, "_SCORES_A_BLOCK", length**2)
+    tensors, kept = inputs(length), {}
+
+    def keep(x):
+        kept[x.untyped_storage().data_ptr()] = x.untyped_storage().nbytes()
+        return x
+
+    with torch.profiler.profile(profile_memory=True) as profile:
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
+            options = situations(length)[situation]
+            output = posenc.attention(*tensors, build(spec), causal=True, **options)
+        output.sum().backward()
+    all_scores = 2 * HEADS * length**2 * 4
+    assert 0 < sum(kept.values()) < all_scores / 4
+    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < all_scores / 3
