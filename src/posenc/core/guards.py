@@ -73,9 +73,13 @@ def require(condition: Tensor, message: str, values: Tensor) -> None:
         raise ValueError(message.replace("{}", repr(found)))
 
 
+def within(positions: Tensor, reach: int) -> Tensor:
+    return (positions >= -reach) & (positions <= reach)
+
+
 def require_within(positions: Tensor, reach: int, owner: str) -> None:
     require(
-        (positions >= -reach) & (positions <= reach),
+        within(positions, reach),
         f"{owner} is exact for positions within {reach} of zero, got {{}}. Count from a nearer "
         "origin or in a larger unit; posenc.timestamps does both for clock times.",
         positions,

@@ -70,8 +70,12 @@ def as_rows(positions: Tensor, name: str = "positions") -> Tensor:
     return positions[..., 0] if positions.ndim == 3 and positions.shape[2] == 1 else positions
 
 
+def axes_of(rows: Tensor) -> int:
+    return 1 if rows.ndim == 2 else rows.shape[2]
+
+
 def check_axes(rows: Tensor, axes: int, owner: str) -> None:
-    found = 1 if rows.ndim == 2 else rows.shape[2]
+    found = axes_of(rows)
     if found == axes:
         return
     if axes == 1:
@@ -132,13 +136,20 @@ def for_bias(positions: Tensor, key_positions: Tensor | None) -> tuple[Tensor, T
     return query, key
 
 
-def whole_below(positions: Tensor, limit: int, owner: str) -> Tensor:
+def is_whole(positions: Tensor) -> Tensor:
+    return positions.long() == positions
+
+
+def is_index(positions: Tensor, limit: int) -> Tensor:
+    return is_whole(positions) & (positions >= 0) & (positions.long() <= limit - 1)
+
+
+def as_indices(positions: Tensor, limit: int, owner: str) -> Tensor:
     """Positions as indices, refused unless each is a whole number in `0..limit-1`."""
-    indices = positions.long()
     require(
-        (indices == positions) & (indices >= 0) & (indices <= limit - 1),
+        is_index(positions, limit),
         f"{owner} has codes only for the whole positions 0 to {limit - 1}, got {{}}. "
         "For others, use an encoding given by a formula, such as sinusoidal or rotary.",
         positions,
     )
-    return indices
+    return positions.long()

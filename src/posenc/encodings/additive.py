@@ -8,7 +8,7 @@ from torch import Tensor
 
 from posenc.core.backend import working_dtype
 from posenc.core.guards import check_tensor, finite, floating, positive
-from posenc.core.positions import as_rows, check_axes, for_tokens
+from posenc.core.positions import as_rows, axes_of, check_axes, for_tokens
 from posenc.encodings.base import Abilities, Encoding
 
 
@@ -26,6 +26,9 @@ class Additive(Encoding, ABC):
     @abstractmethod
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         """The codes `(B, T, D or 1)` of checked positions, `(B, T)` or `(B, T, A)`."""
+
+    def _reaches(self, rows: Tensor) -> bool:
+        return axes_of(rows) == self.axes and super()._reaches(rows)
 
     def table(self, positions: Tensor | int, *, dtype: torch.dtype | None = None) -> Tensor:
         """What `embed` adds, `(T, D or 1)` or `(B, T, D or 1)`. A number `T` means `0..T-1`."""

@@ -1,7 +1,7 @@
 """The interface that every encoding has, and the sum of several."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import reduce
 from numbers import Number
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from posenc.core.errors import InputError
 from posenc.core.guards import check_tensor
-from posenc.core.positions import for_attention, for_bias, for_tokens
+from posenc.core.positions import as_rows, axes_of, for_attention, for_bias, for_tokens, is_whole
 
 # FlexAttention's (score, row, head, query index, key index) -> score
 ScoreMod = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
@@ -107,6 +107,29 @@ class Encoding(nn.Module):
             return lambda score, row, head, i, j: score + shared[head, i, j]
         return lambda score, row, head, i, j: score + bias[row, head, i, j]
 
+    def reaches(self, positions: Tensor) -> bool:
+        """Whether it has a code for every one of these positions, so that it will not refuse them.
+
+        Ask this and do not catch the refusal, which off the CPU is an assertion that ends the
+        device's context. A subclass answers from its `abilities` and from the encodings that it
+        holds. Override this if it has another limit, or hands those encodings other positions.
+        """
+        if isinstance(positions, Tensor) and not positions.isfinite().all():
+            return False
+        return self._reaches(as_rows(positions))
+
+    def _reaches(self, rows: Tensor) -> bool:
+        """`reaches`, for finite positions `(B, T)` or `(B, T, A)`."""
+        claims, axes = self.abilities, axes_of(rows)
+        # One that is built for other axes cannot be getting these positions as they are.
+        held = [inner for inner in _held_by(self) if getattr(inner, "axes", 1) == axes]
+        return (
+            (claims.several_axes or axes == 1)
+            and (claims.fractional or bool(is_whole(rows).all()))
+            and (claims.negative or bool((rows >= 0).all()))
+            and all(inner.reaches(rows) for inner in held)
+        )
+
     def forward(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
     ) -> Tensor:
@@ -199,6 +222,15 @@ class Composed(Encoding):
             return score
 
         return one_after_another if mods else None
+
+    def _reaches(self, rows: Tensor) -> bool:
+        return all(part.reaches(rows) for part in parts_of(self))
+
+
+def _held_by(module: nn.Module) -> Iterator[Encoding]:
+    """The outermost encodings among a module's descendants."""
+    for child in module.children():
+        yield from [child] if isinstance(child, Encoding) else _held_by(child)
 
 
 def check_encoding(encoding: object) -> None:

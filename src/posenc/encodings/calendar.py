@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from posenc.core.guards import positive, require
+from posenc.core.guards import positive, require, within
 from posenc.core.positions import for_tokens
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Encoding
@@ -52,10 +52,13 @@ class Calendar(Additive):
 
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         message = "times must be Unix seconds, got {}; divide milliseconds by 1000."
-        require((positions >= -_LATEST) & (positions <= _LATEST), message, positions)
+        require(within(positions, _LATEST), message, positions)
         elapsed = positions[..., None] % constant(self.periods, positions.dtype, positions.device)
         (codes,) = waves(elapsed, self._ladder, self.dim, "interleaved", False, dtype)
         return codes * constant(self._amplitudes, dtype, codes.device)
+
+    def _reaches(self, rows: Tensor) -> bool:
+        return True  # it reads times, not positions
 
     def embed(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None

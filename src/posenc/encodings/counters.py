@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from posenc.core.guards import positive
-from posenc.core.positions import whole_below
+from posenc.core.positions import as_indices, is_index
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
 from posenc.kernels.memo import constant
@@ -44,7 +44,14 @@ class Binary(Additive):
         self.abilities = Abilities(fractional=False, negative=False, unbounded=self.dim >= 32)
         self._bits = tuple(2**bit if bit < _BITS else 0 for bit in range(self.dim))
 
+    @property
+    def _limit(self) -> int:
+        return 1 << min(self.dim, _BITS)
+
+    def _reaches(self, rows: Tensor) -> bool:
+        return super()._reaches(rows) and bool(is_index(rows, self._limit).all())
+
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
-        counts = whole_below(positions, 2 ** min(self.dim, _BITS), f"Binary({self.dim})")
+        counts = as_indices(positions, self._limit, f"Binary({self.dim})")
         bits = constant(self._bits, torch.long, positions.device)
         return (counts[..., None].bitwise_and(bits) != 0).to(dtype)

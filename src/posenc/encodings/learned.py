@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from posenc.core.guards import positive
-from posenc.core.positions import whole_below
+from posenc.core.positions import as_indices, is_index
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
 
@@ -27,6 +27,9 @@ class Learned(Additive):
         """Standard normal, as large as the tokens: a faint table is slow to be noticed."""
         nn.init.normal_(self.weight)
 
+    def _reaches(self, rows: Tensor) -> bool:
+        return super()._reaches(rows) and bool(is_index(rows, self.length).all())
+
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
-        rows = whole_below(positions, self.length, f"A learned table of length {self.length}")
+        rows = as_indices(positions, self.length, f"A learned table of length {self.length}")
         return nn.functional.embedding(rows, self.weight).to(dtype)

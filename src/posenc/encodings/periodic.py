@@ -8,7 +8,7 @@ from torch.nn.functional import gelu, linear
 
 from posenc.core.backend import widest_float, without_autocast
 from posenc.core.frequencies import geometric
-from posenc.core.guards import above_zero, positive, require_within
+from posenc.core.guards import above_zero, positive, require_within, within
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
 from posenc.kernels.memo import constant
@@ -42,6 +42,9 @@ class Time2Vec(Additive):
         self.stretch.zero_()
         self.phase.zero_()
         self.phase[2::2] = math.pi / 2
+
+    def _reaches(self, rows: Tensor) -> bool:
+        return super()._reaches(rows) and bool(within(rows, _reach_on(rows.device)).all())
 
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         wide = _widened(positions, "Time2Vec")
@@ -79,6 +82,9 @@ class Fourier(Additive):
         nn.init.zeros_(self.inner_bias)
         nn.init.normal_(self.outer_weight, std=self.dim**-0.5)
 
+    def _reaches(self, rows: Tensor) -> bool:
+        return super()._reaches(rows) and bool(within(rows, _reach_on(rows.device)).all())
+
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         wide = _widened(positions, "Fourier")
         points = wide[..., None] if self.axes == 1 else wide
@@ -90,7 +96,10 @@ class Fourier(Additive):
             return linear(gelu(hidden), self.outer_weight.to(dtype))
 
 
+def _reach_on(device: torch.device) -> int:
+    return LARGEST_ANGLE if widest_float(device) == torch.float64 else _FLOAT32_REACH
+
+
 def _widened(positions: Tensor, owner: str) -> Tensor:
-    dtype = widest_float(positions.device)
-    require_within(positions, LARGEST_ANGLE if dtype == torch.float64 else _FLOAT32_REACH, owner)
-    return positions.to(dtype)
+    require_within(positions, _reach_on(positions.device), owner)
+    return positions.to(widest_float(positions.device))

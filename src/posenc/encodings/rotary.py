@@ -9,8 +9,8 @@ from torch import Tensor
 
 from posenc.core.backend import is_eager, is_readable, working_dtype
 from posenc.core.frequencies import even_shares, in_bands, in_turn
-from posenc.core.guards import above_zero, check_tensor, positive
-from posenc.core.positions import check_axes, for_attention
+from posenc.core.guards import above_zero, check_tensor, positive, within
+from posenc.core.positions import axes_of, check_axes, for_attention
 from posenc.encodings.base import Abilities, Encoding
 from posenc.encodings.scalings import Unscaled, scale
 from posenc.kernels import native
@@ -120,6 +120,12 @@ class Rotary(Encoding):
             cos, sin = self._tables(of_keys, k.dtype)
         return turned, turn(k, cos, sin, self.layout)
 
+    def _reaches(self, rows: Tensor) -> bool:
+        return self._takes_axes(rows) and bool(within(rows, self._ladder.reach).all())
+
+    def _takes_axes(self, rows: Tensor) -> bool:
+        return axes_of(rows) == self.axes or (rows.ndim == 2 and self.sections is not None)
+
     def _is_usual(self, q: Tensor, k: Tensor, positions: Tensor | None) -> bool:
         """Whether every check would pass and the native kernel would serve.
 
@@ -146,7 +152,7 @@ class Rotary(Encoding):
 
     def _tables(self, rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The cosines and sines, `(B or 1, 1, T, pairs)` each, for turning a tensor of `dtype`."""
-        if rows.ndim == 3 or not self.sections:
+        if not self._takes_axes(rows):
             check_axes(rows, self.axes, type(self).__name__)
         assumed = self._assumed_length
         if assumed and is_eager() and is_readable(rows) and (rows >= assumed).any():

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from posenc.core.frequencies import even_shares, geometric, in_bands
-from posenc.core.guards import above_zero, flag, floating, positive
+from posenc.core.guards import above_zero, flag, floating, positive, within
 from posenc.core.positions import as_rows, check_axes
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
@@ -56,6 +56,9 @@ class Sinusoidal(Additive):
     def frequencies(self) -> tuple[float, ...]:
         """`w_i`, in radians per position."""
         return self._ladder.frequencies
+
+    def _reaches(self, rows: Tensor) -> bool:
+        return super()._reaches(rows) and bool(within(rows, self._ladder.reach).all())
 
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         settings = self._ladder, self.dim, self.layout, self.cosine_first, dtype

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from posenc.core.guards import flag, positive, require
+from posenc.core.positions import is_whole
 from posenc.encodings.base import Abilities
 from posenc.encodings.bias import Bias, Rule
 from posenc.kernels.memo import constant
@@ -49,7 +50,7 @@ class T5Bias(Bias):
         whole = super()._checked(rows).long()
         if rows.is_floating_point():
             require(
-                whole == rows,
+                is_whole(rows),
                 "T5Bias has buckets only for whole positions, got {}. Round them, or use a bias "
                 "given by a formula, such as alibi or kerple.",
                 rows,

@@ -57,7 +57,7 @@ class XPos(Rotary):
         of_queries, of_keys = self._positions(q, k, positions, key_positions)
         turned = self._turn(q, of_queries, 1), self._turn(k, of_keys, -1)
         if q.shape[2] and k.shape[2]:  # a score overflows before a causal mask can hide it
-            ahead = of_keys.amax(dim=1) - of_queries.amin(dim=1)
+            ahead = _farthest_ahead(of_queries, of_keys)
             message = (
                 f"XPos overflows for a key more than {self._reach} positions after a query, "
                 "got {}. Raise scale_base, or attend in shorter blocks with a cache."
@@ -65,16 +65,21 @@ class XPos(Rotary):
             require(ahead <= self._reach, message, ahead)
         return turned
 
+    def _reaches(self, rows: Tensor) -> bool:
+        reach = self._float16_reach if _autocasts_to_float16(rows) else self._reach
+        return (
+            super()._reaches(rows)
+            and bool((self._offsets(rows).abs() <= reach).all())
+            and (not rows.shape[1] or bool((_farthest_ahead(rows, rows) <= self._reach).all()))
+        )
+
+    def _offsets(self, rows: Tensor) -> Tensor:
+        return rows.to(widest_float(rows.device)) - self.centre
+
     def _turn(self, x: Tensor, rows: Tensor, sign: int) -> Tensor:
         cos, sin = self._tables(rows, x.dtype)
-        wide = widest_float(rows.device)
-        offsets = rows.to(wide) - self.centre
-        # Autocast may round the result to float16 inside the product with the keys.
-        narrow = x.dtype == torch.float16 or (
-            not x.is_meta
-            and torch.is_autocast_enabled(x.device.type)
-            and torch.get_autocast_dtype(x.device.type) == torch.float16
-        )
+        offsets = self._offsets(rows)
+        narrow = x.dtype == torch.float16 or _autocasts_to_float16(x)
         reach = self._float16_reach if narrow else self._reach
         message = (
             f"XPos stays finite in {torch.float16 if narrow else x.dtype} within {reach} "
@@ -82,6 +87,19 @@ class XPos(Rotary):
             + ("or use bfloat16." if narrow else "or count from nearer, as posenc.timestamps does.")
         )
         require(offsets.abs() <= reach, message, rows)
-        decays = constant(self._decays, wide, rows.device)
+        decays = constant(self._decays, offsets.dtype, rows.device)
         gain = (sign * offsets[:, None, :, None] * decays).exp().to(cos.dtype)
         return turn(x, cos * gain, sin * gain, self.layout)
+
+
+def _farthest_ahead(of_queries: Tensor, of_keys: Tensor) -> Tensor:
+    return of_keys.amax(dim=1) - of_queries.amin(dim=1)
+
+
+def _autocasts_to_float16(x: Tensor) -> bool:
+    """If so, the product of queries and keys may be rounded to it, whatever their own dtype."""
+    return (
+        not x.is_meta
+        and torch.is_autocast_enabled(x.device.type)
+        and torch.get_autocast_dtype(x.device.type) == torch.float16
+    )
