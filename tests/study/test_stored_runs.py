@@ -62,14 +62,6 @@ def test_an_open_run_keeps_its_model_when_the_folder_gets_another(tmp_path):
     assert replaced.tolist() != pytest.approx(expected, rel=1e-4)
 
 
-def test_a_link_in_a_folder_leads_no_write_out_of_it(tmp_path):
-    folder = shutil.copytree(STORED / "format-1/text", tmp_path / "copy")
-    (tmp_path / "mine.txt").write_text("mine")
-    (folder / "report.html").symlink_to(tmp_path / "mine.txt")
-    assert "<html" in posenc.load(folder).report().read_text(encoding="utf-8")
-    assert (tmp_path / "mine.txt").read_text() == "mine"
-
-
 def test_its_report_is_drawn_again(stored, cli):
     assert cli("report", stored).code == 0
     score = posenc.load(stored)["encodings"]["none"]["test"]

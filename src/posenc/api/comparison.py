@@ -118,7 +118,7 @@ def compare(
         trials = _train(setup, folder, client, jobs, watcher or Watcher())
         results = conclude(setup, trials, folder, _command(data, flags), lasting(dataset))
         arm = setup.arm(results.verdict.recommended)
-        run = Run(folder.path, results, encoding=None if arm.spec else arm.own, model=model)
+        run = Run(folder.path, results, encoding=arm.spec or arm.own, model=model)
         run.report()
     return run
 

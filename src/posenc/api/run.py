@@ -1,7 +1,8 @@
 """A finished comparison: its results, its report, and predictions from its model."""
 
+import inspect
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,16 @@ from torch import nn
 from posenc.api.sources import check_arguments, read_alike
 from posenc.core.backend import default_modes
 from posenc.core.errors import InputError
+from posenc.core.notes import Note
 from posenc.data.datasets import Dataset
 from posenc.pages.comparison import notebook_summary, report_page
-from posenc.study.arms import Source, as_arm
+from posenc.study.arms import Source, as_arm, names_a_class
 from posenc.study.folder import REPORT, RunFolder
 from posenc.study.forecast.intervals import LEVEL
 from posenc.study.models import ModelFactory, as_forward
 from posenc.study.results import Results, Verdict
 from posenc.study.saved_model import SavedModel, Weights, restore
+from posenc.study.stored_code import importing_nothing_from
 from posenc.study.wording import on_predictions
 
 
@@ -70,16 +73,8 @@ class Run:
     @default_modes()
     def model(self) -> nn.Module:
         """The recommended encoding's best model on validation: a new copy, on the CPU."""
-        saved, weights = self._saved_model()
-        source = saved.spec if self._encoding is None else self._encoding
-        if source is None or (saved.own_model and self._factory is None):
-            missing = "encoding" if source is None else "model"
-            raise InputError(
-                f"This run's {missing} was passed in Python, and code is never stored. "
-                f"Pass it again: posenc.load({str(self.path)!r}, {missing}=...)."
-            )
-        arm = as_arm(source)
-        return restore(arm, saved.sizes, saved.training, self._factory, saved.seed, weights)
+        with self._restored() as (model, _):
+            return model
 
     @default_modes()
     def predict(self, data: Any, *, level: float = LEVEL, **reading: Any) -> pd.DataFrame:
@@ -90,19 +85,25 @@ class Run:
         `.attrs["notes"]` has the notes on the data, and on how far to trust the model.
         """
         check_arguments(self.predict, reading)
-        saved, forward = self._saved_model()[0], as_forward(self.model())
+        saved = self._saved_model()[0]
         forecaster = saved.predictors.forecast
         unread = not isinstance(data, Dataset)  # what has been read has had its columns chosen
         target = {"target": forecaster.columns} if forecaster and unread else {}
         dataset = read_alike(data, saved.reading, {"task": self.results.task} | target | reading)
-        try:
-            table = saved.predictors.predict(dataset, forward, saved.by_time, level)
-        except InputError:
-            raise
-        except ValueError as error:
-            raise InputError(f"{saved.name} cannot take this data. {error}") from error
+        with self._restored() as (model, imported):
+            try:
+                table = saved.predictors.predict(dataset, as_forward(model), saved.by_time, level)
+            except InputError:
+                raise
+            except ValueError as error:
+                raise InputError(f"{saved.name} cannot take this data. {error}") from error
         cautions = on_predictions(self.results, level)
-        table.attrs["notes"] = [*dataset.notes, *table.attrs.get("notes", ()), *cautions]
+        table.attrs["notes"] = [
+            *map(str, imported),
+            *dataset.notes,
+            *table.attrs.get("notes", ()),
+            *cautions,
+        ]
         return table
 
     def __getitem__(self, key: str) -> Any:
@@ -120,6 +121,28 @@ class Run:
     def _repr_html_(self) -> str:
         return notebook_summary(self.results)
 
+    @contextmanager
+    def _restored(self) -> Iterator[tuple[nn.Module, list[Note]]]:
+        """The trained model, and a note on any code that only the run folder asked for."""
+        saved, weights = self._saved_model()
+        spec = saved.spec if self._encoding is None else self._encoding
+        if spec is None or (saved.own_model and self._factory is None):
+            missing = "encoding" if spec is None else "model"
+            raise InputError(
+                f"This run's {missing} was passed in Python, and code is never stored. "
+                f"Pass it again: posenc.load({str(self.path)!r}, {missing}=...)."
+            )
+        unnamed = self._encoding is None and names_a_class(str(spec))
+        with importing_nothing_from(self._folder.path, str(spec)) if unnamed else nullcontext():
+            arm, notes = as_arm(spec), []
+            if unnamed:
+                file = getattr(inspect.getmodule(arm.own), "__file__", "this program")
+                notes = [Note("Took the run's encoding {spec} from {file}", spec=spec, file=file)]
+            yield (
+                restore(arm, saved.sizes, saved.training, self._factory, saved.seed, weights),
+                notes,
+            )
+
     def _saved_model(self) -> tuple[SavedModel, Weights]:
         self._stored = self._stored or self._folder.model()
         return self._stored
@@ -131,5 +154,8 @@ def load(
     encoding: Source | None = None,
     model: ModelFactory | None = None,
 ) -> Run:
-    """Open a run folder. To predict, pass again an encoding or a model that was a Python object."""
+    """Open a run folder. To predict, pass again an encoding or a model that was a Python object.
+
+    A class whose file lies in the run folder is imported only if `encoding` names it.
+    """
     return Run(Path(run_dir), RunFolder(run_dir).results(), encoding=encoding, model=model)

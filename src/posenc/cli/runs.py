@@ -26,6 +26,15 @@ def predict(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the CSV here, not to stdout.")
     ] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(
+            "--encoding",
+            "-e",
+            metavar="NAME",
+            help="The run's package.module:Class, if it has moved or lies in the run folder.",
+        ),
+    ] = None,
 ) -> None:
     """Forecast, or label cases, with the recommended model."""
     from posenc.api.run import load
@@ -33,7 +42,7 @@ def predict(
     from posenc.study.folder import RunFolder
 
     refuse_to_overwrite(out, data)
-    run = load(run_dir)
+    run = load(run_dir, encoding=encoding)
     RunFolder(run_dir).refuse_as_output(out)
     table = run.predict(data, level=level, **reading)
     notes = table.attrs["notes"]

@@ -37,7 +37,8 @@ def write_whole(path: Path, content: bytes, comfort: str = "", *, follow: bool =
         if path.exists() and not path.is_file():
             raise OSError(errno.EEXIST, "a folder or a device has that name")
         target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
+        draft.unlink(missing_ok=True)  # whatever has that name may be a link to another file
+        with draft.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -124,6 +124,11 @@ def _expanded(named: list[tuple[str | None, Source]]) -> list[tuple[str | None, 
     ]
 
 
+def names_a_class(spec: str) -> bool:
+    """Whether `as_arm` would import something for it."""
+    return bool(_IMPORTED.fullmatch("".join(spec.split()).removesuffix(INDEX_MARK)))
+
+
 def as_arm(source: Source, name: str | None = None) -> Arm:
     if isinstance(source, str):
         written = "".join(source.split())
@@ -145,6 +150,8 @@ def _import(path: str) -> type[Encoding]:
         sys.path.append(os.getcwd())
     try:
         found = pkgutil.resolve_name(path)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(
             f"Could not import {path} ({type(error).__name__}: {error}). Write it as "

@@ -38,6 +38,7 @@ class RunFolder:
     def claimed(self, identity: dict[str, Any]) -> Iterator[None]:
         """Hold the folder for the run with this data and these settings, and for no other."""
         self._check(identity)
+        self._refuse_links(self.path / "trials", self.path / ".lock")
         lock = FileLock(self.path / ".lock", timeout=0)
         try:
             (self.path / "trials").mkdir(parents=True, exist_ok=True)
@@ -63,6 +64,10 @@ class RunFolder:
         own = [self.path / name for name in (REPORT, _IDENTITY, _RESULTS, _WEIGHTS, _MODEL)]
         if out and out.resolve() in map(Path.resolve, (*own, *self.path.glob("trials/*"))):
             raise InputError(f"--out {out} is a part of the run. Choose another file.")
+        if out:
+            inside = self.path.resolve()
+            steps = (out, *out.parents)
+            self._refuse_links(*(s for s in steps if s.parent.resolve().is_relative_to(inside)))
 
     def keep(self, key: str, trial: Trial, weights: bytes | None) -> None:
         """The record goes last: a trial counts as finished once it is there."""
@@ -123,6 +128,15 @@ class RunFolder:
                 f"{self.path} holds a run with {'; '.join(changes[:3])}. Results are never mixed: "
                 "choose another --out, or delete that folder."
             )
+
+    def _refuse_links(self, *paths: Path) -> None:
+        """The folder may be someone else's, and a link in it may lead to any file of the user's."""
+        for path in paths:
+            if path.is_symlink():
+                raise InputError(
+                    f"{path} is a link in the run folder, and nothing is written through one. "
+                    "Remove it, or choose another --out."
+                )
 
     def _refuse_later_format(self, stored: dict[str, Any]) -> None:
         if isinstance(found := stored.get("format"), int) and found > FORMAT:
