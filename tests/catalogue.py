@@ -71,11 +71,11 @@ def layer(encoding, x, positions=None, *, heads=HEADS, **options):
 
 
 def effects(encoding, x, positions):
-    """The marked tokens, the turned queries and keys, and the bias if there is one."""
+    """The marked tokens, the rotated queries and keys, and the bias if there is one."""
     marked = encoding.embed(x, positions, times=clock(x, positions))
-    turned = encoding.rotate(by_head(x), by_head(x).flip(-1), positions)
+    rotated = encoding.rotate(by_head(x), by_head(x).flip(-1), positions)
     bias = encoding.attention_bias(positions, dtype=x.dtype)
-    return [marked, *turned] + ([] if bias is None else [bias])
+    return [marked, *rotated] + ([] if bias is None else [bias])
 
 
 def takes_far(encoding):

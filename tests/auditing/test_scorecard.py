@@ -50,10 +50,10 @@ class Own(posenc.Encoding):
     def __init__(self, move=lambda p: p, noise=0.0):
         super().__init__()
         self.move, self.noise = move, noise
-        self.register_buffer("ladder", 100 ** -torch.linspace(0, 1, 12))
+        self.register_buffer("frequencies", 100 ** -torch.linspace(0, 1, 12))
 
     def embed(self, x, positions=None, *, times=None):
-        angles = self.move(positions)[..., None] * self.ladder
+        angles = self.move(positions)[..., None] * self.frequencies
         return x + torch.cat((angles.sin(), angles.cos()), dim=-1) + self.noise * torch.rand_like(x)
 
 
@@ -76,7 +76,7 @@ def test_a_users_flaw_is_found(flaw, fault):
 def test_a_users_sound_encoding_passes_and_nothing_is_disturbed():
     encoding, state = Own().double(), torch.get_rng_state()
     assert faults(encoding) == {"several_axes"}
-    assert encoding.ladder.dtype == torch.float64
+    assert encoding.frequencies.dtype == torch.float64
     assert torch.equal(torch.get_rng_state(), state)
     with pytest.raises(posenc.InputError, match="dim="):
         posenc.properties(encoding, dim=10)

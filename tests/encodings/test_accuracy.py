@@ -47,9 +47,10 @@ MODES = {
 def exact_sin_cos(positions, base):
     """`(T, WIDTH)`, interleaved."""
     with mpmath.workdps(40):
-        ladder = [mpmath.mpf(base) ** (mpmath.mpf(-i) / WIDTH) for i in range(0, WIDTH, 2)]
+        frequencies = [mpmath.mpf(base) ** (mpmath.mpf(-i) / WIDTH) for i in range(0, WIDTH, 2)]
         rows = [
-            [float(f(p * w)) for w in ladder for f in (mpmath.sin, mpmath.cos)] for p in positions
+            [float(f(p * w)) for w in frequencies for f in (mpmath.sin, mpmath.cos)]
+            for p in positions
         ]
     return torch.tensor(rows, dtype=torch.float64)
 
@@ -64,10 +65,10 @@ def test_within_a_millionth_of_mpmath(mode, cast, positions, base):
     hands = torch.tensor([1.0, 0.0]).repeat(1, 1, len(at), WIDTH // 2)
     with MODES[mode]():
         added = posenc.Sinusoidal(WIDTH, base).to(cast)(torch.zeros(1, len(at), WIDTH), at)
-        turned, _ = posenc.Rotary(WIDTH, base).to(cast).rotate(hands, hands, at)
-    assert added.dtype == turned.dtype == torch.float32
+        rotated, _ = posenc.Rotary(WIDTH, base).to(cast).rotate(hands, hands, at)
+    assert added.dtype == rotated.dtype == torch.float32
     assert_close(added[0].double(), exact, rtol=0, atol=1e-6)
-    swapped = turned[0, 0].unflatten(1, (-1, 2)).flip(-1).flatten(1)
+    swapped = rotated[0, 0].unflatten(1, (-1, 2)).flip(-1).flatten(1)
     assert_close(swapped.double(), exact, rtol=0, atol=1e-6)
 
 
@@ -125,8 +126,8 @@ def test_alibi_in_half_precision_comes_from_exact_distances(dtype):
 def test_xpos_at_16384_tokens_is_finite_or_refused():
     encoding, q = posenc.XPos(8), torch.randn(1, 1, 16384, 8)
     for dtype in (torch.float32, torch.bfloat16):
-        turned_q, turned_k = encoding.rotate(q.to(dtype), q.to(dtype))
-        assert (turned_q[:, :, ::1000] @ turned_k.mT).isfinite().all()
+        rotated_q, rotated_k = encoding.rotate(q.to(dtype), q.to(dtype))
+        assert (rotated_q[:, :, ::1000] @ rotated_k.mT).isfinite().all()
     with pytest.raises(ValueError, match="use bfloat16"):
         encoding.rotate(q.half(), q.half())
     with torch.autocast("cpu", torch.float16), pytest.raises(ValueError, match="use bfloat16"):

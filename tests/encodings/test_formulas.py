@@ -52,7 +52,7 @@ def test_one_matrix_shifts_every_position(layout, cosine_first, dim, endpoint):
         assert_close(encoding.table(at) @ encoding.shift_matrix(k).T, encoding.table(at + k))
 
 
-def test_each_axis_has_a_band_with_a_whole_ladder():
+def test_each_axis_has_a_band_with_all_the_frequencies():
     cells = posenc.grid(3, 4)
     rows, columns = cells[0].T
     flat, line = posenc.Sinusoidal(16, axes=2), posenc.Sinusoidal(8)
@@ -88,15 +88,15 @@ def test_rotation_of_tensors_with_any_strides():
 
 @pytest.mark.parametrize("layout", ["interleaved", "halves"])
 def test_every_kind_of_gradient_of_a_rotation(layout):
-    def turned(q):
+    def rotated(q):
         out = posenc.Rotary(4, layout=layout).rotate(q, q)[0].mul_(2)
         return torch.cat((q.new_ones(1), out.flatten()))  # its gradient starts at an odd address
 
     q = torch.randn(1, 2, 3, 4, dtype=F64, requires_grad=True)
-    assert torch.autograd.gradcheck(turned, q, check_forward_ad=True)
-    assert torch.autograd.gradgradcheck(turned, q)
-    batched = torch.autograd.functional.jacobian(turned, q, vectorize=True)
-    assert_close(torch.func.jacrev(turned)(q), batched)
+    assert torch.autograd.gradcheck(rotated, q, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(rotated, q)
+    batched = torch.autograd.functional.jacobian(rotated, q, vectorize=True)
+    assert_close(torch.func.jacrev(rotated)(q), batched)
 
 
 def test_xpos_scores():
@@ -105,13 +105,13 @@ def test_xpos_scores():
     for i in range(4):
         hands = complex(*q[2 * i : 2 * i + 2]) * complex(*k[2 * i : 2 * i + 2]).conjugate()
         angle, zeta = (m - n) * 10000 ** (-i / 4), (i / 4 + 0.4) / 1.4
-        turned = hands * complex(math.cos(angle), math.sin(angle))
-        expected += turned.real * zeta ** ((m - n) / 512)
+        rotated = hands * complex(math.cos(angle), math.sin(angle))
+        expected += rotated.real * zeta ** ((m - n) / 512)
     q, k = q.view(1, 1, 1, 8), k.view(1, 1, 1, 8)
     for centre in (0, 10**9):
         at = torch.tensor([[m], [n]]) + centre
-        turned_q, turned_k = posenc.XPos(8, centre=centre).rotate(q, k, *at)
-        assert float((turned_q * turned_k).sum()) == pytest.approx(expected, abs=1e-6)
+        rotated_q, rotated_k = posenc.XPos(8, centre=centre).rotate(q, k, *at)
+        assert float((rotated_q * rotated_k).sum()) == pytest.approx(expected, abs=1e-6)
 
 
 def test_alibi_slopes_for_twelve_heads():

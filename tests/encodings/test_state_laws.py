@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 import posenc
+from posenc.encodings import sinusoidal
 from posenc.kernels import memo
 from tests.catalogue import DIM, LENGTH, build, clock, effects, layer, over, takes_far, tokens
 
@@ -17,7 +19,7 @@ HALF = [torch.bfloat16, torch.float16]
 
 @pytest.fixture(autouse=True)
 def _cold():
-    memo._tables.clear()
+    memo._cached.cache_clear()
     memo._constant.cache_clear()
 
 
@@ -49,7 +51,7 @@ def test_autocast_changes_nothing_now_or_later(spec):
     with torch.autocast("cpu", torch.bfloat16):
         cast = effects(encoding, x.bfloat16(), positions), effects(encoding, x, positions)
     later = effects(encoding, x, positions)
-    memo._tables.clear()
+    memo._cached.cache_clear()
     fresh = build(spec, length=512)
     assert_equal(cast, (effects(fresh, x.bfloat16(), positions), effects(fresh, x, positions)))
     assert_equal(later, cast[1])
@@ -102,7 +104,7 @@ def test_training_after_inference_mode(spec):
     with torch.inference_mode():
         layer(encoding, x)
     (after,) = torch.autograd.grad(layer(encoding, x.requires_grad_()).square().sum(), x)
-    memo._tables.clear()
+    memo._cached.cache_clear()
     assert_equal(after, torch.autograd.grad(layer(build(spec), x).square().sum(), x)[0])
 
 
@@ -130,13 +132,13 @@ def test_inputs_are_left_alone(spec):
 
 
 @over()
-def test_threads_can_share_one_module(spec, monkeypatch):
-    monkeypatch.setattr(memo, "_MOST_ENTRIES", 3)
+def test_threads_can_share_one_module(spec):
     encoding = build(spec)
-    calls = [(tokens(1, 3 + n % 3), torch.arange(3 + n % 3) + n) for n in range(8)] * 5
+    distinct = memo._MOST_TABLES + 4  # so that entries are dropped meanwhile
+    calls = [(tokens(1, 3 + n % 3), torch.arange(3 + n % 3) + n) for n in range(distinct)] * 3
     with ThreadPoolExecutor(4) as pool:
         outputs = list(pool.map(lambda call: layer(encoding, *call), calls))
-    assert_close(outputs, [layer(build(spec), *call) for call in calls[:8]] * 5)
+    assert_close(outputs, [layer(build(spec), *call) for call in calls[:distinct]] * 3)
 
 
 @over()
@@ -150,12 +152,29 @@ def test_vmap_over_tokens_and_positions(spec):
     assert_close(mapped, [torch.stack(parts) for parts in looped])
 
 
-def test_the_memo_is_bounded(monkeypatch):
-    monkeypatch.setattr(memo, "_MOST_BYTES", 50_000)
-    encoding = posenc.Sinusoidal(64)
-    for length in (*range(1, 100), 1000):
-        encoding.table(length)
-    assert 0 < sum(table.nbytes for (table,), _ in memo._tables.values()) <= 50_000
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_the_memo_is_bounded(monkeypatch, dtype):
+    monkeypatch.setattr(memo, "_LARGEST_ENTRY", 20_000)
+    made, waves = [], sinusoidal.waves
+
+    def watched(*arguments):
+        tables = waves(*arguments)
+        made.append(weakref.ref(tables[0]))
+        return tables
+
+    monkeypatch.setattr(sinusoidal, "waves", watched)
+    for length in range(1, 200):
+        posenc.Sinusoidal(64).table(length, dtype=dtype)
+    held = [table().nbytes for table in made if table() is not None]
+    assert len(held) == memo._MOST_TABLES
+    assert max(held) <= 20_000
+
+
+def test_layers_with_equal_encodings_share_their_tables():
+    q = torch.randn(1, 1, 5, 8)
+    for base in (100, 100, 100, 1000):
+        posenc.Rotary(8, base).rotate(q, q)
+    assert memo._cached.cache_info().misses == 2
 
 
 def test_a_scaling_that_needs_a_length_says_so_and_stays_as_it_is():

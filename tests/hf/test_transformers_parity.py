@@ -103,22 +103,22 @@ def test_rotary_models(case, length):
         rotary, module = their_rotary(config)
         cos, sin = rotary(q, positions, layer_type) if by_layer else rotary(q, positions)
         width = cos.shape[-1] * (2 if model_type == "gpt_oss" else 1)  # it keeps one cos a pair
-        turned = module.apply_rotary_pos_emb(q[..., :width], k[..., :width], cos, sin)
-        theirs = [torch.cat((t, x[..., width:]), -1) for t, x in zip(turned, (q, k), strict=True)]
+        rotated = module.apply_rotary_pos_emb(q[..., :width], k[..., :width], cos, sin)
+        theirs = [torch.cat((t, x[..., width:]), -1) for t, x in zip(rotated, (q, k), strict=True)]
         for form in forms:
             encoding = posenc.from_config(form, layer_type=layer_type, length=length)
             assert_same(encoding.rotate(q, k, positions), theirs)
 
 
 @pytest.mark.parametrize("model_type", ["gptj", "codegen"])
-def test_gptj_turns_the_first_channels(model_type):
+def test_gptj_rotates_the_first_channels(model_type):
     _, forms = spellings(model_type, {"n_embd": 128, "n_head": 4, "rotary_dim": 8})
     module = modeling(model_type)
     q, k = queries_and_keys(30, 32)
     sin, cos = module.create_sinusoidal_positions(30, 8)[None].chunk(2, dim=-1)
-    turned = module.apply_rotary_pos_emb(q.transpose(1, 2)[..., :8], sin, cos).transpose(1, 2)
+    rotated = module.apply_rotary_pos_emb(q.transpose(1, 2)[..., :8], sin, cos).transpose(1, 2)
     for form in forms:
-        assert_same(posenc.from_config(form).rotate(q, k)[0], torch.cat((turned, q[..., 8:]), -1))
+        assert_same(posenc.from_config(form).rotate(q, k)[0], torch.cat((rotated, q[..., 8:]), -1))
 
 
 @pytest.mark.parametrize("interleave", [True, False])

@@ -36,7 +36,7 @@ def assert_checks_each(call, tensors):
 
 def test_rotation_checks_each_tensor(library):
     def call(*tensors):
-        library.turn(*tensors, False, False)
+        library.rotate(*tensors, False, False)
 
     x, table = torch.randn(2, 3, 4, 8), torch.randn(2, 1, 4, 4)
     assert_checks_each(call, [x, table, table, x.clone()])

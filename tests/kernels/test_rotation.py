@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 import posenc
-from posenc.kernels.pairs import turn, turn_plainly
+from posenc.kernels.pairs import rotate, rotate_plainly
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 LAYOUTS = pytest.mark.parametrize("layout", ["interleaved", "halves"])
@@ -30,8 +30,8 @@ def formula(rotary, x, positions):
     second = first + (1 if rotary.layout == "interleaved" else len(pairs))
     angles = positions.reshape(-1, 1, x.shape[2], 1) * 1e4 ** (-pairs.double() / len(pairs))
     out = x.to(torch.float64, copy=True).contiguous()
-    turned = torch.complex(out[..., first], out[..., second]) * (1j * angles).exp()
-    out[..., first], out[..., second] = turned.real, turned.imag
+    rotated = torch.complex(out[..., first], out[..., second]) * (1j * angles).exp()
+    out[..., first], out[..., second] = rotated.real, rotated.imag
     return out
 
 
@@ -42,8 +42,8 @@ def assert_rounded_once(actual, exact):
 @DTYPES
 @LAYOUTS
 def test_every_width_forward_and_backward(kernels, layout, dtype):
-    for width, turned in [(d, d) for d in (2, 6, 8, 16, 22, 32, 48, 128)] + [(9, 4), (80, 32)]:
-        rotary, positions = posenc.Rotary(width, layout=layout, rotary_dim=turned), torch.arange(5)
+    for width, rotated in [(d, d) for d in (2, 6, 8, 16, 22, 32, 48, 128)] + [(9, 4), (80, 32)]:
+        rotary, positions = posenc.Rotary(width, layout=layout, rotary_dim=rotated), torch.arange(5)
         q, k = (torch.randn(2, h, 5, width, dtype=dtype, requires_grad=True) for h in (3, 1))
         for x, out in zip((q, k), rotary.rotate(q, k), strict=True):
             assert out.dtype == dtype
@@ -75,8 +75,8 @@ def test_threads_split_the_rows_anywhere(threads):
 def test_every_16_bit_value_rounds_as_in_pytorch(kernels, layout, dtype, gain):
     values = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype).reshape(-1, 32)
     cos, sin = torch.full((1, 16), gain), torch.zeros(1, 16)
-    expected = turn_plainly(values, cos, sin, layout)
-    assert_close(turn(values, cos, sin, layout), expected, rtol=0, atol=0, equal_nan=True)
+    expected = rotate_plainly(values, cos, sin, layout)
+    assert_close(rotate(values, cos, sin, layout), expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_transposed_view_is_not_copied(library):

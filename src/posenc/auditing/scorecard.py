@@ -78,7 +78,7 @@ def properties(
     They are `unique`, `consistent`, `bounded`, `smooth`, `linear_shift`, `deterministic`, `extends`
     (to far positions) and `several_axes`.
 
-    A rotation's code is a fixed query and key, once turned. A bias's code is its value in each
+    A rotation's code is a fixed query and key, once rotated. A bias's code is its value in each
     head towards a key at 0, and its shift holds if moving both positions changes nothing. `dim`
     and `heads` are needed only where the width cannot be found by trial.
     """

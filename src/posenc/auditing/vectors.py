@@ -13,7 +13,7 @@ from posenc.encodings.base import Encoding, uses
 
 _MEANINGS = {
     "embed": "what is added to a fixed token",
-    "rotate": "a fixed query and key, once turned",
+    "rotate": "a fixed query and key, once rotated",
     "attention_bias": "each head's bias towards a key at position 0",
 }
 _USUAL_WIDTHS = (64, 32, 16, 8, 128, 256, 512, 768, 1024)
@@ -36,7 +36,7 @@ class Codes:
         if "embed" in self.ways:
             self.dim = self._width(self._embedded, [dim] if dim else [])
         if "rotate" in self.ways:
-            self.head_dim = self._width(self._turned, [dim // self.heads] if dim and heads else [])
+            self.head_dim = self._width(self._rotated, [dim // self.heads] if dim and heads else [])
 
     @property
     def meaning(self) -> str:
@@ -48,7 +48,7 @@ class Codes:
         rows = self._on_every_axis(positions)
         readers: dict[str, Callable[[], Tensor]] = {
             "embed": lambda: self._embedded(rows, self.dim),
-            "rotate": lambda: self._turned(rows, self.head_dim),
+            "rotate": lambda: self._rotated(rows, self.head_dim),
             "attention_bias": lambda: self._biased(rows, torch.zeros_like(rows[:, :1]))[..., 0].T,
         }
         return _attempt(lambda: torch.cat([readers[way]() for way in ways or self.ways], 1), seed)
@@ -73,10 +73,10 @@ class Codes:
         marked = self.encoding.embed(x.clone(), rows, **clock)
         return marked.reshape(x.shape)[0].double() - x[0]
 
-    def _turned(self, rows: Tensor, width: int) -> Tensor:
+    def _rotated(self, rows: Tensor, width: int) -> Tensor:
         x = _probe(width).repeat(1, self.heads, rows.shape[1], 1)
-        turned = self.encoding.rotate(x.clone(), x.clone(), rows, rows)
-        return torch.cat([t.reshape(x.shape)[0, 0] for t in turned], dim=1).double()
+        rotated = self.encoding.rotate(x.clone(), x.clone(), rows, rows)
+        return torch.cat([t.reshape(x.shape)[0, 0] for t in rotated], dim=1).double()
 
     def _biased(self, rows: Tensor, key_rows: Tensor) -> Tensor:
         shape = rows.shape[1], key_rows.shape[1]

@@ -48,8 +48,8 @@ def encodings(
         for name, number in NUMBERS.items():
             out.say(f"{name.replace('_', ' ')}: {number}", indent="  ")
         out.say(
-            "\nA rotation's code is a fixed query and key, once turned. A bias's code is its value "
-            "towards a key at 0, and its shift moves query and key together. "
+            "\nA rotation's code is a fixed query and key, once rotated. A bias's code is its "
+            "value towards a key at 0, and its shift moves query and key together. "
             "For the evidence, run: posenc encodings NAME"
         )
 

@@ -38,14 +38,29 @@ def default_modes() -> Iterator[None]:
 
 
 def is_eager() -> bool:
-    """Whether operations simply run: nothing is compiling, tracing or transforming them."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._get_tracing_state()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or forward_ad._current_level >= 0
-    )
+    """Whether operations simply run: nothing is compiling, tracing or transforming them.
+
+    Torch has no public way to ask about transforms. Should a private one go, the answer is no,
+    and the plain paths serve.
+    """
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return False
+    try:
+        return not (
+            torch._C._are_functorch_transforms_active()
+            or torch._C._len_torch_dispatch_stack()
+            or forward_ad._current_level >= 0
+        )
+    except (AttributeError, TypeError):
+        return False
+
+
+def assert_on_device(condition: Tensor, message: str) -> None:
+    """Assert without waiting for the device. Should torch's private call for that go, wait."""
+    if hasattr(torch, "_assert_async"):
+        torch._assert_async(condition, message)
+    elif not condition.is_meta and not condition:
+        raise ValueError(message)
 
 
 def is_readable(x: Tensor) -> bool:

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
-from posenc.core.backend import is_readable
+from posenc.core.backend import assert_on_device, is_readable
 
 
 def positive(name: str, value: object) -> int:
@@ -64,7 +64,7 @@ def require(condition: Tensor, message: str, values: Tensor) -> None:
     `condition` has their shape. The `{}` in `message` stands for the first value that fails.
     """
     if not is_readable(condition):
-        torch._assert_async(condition.all(), message.replace("{}", "another value"))
+        assert_on_device(condition.all(), message.replace("{}", "another value"))
         return
     # Under vmap the values of all the examples lie beneath a wrapper that cannot be read.
     met = torch.func.debug_unwrap(condition)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import reduce
 from numbers import Number
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from posenc.core.errors import InputError
+from posenc.core.frequencies import Frequencies
 from posenc.core.guards import check_tensor
 from posenc.core.positions import as_rows, axes_of, for_attention, for_bias, for_tokens, is_whole
 
@@ -77,7 +79,7 @@ class Encoding(nn.Module):
         positions: Tensor | None = None,
         key_positions: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Turn the queries and the keys, `(B, H, T, d)` each, in every layer.
+        """Rotate the queries and the keys, `(B, H, T, d)` each, in every layer.
 
         `key_positions` defaults to `positions`, here and in the other methods.
         """
@@ -142,6 +144,12 @@ class Encoding(nn.Module):
                 "layers, and embed(x) adds whatever belongs at the input."
             )
         return self.embed(x, positions, times=times)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(state.get("_ladder"), Frequencies):  # pickled by posenc 0.1.0
+            old = vars(state.pop("_ladder"))
+            state["_frequencies"] = Frequencies(old["frequencies"], old["axes"], old["amplitude"])
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
 
     def __add__(self, other: "Encoding") -> "Encoding":
         return Composed(self, other) if isinstance(other, Encoding) else NotImplemented

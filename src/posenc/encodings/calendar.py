@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from posenc.core.frequencies import Frequencies
 from posenc.core.guards import positive, require, within
 from posenc.core.positions import for_tokens
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Encoding
 from posenc.encodings.sinusoidal import waves
 from posenc.kernels.memo import constant
-from posenc.kernels.phases import Ladder
 
 _DAY, _WEEK, _YEAR = 86_400, 604_800, 31_556_952  # seconds; the mean Gregorian year
 _LATEST = 2**38  # past the year 10000, and well short of today in milliseconds
@@ -44,7 +44,7 @@ class Calendar(Additive):
                 f"{2 * count}, got {dim}. Widen it, or pass fewer periods."
             )
         pairs = [divmod(pair, count) for pair in range((self.dim + 1) // 2)]
-        self._ladder = Ladder(
+        self._frequencies = Frequencies(
             [math.tau * (rounds + 1) / self.periods[period] for rounds, period in pairs],
             axes=[period for _, period in pairs],
         )
@@ -54,7 +54,7 @@ class Calendar(Additive):
         message = "times must be Unix seconds, got {}; divide milliseconds by 1000."
         require(within(positions, _LATEST), message, positions)
         elapsed = positions[..., None] % constant(self.periods, positions.dtype, positions.device)
-        (codes,) = waves(elapsed, self._ladder, self.dim, "interleaved", False, dtype)
+        (codes,) = waves(elapsed, self._frequencies, dtype, self.dim, "interleaved", False)
         return codes * constant(self._amplitudes, dtype, codes.device)
 
     def _reaches(self, rows: Tensor) -> bool:

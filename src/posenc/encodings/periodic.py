@@ -7,12 +7,11 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, linear
 
 from posenc.core.backend import widest_float, without_autocast
-from posenc.core.frequencies import geometric
+from posenc.core.frequencies import LARGEST_ANGLE, geometric
 from posenc.core.guards import above_zero, positive, require_within, within
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
 from posenc.kernels.memo import constant
-from posenc.kernels.phases import LARGEST_ANGLE
 
 _FLOAT32_REACH = 2**16  # on a device without float64, angles up to here are good to 0.01
 
@@ -30,8 +29,8 @@ class Time2Vec(Additive):
     def __init__(self, dim: int, *, base: float = 100, scale: float = 1.0) -> None:
         super().__init__(positive("dim", dim), scale)
         self.base = above_zero("base", base)
-        ladder = geometric(self.dim, self.base)
-        self._starts = (1 / self.base, *(ladder[channel // 2] for channel in range(self.dim - 1)))
+        waves = geometric(self.dim, self.base)
+        self._starts = (1 / self.base, *(waves[channel // 2] for channel in range(self.dim - 1)))
         self.stretch = nn.Parameter(torch.empty(self.dim))
         self.phase = nn.Parameter(torch.empty(self.dim))
         self.reset_parameters()

@@ -7,32 +7,32 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from posenc.core.backend import is_eager, is_readable, working_dtype
-from posenc.core.frequencies import even_shares, in_bands, in_turn
+from posenc.core.backend import is_readable, working_dtype
+from posenc.core.frequencies import Frequencies, even_shares, in_bands, in_turn
 from posenc.core.guards import above_zero, check_tensor, positive, within
 from posenc.core.positions import axes_of, check_axes, for_attention
 from posenc.encodings.base import Abilities, Encoding
 from posenc.encodings.scalings import Unscaled, scale
 from posenc.kernels import native
-from posenc.kernels.memo import counting, remembered
-from posenc.kernels.pairs import NATIVE_DTYPES, Layout, checked_layout, turn, turn_natively
-from posenc.kernels.phases import Ladder, cos_sin
+from posenc.kernels.angles import cos_sin
+from posenc.kernels.memo import cached, counting
+from posenc.kernels.pairs import NATIVE_DTYPES, Layout, checked_layout, rotate, rotate_natively
 
 _SECTION_ORDERS = {"bands": in_bands, "turns": in_turn}
 
 
 class Rotary(Encoding):
-    """Turns pair `i` of each query and key by `w_i p`, so a score sees only their distance.
+    """Rotates pair `i` of each query and key by `w_i p`, so a score sees only their distance.
 
     Su et al. 2021, "RoFormer". `w_i = base^(-2i / rotary_dim)`; only the first `rotary_dim`
-    channels turn, by default all. Keys may have fewer heads than queries.
+    channels rotate, by default all. Keys may have fewer heads than queries.
 
     `scaling` stretches the context, with transformers' keys: `{"rope_type": "linear", "factor":
     2}`. The types are linear, ntk, dynamic, yarn, longrope, llama3 and proportional. Dynamic and
     longrope depend on the sequence's length, which `length` fixes once for all calls.
 
-    With several `axes`, each takes a band of the pairs and has a whole ladder of frequencies.
-    `sections` instead deals the pairs of one ladder out to the axes, in "bands" (Qwen2-VL) or in
+    With several `axes`, each takes a band of the pairs and has the whole range of frequencies.
+    `sections` instead deals the pairs of one range out to the axes, in "bands" (Qwen2-VL) or in
     "turns" (Qwen3-VL); positions on one axis then stand for all, as they do for text.
     """
 
@@ -56,7 +56,7 @@ class Rotary(Encoding):
         self.rotary_dim = positive("rotary_dim", head_dim if rotary_dim is None else rotary_dim)
         if self.rotary_dim % 2 or self.rotary_dim > self.head_dim:
             raise ValueError(
-                f"Rotary turns pairs, so the width that turns must be even and at most head_dim="
+                f"Rotary acts on pairs, so the rotated width must be even and at most head_dim="
                 f"{head_dim}, got {self.rotary_dim}. Use an even head_dim, or set rotary_dim."
             )
         if section_order not in tuple(_SECTION_ORDERS):
@@ -73,13 +73,13 @@ class Rotary(Encoding):
 
         shares = self.sections or even_shares(self.rotary_dim, self.axes)
         widths = [self.rotary_dim] if self.sections else [2 * share for share in shares]
-        ladders = [scale(Unscaled(width, self.base, self.length), scaling) for width in widths]
+        scaled = [scale(Unscaled(width, self.base, self.length), scaling) for width in widths]
         self.scaling = None if scaling is None else dict(scaling)
-        self._assumed_length = ladders[0].assumed_length
-        self._ladder = Ladder(
-            [w for ladder in ladders for w in ladder.frequencies],
+        self._assumed_length = scaled[0].assumed_length
+        self._frequencies = Frequencies(
+            [w for band in scaled for w in band.frequencies],
             _SECTION_ORDERS[section_order if self.sections else "bands"](shares),
-            ladders[0].amplitude,
+            scaled[0].amplitude,
         )
 
     def _checked_sections(self, sections: Sequence[int], axes: int | None) -> tuple[int, ...]:
@@ -95,12 +95,12 @@ class Rotary(Encoding):
     @property
     def frequencies(self) -> tuple[float, ...]:
         """`w_i` after any scaling, in radians per position."""
-        return self._ladder.frequencies
+        return self._frequencies.values
 
     @property
     def amplitude(self) -> float:
-        """What the scaling multiplies the turned channels by."""
-        return self._ladder.amplitude
+        """What the scaling multiplies the rotated channels by."""
+        return self._frequencies.amplitude
 
     def rotate(
         self,
@@ -111,17 +111,19 @@ class Rotary(Encoding):
     ) -> tuple[Tensor, Tensor]:
         if key_positions is None and self._is_usual(q, k, positions):
             steps = counting(q.shape[2]) if positions is None else positions
-            cos, sin = remembered(_of_one_row, steps, self._ladder)
-            return turn_natively(q, cos, sin, self.layout), turn_natively(k, cos, sin, self.layout)
+            cos, sin = cached(_of_one_row, steps, self._frequencies, torch.float32)
+            return rotate_natively(q, cos, sin, self.layout), rotate_natively(
+                k, cos, sin, self.layout
+            )
         of_queries, of_keys = self._positions(q, k, positions, key_positions)
         cos, sin = self._tables(of_queries, q.dtype)
-        turned = turn(q, cos, sin, self.layout)
+        rotated = rotate(q, cos, sin, self.layout)
         if of_keys is not of_queries or k.dtype != q.dtype:
             cos, sin = self._tables(of_keys, k.dtype)
-        return turned, turn(k, cos, sin, self.layout)
+        return rotated, rotate(k, cos, sin, self.layout)
 
     def _reaches(self, rows: Tensor) -> bool:
-        return self._takes_axes(rows) and bool(within(rows, self._ladder.reach).all())
+        return self._takes_axes(rows) and bool(within(rows, self._frequencies.reach).all())
 
     def _takes_axes(self, rows: Tensor) -> bool:
         return axes_of(rows) == self.axes or (rows.ndim == 2 and self.sections is not None)
@@ -151,24 +153,26 @@ class Rotary(Encoding):
         return for_attention(q, k, positions, key_positions)
 
     def _tables(self, rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The cosines and sines, `(B or 1, 1, T, pairs)` each, for turning a tensor of `dtype`."""
+        """The cosines and sines, `(B or 1, 1, T, pairs)` each, for rotating a tensor of `dtype`."""
         if not self._takes_axes(rows):
             check_axes(rows, self.axes, type(self).__name__)
         assumed = self._assumed_length
-        if assumed and is_eager() and is_readable(rows) and (rows >= assumed).any():
+        if assumed and is_readable(rows) and torch.func.debug_unwrap(rows >= assumed).any():
             warnings.warn(
                 f"This rotary scaling changes past {assumed} positions, but was built without a "
                 "length, so it stays as it is below that. Pass length= to from_config or Rotary.",
                 stacklevel=3,
             )
-        cos, sin = remembered(_across_heads, rows, self._ladder, working_dtype(dtype))
+        cos, sin = cached(_across_heads, rows, self._frequencies, working_dtype(dtype))
         return cos, sin
 
 
-def _of_one_row(positions: Tensor, ladder: Ladder) -> tuple[Tensor, Tensor]:
-    return cos_sin(positions[None], ladder, torch.float32)
+def _of_one_row(row: Tensor, frequencies: Frequencies, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    return cos_sin(row[None], frequencies, dtype)
 
 
-def _across_heads(rows: Tensor, ladder: Ladder, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    cos, sin = cos_sin(rows, ladder, dtype)
+def _across_heads(
+    rows: Tensor, frequencies: Frequencies, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    cos, sin = cos_sin(rows, frequencies, dtype)
     return cos[:, None], sin[:, None]

@@ -160,11 +160,11 @@ def _llama3(
 
 
 def _proportional(rotary: Unscaled, partial_rotary_factor: float = 1, factor: float = 1) -> Scaled:
-    """Only the fastest pairs turn, at the frequencies that they have in the full ladder."""
+    """Only the fastest pairs rotate, at the frequencies that they have in the full width."""
     if partial_rotary_factor > 1:
         raise InputError(f"partial_rotary_factor must be at most 1, got {partial_rotary_factor}.")
-    turning = int(partial_rotary_factor * rotary.width // 2)
-    return Scaled([w / factor if i < turning else 0.0 for i, w in enumerate(rotary.frequencies)])
+    rotated = int(partial_rotary_factor * rotary.width // 2)
+    return Scaled([w / factor if i < rotated else 0.0 for i, w in enumerate(rotary.frequencies)])
 
 
 def _blend(rotary: Unscaled, factor: float, slowed: Sequence[float]) -> list[float]:

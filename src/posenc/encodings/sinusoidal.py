@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from posenc.core.frequencies import even_shares, geometric, in_bands
+from posenc.core.frequencies import Frequencies, even_shares, geometric, in_bands
 from posenc.core.guards import above_zero, flag, floating, positive, within
 from posenc.core.positions import as_rows, check_axes
 from posenc.encodings.additive import Additive
 from posenc.encodings.base import Abilities
-from posenc.kernels.memo import remembered
-from posenc.kernels.pairs import Layout, checked_layout, join, turn_plainly
-from posenc.kernels.phases import Ladder, cos_sin
+from posenc.kernels.angles import cos_sin
+from posenc.kernels.memo import cached
+from posenc.kernels.pairs import Layout, checked_layout, join, rotate_plainly
 
 
 class Sinusoidal(Additive):
@@ -23,7 +23,7 @@ class Sinusoidal(Additive):
 
     `endpoint` makes the slowest frequency exactly `1 / base` (Whisper, diffusion time steps; an
     odd `dim` then ends in a zero), and `cosine_first` swaps each pair (MusicGen). With several
-    `axes`, each takes a band of the pairs and has a whole ladder of frequencies within it.
+    `axes`, each takes a band of the pairs and has the whole range of frequencies within it.
     """
 
     dim: int
@@ -46,23 +46,23 @@ class Sinusoidal(Additive):
         self.endpoint = flag("endpoint", endpoint)
         self.cosine_first = flag("cosine_first", cosine_first)
         if self.axes == 1:
-            self._ladder = Ladder(geometric(self.dim, base, endpoint=endpoint))
+            self._frequencies = Frequencies(geometric(self.dim, base, endpoint=endpoint))
         else:
             shares = even_shares(self.dim, self.axes)
-            ladders = [geometric(2 * share, base, endpoint=endpoint) for share in shares]
-            self._ladder = Ladder([w for ladder in ladders for w in ladder], in_bands(shares))
+            bands = [geometric(2 * share, base, endpoint=endpoint) for share in shares]
+            self._frequencies = Frequencies([w for band in bands for w in band], in_bands(shares))
 
     @property
     def frequencies(self) -> tuple[float, ...]:
         """`w_i`, in radians per position."""
-        return self._ladder.frequencies
+        return self._frequencies.values
 
     def _reaches(self, rows: Tensor) -> bool:
-        return super()._reaches(rows) and bool(within(rows, self._ladder.reach).all())
+        return super()._reaches(rows) and bool(within(rows, self._frequencies.reach).all())
 
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
-        settings = self._ladder, self.dim, self.layout, self.cosine_first, dtype
-        return remembered(waves, positions, *settings)[0]
+        settings = self._frequencies, dtype, self.dim, self.layout, self.cosine_first
+        return cached(waves, positions, *settings)[0]
 
     def wavelengths(self) -> Tensor:
         """How many positions each pair takes to come round, `2 pi / w_i`, in float64."""
@@ -75,15 +75,15 @@ class Sinusoidal(Additive):
         dtype = floating(dtype)
         if self.dim % 2 and not self.endpoint:
             raise ValueError(
-                f"A shift turns whole pairs, and width {self.dim} leaves a sine without its "
+                f"A shift rotates whole pairs, and width {self.dim} leaves a sine without its "
                 "cosine. Use an even width."
             )
         shift = as_rows(torch.as_tensor(k, dtype=torch.float64).reshape(1, 1, -1), "k")
         check_axes(shift, self.axes, type(self).__name__)
-        cos, sin = cos_sin(shift, self._ladder, torch.float64)
+        cos, sin = cos_sin(shift, self._frequencies, torch.float64)
         identity = torch.eye(self.dim, dtype=torch.float64)
-        turned = turn_plainly(identity, cos[0], sin[0], self.layout)
-        return (turned.T if self.cosine_first else turned).to(dtype)
+        rotated = rotate_plainly(identity, cos[0], sin[0], self.layout)
+        return (rotated.T if self.cosine_first else rotated).to(dtype)
 
 
 class TAPE(Sinusoidal):
@@ -104,19 +104,19 @@ class TAPE(Sinusoidal):
     ) -> None:
         super().__init__(dim, base, layout, scale=scale)
         self.length = positive("length", length)
-        self._ladder = Ladder([w * (self.dim / self.length) for w in self.frequencies])
-        self.abilities = Abilities(unbounded=self._ladder.reach >= 2**31)
+        self._frequencies = Frequencies([w * (self.dim / self.length) for w in self.frequencies])
+        self.abilities = Abilities(unbounded=self._frequencies.reach >= 2**31)
 
 
 def waves(
     positions: Tensor,
-    ladder: Ladder,
+    frequencies: Frequencies,
+    dtype: torch.dtype,
     dim: int,
     layout: Layout,
     cosine_first: bool,
-    dtype: torch.dtype,
 ) -> tuple[Tensor]:
-    """A ladder's sines and cosines as `dim` channels."""
-    cos, sin = cos_sin(positions, ladder, dtype)
+    """The sines and cosines as `dim` channels."""
+    cos, sin = cos_sin(positions, frequencies, dtype)
     pairs = join(cos, sin, layout) if cosine_first else join(sin, cos, layout)
     return (pad(pairs, (0, 1)) if pairs.shape[-1] < dim else pairs[..., :dim],)

@@ -10,7 +10,7 @@ from posenc.core.guards import above_zero, finite, require
 from posenc.encodings.base import Abilities
 from posenc.encodings.rotary import Rotary
 from posenc.kernels.memo import constant
-from posenc.kernels.pairs import Layout, turn
+from posenc.kernels.pairs import Layout, rotate
 
 _GAMMA = 0.4
 # The largest gain, in bits, that leaves the dtype room for the values that it multiplies.
@@ -24,8 +24,8 @@ class XPos(Rotary):
     and `zeta_i = (2i / head_dim + 0.4) / 1.4`. It is meant for causal attention: later keys grow.
 
     Queries shrink and keys grow exponentially with their distance from `centre`, so positions that
-    would overflow are refused. The centre is fixed, so that keys turned in one call fit queries
-    turned in another.
+    would overflow are refused. The centre is fixed, so that keys rotated in one call fit queries
+    rotated in another.
     """
 
     abilities = Abilities(unbounded=False)
@@ -55,7 +55,7 @@ class XPos(Rotary):
         key_positions: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         of_queries, of_keys = self._positions(q, k, positions, key_positions)
-        turned = self._turn(q, of_queries, 1), self._turn(k, of_keys, -1)
+        rotated = self._rotate(q, of_queries, 1), self._rotate(k, of_keys, -1)
         if q.shape[2] and k.shape[2]:  # a score overflows before a causal mask can hide it
             ahead = _farthest_ahead(of_queries, of_keys)
             message = (
@@ -63,7 +63,7 @@ class XPos(Rotary):
                 "got {}. Raise scale_base, or attend in shorter blocks with a cache."
             )
             require(ahead <= self._reach, message, ahead)
-        return turned
+        return rotated
 
     def _reaches(self, rows: Tensor) -> bool:
         reach = self._float16_reach if _autocasts_to_float16(rows) else self._reach
@@ -76,7 +76,7 @@ class XPos(Rotary):
     def _offsets(self, rows: Tensor) -> Tensor:
         return rows.to(widest_float(rows.device)) - self.centre
 
-    def _turn(self, x: Tensor, rows: Tensor, sign: int) -> Tensor:
+    def _rotate(self, x: Tensor, rows: Tensor, sign: int) -> Tensor:
         cos, sin = self._tables(rows, x.dtype)
         offsets = self._offsets(rows)
         narrow = x.dtype == torch.float16 or _autocasts_to_float16(x)
@@ -89,7 +89,7 @@ class XPos(Rotary):
         require(offsets.abs() <= reach, message, rows)
         decays = constant(self._decays, offsets.dtype, rows.device)
         gain = (sign * offsets[:, None, :, None] * decays).exp().to(cos.dtype)
-        return turn(x, cos * gain, sin * gain, self.layout)
+        return rotate(x, cos * gain, sin * gain, self.layout)
 
 
 def _farthest_ahead(of_queries: Tensor, of_keys: Tensor) -> Tensor:

@@ -60,18 +60,18 @@ def guide_page(course: Course) -> str:
         "binary": (attempts.binary(), "The binary code, and the size of its steps"),
         "heat": (sinusoid.heat_map(), "The sinusoid by position and channel"),
         "waves": (sinusoid.waves(), "The sine and cosine of four pairs"),
-        "ladder": (sinusoid.wavelengths(), "The wavelength of each pair"),
+        "wavelengths": (sinusoid.wavelengths(), "The wavelength of each pair"),
         "clocks": (sinusoid.clocks(_POSITION), "Eight pairs as clock hands"),
         "both": (sinusoid.sine_and_cosine(), "Two angles with the same sine"),
         "similarity": (sinusoid.similarity(), "The similarity of two codes, by distance"),
         "shift": (shifts.shift(), "A shift turns a hand by a fixed angle"),
-        "rotation": (shifts.rotation(), "A query and a key, turned by their positions"),
+        "rotation": (shifts.rotation(), "A query and a key, rotated by their positions"),
         "alibi": (shifts.alibi(), "Attention fading with distance in four heads"),
         "uneven": (shifts.uneven_times(), "A wave read by row number and by time"),
         "grid": (shifts.two_axes(), "Similarity to the middle cell of a grid"),
         "contest": (models.contest(course.contest), "The tiny models' learning curves"),
     }
-    query, key = shifts.turned(shifts.START, shifts.SHIFT)
+    query, key = shifts.rotated(shifts.START, shifts.SHIFT)
     return render(
         "guide.html",
         course=course,

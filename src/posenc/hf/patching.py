@@ -55,10 +55,9 @@ def patch(
         )
     # Everything is built before anything is swapped, so that a refusal leaves the model whole.
     swaps = [
-        (parent, name, ExactTables(child, scaling, length))
-        for parent in model.modules()
-        for name, child in parent._modules.items()
-        if child is not None and (isinstance(child, ExactTables) or _takes_positions(child))
+        (path, ExactTables(module, scaling, length))
+        for path, module in model.named_modules(remove_duplicate=False)
+        if path and (isinstance(module, ExactTables) or _takes_positions(module))
     ]
     if not swaps:
         raise InputError(
@@ -66,7 +65,9 @@ def patch(
             "that turn position_ids into tables in one module, such as Llama, Qwen, Gemma and "
             "GPT-NeoX."
         )
-    for parent, name, tables in swaps:
+    for path, tables in swaps:
+        owner, _, name = path.rpartition(".")
+        parent = model.get_submodule(owner)
         setattr(parent, name, tables.train(parent.training))
     return model
 
@@ -88,7 +89,7 @@ class _Form:
     def encoding(
         self, like: Rotary, scaling: Mapping[str, object] | None, length: int | None
     ) -> Rotary:
-        """The turning channels of `like` alone, under `scaling`."""
+        """The rotated channels of `like` alone, under `scaling`."""
         return Rotary(
             like.rotary_dim,
             base=like.base,
@@ -102,12 +103,12 @@ class _Form:
     def tables(self, encoding: Rotary, x: Tensor, position_ids: Tensor) -> Any:
         positions = position_ids.to(x.device)
         positions = positions.movedim(0, -1) if positions.ndim == 3 else positions
-        # Turning the pair (1, 0) by an angle gives its cosine and sine.
+        # Rotating the pair (1, 0) by an angle gives its cosine and sine.
         wide = torch.promote_types(x.dtype, torch.float32)
         unit = x.new_zeros(len(positions), 1, positions.shape[1], encoding.head_dim, dtype=wide)
         unit[..., : encoding.head_dim // 2] = 1
-        turned = encoding.rotate(unit, unit, positions)[0][:, 0]
-        cos, sin = turned.to(x.dtype if self.follows_dtype else wide).chunk(2, -1)
+        rotated = encoding.rotate(unit, unit, positions)[0][:, 0]
+        cos, sin = rotated.to(x.dtype if self.follows_dtype else wide).chunk(2, -1)
         return _PACKINGS[self.packing](cos, sin)
 
 

@@ -25,7 +25,7 @@ class Family:
 
     layout: Layout = "halves"
     theta: float = 10000
-    share: float | None = None  # of each head that turns by default; None where all always does
+    share: float | None = None  # of each head, rotated by default; None where all always is
     defaults: Mapping[str, object] = field(default_factory=dict)  # of top-level entries
     renamed: Mapping[str, str] = field(default_factory=dict)  # older names of scalings
     sections: tuple[int, ...] = ()
@@ -128,7 +128,7 @@ def _head_dim(settings: Settings) -> int:
 
 
 def _rope_of_layer(settings: Settings, family: Family, layer_type: str | None) -> Settings | None:
-    """One layer type's rope dictionary in the new spelling, or None where nothing turns."""
+    """One layer type's rope dictionary in the new spelling, or None where nothing is rotated."""
     by_layer = _ropes_by_layer(settings, family)
     if layer_type is None:
         first, *others = by_layer.values()

@@ -1,11 +1,9 @@
-"""A bounded memory of tensors that would otherwise be made again in every layer.
+"""A bounded cache of tensors that would otherwise be made again in every layer.
 
 Nobody can observe it: entries are found by value, callers never hand them on to users, and it is
 bypassed under compilation, tracing and autograd.
 """
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 
@@ -13,12 +11,12 @@ import torch
 from torch import Tensor
 
 from posenc.core.backend import is_eager, is_readable
+from posenc.core.frequencies import Frequencies
 
-_MOST_BYTES = 64 << 20
-_MOST_ENTRIES = 64
+_MOST_TABLES = 8
+_LARGEST_ENTRY = 17 << 20  # bytes: 32,768 positions of 128 channels, with their key
 
-_tables: OrderedDict[Hashable, tuple[tuple[Tensor, ...], int]] = OrderedDict()
-_lock = threading.Lock()
+_Tables = tuple[Tensor, ...]
 
 
 def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -28,7 +26,7 @@ def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device
     return torch.tensor(values, dtype=dtype, device=device)
 
 
-@lru_cache(_MOST_ENTRIES)
+@lru_cache(64)
 def _constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     with torch.inference_mode(False):  # or it could never be saved for a backward pass
         return torch.tensor(values, dtype=dtype, device=device)
@@ -41,25 +39,26 @@ def counting(length: int) -> Tensor:
         return torch.arange(length, device="cpu")
 
 
-def remembered(
-    compute: Callable[..., tuple[Tensor, ...]], positions: Tensor, *settings: Hashable
-) -> tuple[Tensor, ...]:
-    """`compute(positions, *settings)`, a pure function. The result must not be written to."""
-    if not (is_eager() and is_readable(positions)) or positions.requires_grad:
-        return compute(positions, *settings)
-    values = positions.numpy().tobytes()
-    mode = torch.is_inference_mode_enabled()
-    key = (compute, settings, mode, positions.dtype, positions.shape, values)
-    with _lock:
-        if entry := _tables.get(key):
-            _tables.move_to_end(key)
-            return entry[0]
-    tables = compute(positions, *settings)
-    size = len(values) + sum(table.untyped_storage().nbytes() for table in tables)
-    if size <= _MOST_BYTES:
-        with _lock:
-            _tables[key] = tables, size
-            held = sum(entry_size for _, entry_size in _tables.values())
-            while held > _MOST_BYTES or len(_tables) > _MOST_ENTRIES:
-                held -= _tables.popitem(last=False)[1][1]
-    return tables
+def cached(
+    compute: Callable[..., _Tables],
+    positions: Tensor,
+    frequencies: Frequencies,
+    dtype: torch.dtype,
+    *settings: Hashable,
+) -> _Tables:
+    """The tables that a pure function makes of these arguments. They must not be written to."""
+    if is_eager() and is_readable(positions) and not positions.requires_grad:
+        size = positions.numel() * (8 + 2 * len(frequencies.values) * dtype.itemsize)
+        if 0 < size <= _LARGEST_ENTRY:
+            key = positions.numpy().tobytes(), positions.dtype, positions.shape
+            return _cached(compute, key, frequencies, dtype, *settings)
+    return compute(positions, frequencies, dtype, *settings)
+
+
+@lru_cache(_MOST_TABLES)
+def _cached(
+    compute: Callable[..., _Tables], key: tuple[bytes, torch.dtype, torch.Size], *settings: Hashable
+) -> _Tables:
+    values, dtype, shape = key
+    with torch.inference_mode(False):
+        return compute(torch.frombuffer(bytearray(values), dtype=dtype).view(shape), *settings)

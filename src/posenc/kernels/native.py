@@ -61,7 +61,11 @@ def takes_gradient(gradient: Tensor) -> bool:
 
 def has_memory(gradient: Tensor) -> bool:
     """False for the stack of gradients that `is_grads_batched` passes off as one."""
-    return not torch._C._functorch.is_legacy_batchedtensor(gradient)
+    try:
+        gradient.untyped_storage()
+    except NotImplementedError:
+        return False
+    return True
 
 
 def in_rows(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Channels taken two at a time, and turned."""
+"""Channels taken two at a time, and rotated."""
 
 from collections.abc import Callable
 from typing import Any, Literal, get_args
@@ -40,45 +40,45 @@ def _split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def turn(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool = False) -> Tensor:
-    """Turn the first `n` pairs of `x` by the angles `(..., n)`, or `back`, in their precision.
+def rotate(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool = False) -> Tensor:
+    """Rotate the first `n` pairs of `x` by the angles `(..., n)`, or `back`, in their precision.
 
     Every rotation goes through here, and this is where a faster kernel is chosen.
     """
     if not cos.requires_grad:
         if x.dtype in NATIVE_DTYPES and native.takes(x, cos):
-            return turn_natively(x, native.in_rows(cos), native.in_rows(sin), layout, back)
+            return rotate_natively(x, native.in_rows(cos), native.in_rows(sin), layout, back)
         if layout == "interleaved" and is_eager() and x.is_cpu and x.shape[-1] == 2 * cos.shape[-1]:
             return _by_kernel(_as_complex, x, (cos, sin, layout, back))
-    return turn_plainly(x, cos, -sin if back else sin, layout)
+    return rotate_plainly(x, cos, -sin if back else sin, layout)
 
 
-def turn_natively(
+def rotate_natively(
     x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool = False
 ) -> Tensor:
-    """`turn`, where it is known that the native kernel takes the tensors."""
+    """`rotate`, where it is known that the native kernel takes the tensors."""
     return _by_kernel(_in_one_pass, x, (cos, sin, layout, back))
 
 
-def turn_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
-    """`turn` as its formula reads, for any device and for compilers."""
+def rotate_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
+    """`rotate` as its formula reads, for any device and for compilers."""
     width = 2 * cos.shape[-1]
     if width < x.shape[-1]:
-        return torch.cat((turn_plainly(x[..., :width], cos, sin, layout), x[..., width:]), dim=-1)
+        return torch.cat((rotate_plainly(x[..., :width], cos, sin, layout), x[..., width:]), dim=-1)
     first, second = _split(x.to(cos.dtype), layout)
-    turned = (first * cos).addcmul(second, -sin), (first * sin).addcmul(second, cos)
-    return join(turned[0].to(x.dtype), turned[1].to(x.dtype), layout)
+    rotated = (first * cos).addcmul(second, -sin), (first * sin).addcmul(second, cos)
+    return join(rotated[0].to(x.dtype), rotated[1].to(x.dtype), layout)
 
 
 def _by_kernel(kernel: Callable[..., Tensor], x: Tensor, how: _How) -> Tensor:
     if x.requires_grad and torch.is_grad_enabled():
-        turned: Tensor = _FastTurn.apply(x, kernel, how)  # type: ignore[no-untyped-call]
-        return turned
+        rotated: Tensor = _FastRotation.apply(x, kernel, how)  # type: ignore[no-untyped-call]
+        return rotated
     return kernel(x, *how)
 
 
-class _FastTurn(torch.autograd.Function):
-    """The gradient of a turn is the turn back."""
+class _FastRotation(torch.autograd.Function):
+    """The gradient of a rotation is the rotation back."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, kernel: Callable[..., Tensor], how: _How) -> Tensor:
@@ -89,24 +89,24 @@ class _FastTurn(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         cos, sin, layout, back = ctx.how
         if native.has_memory(gradient):
-            return turn(gradient, cos, sin, layout, not back), None, None
-        return turn_plainly(gradient, cos, sin if back else -sin, layout), None, None
+            return rotate(gradient, cos, sin, layout, not back), None, None
+        return rotate_plainly(gradient, cos, sin if back else -sin, layout), None, None
 
 
 def _in_one_pass(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
     x = native.in_rows(x)
     out = native.in_rows(torch.empty_like(x))
-    native.library.turn(x, cos, sin, out, layout == "halves", back)
+    native.library.rotate(x, cos, sin, out, layout == "halves", back)
     return out
 
 
 def _as_complex(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
-    """Neighbouring channels are already laid out as complex numbers, so one product turns them."""
+    """Neighbouring channels already lie as complex numbers, so one product rotates them."""
     wide = x.to(cos.dtype)
     *outer, inner = wide.stride()
     if inner != 1 or any(step % 2 for step in (*outer, wide.storage_offset())):
         wide = wide.clone(memory_format=torch.contiguous_format)
     pairs = torch.view_as_complex(wide.view(*x.shape[:-1], cos.shape[-1], 2))
-    turned = pairs * torch.complex(cos, -sin if back else sin)
+    rotated = pairs * torch.complex(cos, -sin if back else sin)
     # Detached, or autograd would take it for a view and forbid edits in place.
-    return torch.view_as_real(turned).reshape(x.shape).to(x.dtype).detach()
+    return torch.view_as_real(rotated).reshape(x.shape).to(x.dtype).detach()

@@ -13,11 +13,11 @@ from posenc.kernels import native
 _FEWEST_KEYS_TO_SKIP = 512
 
 
-class Sight(NamedTuple):
+class Masks(NamedTuple):
     """Which keys a query may see."""
 
     causal: bool
-    mask: Tensor | None  # (B, Tk)
+    padding: Tensor | None  # (B, Tk), true for real tokens
     segments: Tensor | None  # (B, Tk)
 
 
@@ -34,21 +34,21 @@ def unrolled(strip: Tensor, keys: int) -> Tensor:
 
 
 def attend_in_tiles(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, sight: Sight, scale: float, twin: _Twin
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, masks: Masks, scale: float, twin: _Twin
 ) -> Tensor:
     """The output for float32 `q`, `k` and `v`. `bias` is a strip or `(B or 1, H, Tq, Tk)`."""
-    mask = None if sight.mask is None else native.in_rows(sight.mask)
-    segments = None if sight.segments is None else native.in_rows(sight.segments.long())
+    padding = None if masks.padding is None else native.in_rows(masks.padding)
+    segments = None if masks.segments is None else native.in_rows(masks.segments.long())
     q, k, v = native.in_rows(q), native.in_rows(k), native.in_rows(v)
-    sight = Sight(sight.causal, mask, segments)
-    output: Tensor = _Tiles.apply(q, k, v, bias, sight, scale, twin)  # type: ignore[no-untyped-call]
+    masks = Masks(masks.causal, padding, segments)
+    output: Tensor = _Tiles.apply(q, k, v, bias, masks, scale, twin)  # type: ignore[no-untyped-call]
     return output
 
 
 def _by_key(bias: Tensor) -> Tensor:
     """A bias as the kernel reads it: queries run fastest, and padding follows them."""
-    turned = bias.flip(2)[:, :, None] if bias.ndim == 3 else bias.mT
-    return native.in_rows(pad(turned, (0, native.library.BIAS_PADDING)))
+    transposed = bias.flip(2)[:, :, None] if bias.ndim == 3 else bias.mT
+    return native.in_rows(pad(transposed, (0, native.library.BIAS_PADDING)))
 
 
 def _bounds(q: Tensor, k: Tensor, scale: float) -> Tensor:
@@ -76,7 +76,7 @@ class _Tiles(torch.autograd.Function):
         k: Tensor,
         v: Tensor,
         bias: Tensor | None,
-        sight: Sight,
+        masks: Masks,
         scale: float,
         twin: _Twin,
     ) -> Tensor:
@@ -84,8 +84,8 @@ class _Tiles(torch.autograd.Function):
         bounds = _bounds(q, k, scale) if strip and k.shape[2] >= _FEWEST_KEYS_TO_SKIP else None
         by_key = None if bias is None else _by_key(bias)
         out, softmax = _by_head(q, q.shape[1], v.shape[3]), q.new_empty(*q.shape[:3], 2)
-        tensors = q, k, v, by_key, bounds, sight.mask, sight.segments, out, softmax
-        ctx.settings, ctx.twin = (scale, sight.causal, strip), twin
+        tensors = q, k, v, by_key, bounds, masks.padding, masks.segments, out, softmax
+        ctx.settings, ctx.twin = (scale, masks.causal, strip), twin
         native.library.attend(tensors, *ctx.settings)
         ctx.save_for_backward(bias, *tensors)
         return out

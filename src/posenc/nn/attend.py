@@ -8,7 +8,7 @@ from torch import Tensor
 from posenc.core.guards import check_tensor, flag
 from posenc.core.positions import for_attention
 from posenc.encodings.base import Encoding, check_encoding, uses
-from posenc.kernels.tiles import Sight
+from posenc.kernels.tiles import Masks
 from posenc.nn import biases, fused
 from posenc.nn.cache import Keys, KVCache
 from posenc.nn.masks import check_visibility, hide
@@ -63,8 +63,8 @@ def attention(
         q, k, v, encoding, positions, key_positions, mask, segments, cache
     )
     counted = positions is None and key_positions is None and (cache is None or not len(cache))
-    sight = Sight(flag("causal", causal), keys.mask, keys.segments)
-    output = fused.attend(q, of_queries, keys, encoding, fused.Call(sight, scale, dropout, counted))
+    masks = Masks(flag("causal", causal), keys.mask, keys.segments)
+    output = fused.attend(q, of_queries, keys, encoding, fused.Call(masks, scale, dropout, counted))
     if cache is not None:  # only now, so that a refused call leaves the cache as it was
         cache._keys = keys
     if torch.compiler.is_exporting():

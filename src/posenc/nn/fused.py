@@ -13,7 +13,7 @@ from posenc.core.backend import is_eager
 from posenc.encodings.base import Encoding
 from posenc.encodings.bias import Bias
 from posenc.kernels import native
-from posenc.kernels.tiles import Sight, attend_in_tiles, unrolled
+from posenc.kernels.tiles import Masks, attend_in_tiles, unrolled
 from posenc.nn import biases
 from posenc.nn.cache import Keys
 from posenc.nn.masks import hide
@@ -33,7 +33,7 @@ _BlockBias = Callable[[int, int, int], Tensor]
 class Call:
     """What one attention call asks for, besides its tensors."""
 
-    sight: Sight
+    masks: Masks
     scale: float | None
     dropout: float
     counted: bool  # the positions are 0..T-1
@@ -54,17 +54,17 @@ def attend(q: Tensor, of_queries: Tensor, keys: Keys, encoding: Encoding, call: 
     long = q.shape[0] * row > _SCORES_A_BLOCK
     # Whether keys are hidden in a way that PyTorch's is_causal cannot say.
     hides = keys.mask is not None or keys.segments is not None
-    hides = hides or (call.sight.causal and q.shape[2] != k.shape[2])
+    hides = hides or (call.masks.causal and q.shape[2] != k.shape[2])
     tiles = _suits_tiles(q, keys, call)
     if tiles and not terms and (q.shape[3] <= _NARROW_HEAD or (long and hides)):
         return _in_tiles(q, k, v, None, call)
 
     strip = None
     if terms and (long or (tiles and row >= _SCORES_WORTH_A_STRIP)):
-        strip = biases.as_strip(terms, q, of_queries, keys, call.sight.causal, call.counted)
+        strip = biases.as_strip(terms, q, of_queries, keys, call.masks.causal, call.counted)
     if tiles and strip is not None:
         return _in_tiles(q, k, v, strip, call)
-    if long and (terms or keys.segments is not None or (hides and call.sight.causal)):
+    if long and (terms or keys.segments is not None or (hides and call.masks.causal)):
         return _in_blocks(q, of_queries, keys, terms, strip, call)
     bias = biases.whole(encoding, q, of_queries, keys.positions)
     return (_in_tiles if tiles and terms else _at_once)(q, k, v, bias, call)
@@ -89,12 +89,12 @@ def _in_tiles(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, call: Call) 
             return _at_once(q, k, v, bias, call)
 
     scale = q.shape[3] ** -0.5 if call.scale is None else call.scale
-    return attend_in_tiles(q, k, v, bias, call.sight, scale, twin)
+    return attend_in_tiles(q, k, v, bias, call.masks, scale, twin)
 
 
 def _at_once(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, call: Call) -> Tensor:
     """One call of PyTorch's kernel. Compilers and exporters see only this."""
-    causal, mask, segments = call.sight
+    causal, mask, segments = call.masks
     if bias is None and mask is None and segments is None:
         if not causal or q.shape[2] == k.shape[2]:
             return _pytorch(q, k, v, None, call, causal)
@@ -119,7 +119,7 @@ def _in_blocks(
 ) -> Tensor:
     """A block of queries at a time, last query first, since a view cannot run backwards."""
     (batch, heads, queries, _), length = q.shape, keys.k.shape[2]
-    causal, mask, segments = call.sight
+    causal, mask, segments = call.masks
     cached = length - queries
     if strip is not None and causal:
         strip = pad(strip[:, :, :length], (0, queries - 1), value=-torch.inf)

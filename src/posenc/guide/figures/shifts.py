@@ -42,7 +42,7 @@ def shifted(position: float, k: float) -> tuple[_Vector, _Vector, _Vector]:
     return matrix, before, after
 
 
-def turned(key_position: float, distance: float) -> tuple[_Vector, _Vector]:
+def rotated(key_position: float, distance: float) -> tuple[_Vector, _Vector]:
     """One pair of a query and of a key that lies `distance` before it, after rotary."""
     q, k = torch.zeros(2, 1, 1, 1, PAIR_DIM, dtype=torch.float64)
     q[..., _CHANNELS], k[..., _CHANNELS] = q.new_tensor(QUERY), k.new_tensor(KEY)
@@ -62,8 +62,8 @@ def shift(position: float = START, k: float = SHIFT) -> Figure:
 
 @drawing
 def rotation(position: float = START, distance: float = SHIFT) -> Figure:
-    """One pair of a key at a position and of a query `distance` later, as rotary turns them."""
-    query, key = turned(position, distance)
+    """One pair of a key at a position and of a query `distance` later, as rotary rotates them."""
+    query, key = rotated(position, distance)
     figure, axes = panel(2.3)
     # The first channel points up, so that these hands go clockwise too.
     _hands(axes, "rotary", ("key", key[::-1]), ("query", query[::-1]), COLOURS["rotary"])

@@ -261,7 +261,7 @@ static void attend_group(Desk *d) {
     for (int64_t i = 0; i < d->queries; i++) {
         float *softmax = of_query(d, &job->softmax, i);
         softmax[0] = d->top[i];
-        softmax[1] = d->total[i] == 0 ? 0 : 1 / d->total[i]; /* no key in sight gives zeros */
+        softmax[1] = d->total[i] == 0 ? 0 : 1 / d->total[i]; /* no visible key gives zeros */
         write_query(d, d->out, i, softmax[1], &job->out);
     }
 }

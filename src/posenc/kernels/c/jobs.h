@@ -33,7 +33,7 @@ static inline int64_t pieces(int64_t count, int64_t size) { return (count + size
 typedef struct {
     View x, out, cos, sin;
     bool halves, back;
-} Turn;
+} Rotation;
 
 typedef struct {
     View x, weight, out; /* going backward, `out` takes the gradient of x */
@@ -57,7 +57,7 @@ typedef void (*Work)(int64_t begin, int64_t end, void *job);
 typedef struct {
     const char *name;
     int lanes;
-    Work turn, norm, norm_backward, attend, attend_backward;
+    Work rotate, norm, norm_backward, attend, attend_backward;
 } Kernels;
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

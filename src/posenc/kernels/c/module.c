@@ -81,7 +81,7 @@ static PyObject *use(PyObject *module, PyObject *args) {
 }
 
 /* Puts the leading axes in the order of the output's memory, those of size 1 first. */
-static void sort_axes(Turn *job) {
+static void sort_axes(Rotation *job) {
     View *views[] = {&job->x, &job->out, &job->cos, &job->sin};
     for (int pass = 0; pass < 3; pass++) {
         int i = pass % 2;
@@ -106,11 +106,11 @@ static void prefer_huge_pages(const View *out) {
 #endif
 }
 
-static PyObject *turn(PyObject *module, PyObject *args) {
+static PyObject *rotate(PyObject *module, PyObject *args) {
     PyObject *x, *cos, *sin, *out;
     int halves, back;
     if (!PyArg_ParseTuple(args, "OOOOpp", &x, &cos, &sin, &out, &halves, &back)) return NULL;
-    Turn job = {.halves = halves, .back = back};
+    Rotation job = {.halves = halves, .back = back};
     const int64_t *size = job.x.size;
     bool fit = view(x, "x", FLOAT32 | BFLOAT16 | FLOAT16, &job.x) &&
                view(out, "out", job.x.kind | WRITTEN, &job.out) &&
@@ -122,7 +122,7 @@ static PyObject *turn(PyObject *module, PyObject *args) {
     sort_axes(&job);
     prefer_huge_pages(&job.out);
     int64_t rows = size[0] * size[1] * size[2];
-    return run(fitting(job.cos.size[3])->turn, &job, rows, pieces(CHANNELS_A_THREAD, size[3]));
+    return run(fitting(job.cos.size[3])->rotate, &job, rows, pieces(CHANNELS_A_THREAD, size[3]));
 }
 
 static PyObject *norm(PyObject *module, PyObject *args) {
@@ -217,7 +217,7 @@ static PyMethodDef methods[] = {
     {"bind", bind, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"use", use, METH_VARARGS, NULL},
-    {"turn", turn, METH_VARARGS, NULL},
+    {"rotate", rotate, METH_VARARGS, NULL},
     {"norm", norm, METH_VARARGS, NULL},
     {"attend", attend, METH_VARARGS, NULL},
     {NULL},

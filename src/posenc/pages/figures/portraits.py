@@ -25,7 +25,7 @@ _MOST_NAMED = 6  # heads in a legend; more get a scale of colours
 def portrait(encoding: Encoding, *, dim: int | None, heads: int | None, length: int) -> Figure:
     """One panel for each way in which the encoding acts. A width not given is found by trial."""
     sized = Codes(encoding, dim, heads)
-    panels = {"embed": _added, "rotate": _turned, "attention_bias": _biased}
+    panels = {"embed": _added, "rotate": _rotated, "attention_bias": _biased}
     figure = Picture(figsize=(6, 1.9 * len(sized.ways)))
     column = figure.subplots(len(sized.ways), squeeze=False)[:, 0]
     for axes, way in zip(column, sized.ways, strict=True):
@@ -78,7 +78,7 @@ def _added(axes: Axes, sized: Codes, positions: Tensor) -> None:
         axes.set_xlabel("hour")
 
 
-def _turned(axes: Axes, sized: Codes, positions: Tensor) -> None:
+def _rotated(axes: Axes, sized: Codes, positions: Tensor) -> None:
     """The score of a query with a key that equals it, as the key moves back."""
     ones = torch.ones(1, sized.heads, len(positions), sized.head_dim, dtype=torch.float32)
     q, k = sized.encoding.rotate(ones, ones, _on_every_axis(positions, sized))

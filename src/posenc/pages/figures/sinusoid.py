@@ -99,9 +99,9 @@ def wavelengths(*, dim: int = DIM, base: float = BASE) -> Figure:
     """How many positions each of the sinusoid's pairs takes to come round."""
     lengths = _in_pairs(dim, base).wavelengths().numpy()
     heights = np.linspace(0, 1, len(lengths))
-    rungs = [np.array([[1, end], [y, y]]) for end, y in zip(lengths, heights, strict=True)]
+    bars = [np.array([[1, end], [y, y]]) for end, y in zip(lengths, heights, strict=True)]
     figure, axes = panel(2.5)
-    axes.plot(*_broken(rungs), color=_COLOUR, lw=1.6, solid_capstyle="butt", gid="live:ladder")
+    axes.plot(*_broken(bars), color=_COLOUR, lw=1.6, solid_capstyle="butt", gid="live:wavelengths")
     axes.set(xscale="log", xlim=(1, max(1e7, 2 * lengths.max())), ylim=(1.04, -0.04))
     axes.set_yticks([0, 1], ["first", "last"])
     axes.set_xlabel("positions in one turn")

@@ -3,8 +3,8 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const upTo = (count) => Array.from({ length: count }, (_, index) => index);
 const dot = (a, b) => a.reduce((sum, entry, index) => sum + entry * b[index], 0);
 const hand = (angle) => [Math.sin(angle), Math.cos(angle)];
-const frequencies = (dim, base) => upTo(dim / 2).map((pair) => base ** ((-2 * pair) / dim));
-const code = (position, ladder) => ladder.flatMap((w) => hand(w * position));
+const frequenciesOf = (dim, base) => upTo(dim / 2).map((pair) => base ** ((-2 * pair) / dim));
+const code = (position, frequencies) => frequencies.flatMap((w) => hand(w * position));
 
 function write(name, value, digits = 0) {
   const format = { minimumFractionDigits: digits, maximumFractionDigits: digits };
@@ -50,34 +50,34 @@ function paint(table) {
 const sampledPairs = (dim) => upTo(live.clocks.count).map((n) => (n * dim) / 2 / live.clocks.count);
 
 function drawSinusoid({ dim, base }) {
-  const ladder = frequencies(dim, base);
-  const table = upTo(live.length).map((position) => code(position, ladder));
+  const frequencies = frequenciesOf(dim, base);
+  const table = upTo(live.length).map((position) => code(position, frequencies));
   paint(table);
 
   const { count, height, points } = live.waves;
   const pairs = sampledPairs(dim).slice(0, count);
   const xs = upTo(live.length * points).map((n) => n / points);
   for (const [name, wave] of [["sine", Math.sin], ["cosine", Math.cos]]) {
-    trace(name, pairs.map((pair, row) => xs.map((x) => [x, row - height * wave(ladder[pair] * x)])));
+    trace(name, pairs.map((pair, row) => xs.map((x) => [x, row - height * wave(frequencies[pair] * x)])));
   }
   pairs.forEach((pair, row) => write(`wave${row}`, `pair ${pair}`));
 
-  const lengths = ladder.map((w) => (2 * Math.PI) / w);
-  trace("ladder", lengths.map((end, pair) => [1, end].map((x) => [x, pair / (lengths.length - 1)])));
+  const lengths = frequencies.map((w) => (2 * Math.PI) / w);
+  trace("wavelengths", lengths.map((end, pair) => [1, end].map((x) => [x, pair / (lengths.length - 1)])));
   write("slowest", lengths.at(-1));
   write("turning", lengths.filter((length) => length <= live.length).length);
   write("pairs", lengths.length);
 
-  const alike = table.map((row) => dot(row, table[0]) / ladder.length);
+  const alike = table.map((row) => dot(row, table[0]) / frequencies.length);
   trace("similarity", [alike.map((value, distance) => [distance, value])]);
   write("neighbour", alike[1], 3);
 }
 
 function drawClocks({ dim, base, position }) {
-  const ladder = frequencies(dim, base);
+  const frequencies = frequenciesOf(dim, base);
   const { row, drop, hand: reach } = live.clocks;
   const hands = sampledPairs(dim).map((pair, number) => {
-    const [sine, cosine] = hand(ladder[pair] * position);
+    const [sine, cosine] = hand(frequencies[pair] * position);
     write(`clock${number}`, `pair ${pair}`);
     write(`sine${number}`, sine, 4);
     write(`cosine${number}`, cosine, 4);

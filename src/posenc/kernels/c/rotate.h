@@ -1,7 +1,7 @@
-/* Rotation in one pass over memory. Its plain twin is `turn_plainly` in pairs.py. */
+/* Rotation in one pass over memory. Its plain twin is `rotate_plainly` in pairs.py. */
 
 #if LANES == 8
-#include "turn_bfloat16.h"
+#include "rotate_bfloat16.h"
 #endif
 
 /* Asking early lets the arithmetic overlap the wait for memory. A prefetch never faults. */
@@ -12,9 +12,9 @@ INLINE void ask_ahead(const char *x, char *out) {
 
 INLINE int64_t bytes_of(Kind kind) { return kind == FLOAT32 ? 4 : 2; }
 
-/* Turns LANES pairs, which lie in two runs of LANES channels that are `gap` bytes apart. */
-INLINE void turn_lanes(Kind kind, bool halves, const char *x, char *out, int64_t gap, Floats cos,
-                       Floats sin) {
+/* Rotates LANES pairs, which lie in two runs of LANES channels that are `gap` bytes apart. */
+INLINE void rotate_lanes(Kind kind, bool halves, const char *x, char *out, int64_t gap, Floats cos,
+                         Floats sin) {
     if (kind == BFLOAT16 && !halves) { /* each word holds one pair */
         Words both = (Words)load(x);
         Floats a = (Floats)(both << 16), b = (Floats)(both & 0xffff0000);
@@ -32,9 +32,9 @@ INLINE void turn_lanes(Kind kind, bool halves, const char *x, char *out, int64_t
     store_as(kind, out + gap, halves ? second : SHUFFLE(first, second, JOIN_HIGH));
 }
 
-/* Turns the pairs from `done` on, which are too few for a vector, in a padded copy. */
-static void turn_rest(const Turn *job, const char *x, char *out, const float *cos, const float *sin,
-                      int64_t done) {
+/* Rotates the pairs from `done` on, which are too few for a vector, in a padded copy. */
+static void rotate_rest(const Rotation *job, const char *x, char *out, const float *cos,
+                        const float *sin, int64_t done) {
     int64_t bytes = bytes_of(job->x.kind), pairs = job->cos.size[3], count = pairs - done;
     int64_t first = (job->halves ? done : 2 * done) * bytes;
     int64_t second = first + (job->halves ? pairs : count) * bytes;
@@ -45,16 +45,17 @@ static void turn_rest(const Turn *job, const char *x, char *out, const float *co
     memcpy(&s, sin + done, count * 4);
     memcpy(channels, x + first, count * bytes);
     memcpy(channels + gap, x + second, count * bytes);
-    turn_lanes(job->x.kind, job->halves, channels, channels, LANES * bytes, c, job->back ? -s : s);
+    rotate_lanes(job->x.kind, job->halves, channels, channels, LANES * bytes, c,
+                 job->back ? -s : s);
     memcpy(out + first, channels, count * bytes);
     memcpy(out + second, channels + gap, count * bytes);
 }
 
-INLINE void turn_rows(Kind kind, bool halves, bool back, bool ragged, const Turn *job,
-                      int64_t begin, int64_t end) {
+INLINE void rotate_rows(Kind kind, bool halves, bool back, bool ragged, const Rotation *job,
+                        int64_t begin, int64_t end) {
     const int64_t bytes = bytes_of(kind), pairs = job->cos.size[3], whole = pairs / LANES * LANES;
     const int64_t gap = (halves ? pairs : LANES) * bytes, stride = (halves ? 1 : 2) * bytes;
-    const int64_t turned = 2 * pairs * bytes, kept = job->x.size[3] * bytes - turned;
+    const int64_t rotated = 2 * pairs * bytes, kept = job->x.size[3] * bytes - rotated;
     const int64_t middle = job->x.size[1], inner = job->x.size[2];
     const int64_t x_step = job->x.step[2], out_step = job->out.step[2];
     const int64_t cos_step = job->cos.step[2] / 4, sin_step = job->sin.step[2] / 4;
@@ -70,16 +71,16 @@ INLINE void turn_rows(Kind kind, bool halves, bool back, bool ragged, const Turn
             for (; kind == BFLOAT16 && i + 16 <= whole; i += 16) {
                 ask_ahead(x + 4 * i, out + 4 * i);
                 int64_t at = i * stride;
-                turn_16_pairs(halves, back, x + at, out + at, gap, cos + i, sin + i);
+                rotate_16_pairs(halves, back, x + at, out + at, gap, cos + i, sin + i);
             }
 #endif
             for (; i < whole; i += LANES) {
                 Floats c = load(cos + i), s = back ? -load(sin + i) : load(sin + i);
                 ask_ahead(x + 2 * i * bytes, out + 2 * i * bytes);
-                turn_lanes(kind, halves, x + i * stride, out + i * stride, gap, c, s);
+                rotate_lanes(kind, halves, x + i * stride, out + i * stride, gap, c, s);
             }
-            if (ragged && whole < pairs) turn_rest(job, x, out, cos, sin, whole);
-            if (ragged && kept > 0) memcpy(out + turned, x + turned, kept);
+            if (ragged && whole < pairs) rotate_rest(job, x, out, cos, sin, whole);
+            if (ragged && kept > 0) memcpy(out + rotated, x + rotated, kept);
             x += x_step, out += out_step, cos += cos_step, sin += sin_step;
         }
         c = 0;
@@ -89,18 +90,18 @@ INLINE void turn_rows(Kind kind, bool halves, bool back, bool ragged, const Turn
 
 /* Each branch inlines a loop of its own. Only `ragged` rows, which end in something other than a
    whole vector of pairs, leave choices and calls inside it. */
-INLINE void turn_kind(Kind kind, const Turn *job, int64_t begin, int64_t end) {
+INLINE void rotate_kind(Kind kind, const Rotation *job, int64_t begin, int64_t end) {
     bool ragged = job->cos.size[3] % LANES || job->x.size[3] > 2 * job->cos.size[3];
-    if (ragged) turn_rows(kind, job->halves, job->back, true, job, begin, end);
-    else if (job->halves && job->back) turn_rows(kind, true, true, false, job, begin, end);
-    else if (job->halves) turn_rows(kind, true, false, false, job, begin, end);
-    else if (job->back) turn_rows(kind, false, true, false, job, begin, end);
-    else turn_rows(kind, false, false, false, job, begin, end);
+    if (ragged) rotate_rows(kind, job->halves, job->back, true, job, begin, end);
+    else if (job->halves && job->back) rotate_rows(kind, true, true, false, job, begin, end);
+    else if (job->halves) rotate_rows(kind, true, false, false, job, begin, end);
+    else if (job->back) rotate_rows(kind, false, true, false, job, begin, end);
+    else rotate_rows(kind, false, false, false, job, begin, end);
 }
 
-static void turn(int64_t begin, int64_t end, void *context) {
-    const Turn *job = context;
-    if (job->x.kind == FLOAT32) turn_kind(FLOAT32, job, begin, end);
-    else if (job->x.kind == BFLOAT16) turn_kind(BFLOAT16, job, begin, end);
-    else turn_kind(FLOAT16, job, begin, end);
+static void rotate(int64_t begin, int64_t end, void *context) {
+    const Rotation *job = context;
+    if (job->x.kind == FLOAT32) rotate_kind(FLOAT32, job, begin, end);
+    else if (job->x.kind == BFLOAT16) rotate_kind(BFLOAT16, job, begin, end);
+    else rotate_kind(FLOAT16, job, begin, end);
 }

@@ -27,8 +27,8 @@ INLINE void store_unpacked(char *to, const Floats parts[2]) {
     store_rounded(to, _mm256_unpackhi_epi64(a, b), _mm256_unpacklo_epi64(a, b));
 }
 
-INLINE void turn_16_pairs(bool halves, bool back, const char *x, char *out, int64_t gap,
-                          const float *cos, const float *sin) {
+INLINE void rotate_16_pairs(bool halves, bool back, const char *x, char *out, int64_t gap,
+                            const float *cos, const float *sin) {
     __m256i runs[2] = {(__m256i)load(x), (__m256i)load(x + (halves ? gap : 32))};
     Floats first[2], second[2];
     for (int i = 0; i < 2; i++) {
