@@ -11,7 +11,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import posenc
-from posenc.hf.loading import load_pretrained
+from posenc.auditing.loaders.base import Request
+from posenc.auditing.loaders.registry import load
 
 SHIFT = 20_000_000
 
@@ -30,8 +31,8 @@ def precision(model, tokens):
 
 
 def smollm2(text):
-    loaded = load_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", text, 512)
-    model, tokens = loaded.model, loaded.tokens
+    loaded = load(Request("HuggingFaceTB/SmolLM2-135M-Instruct", text, 512))
+    model, tokens = loaded.model, loaded.example
     patched = posenc.hf.patch(copy.deepcopy(model))
     generated = []
     for name, each in (("unpatched", model), ("patched", patched)):
@@ -45,10 +46,10 @@ def smollm2(text):
 
 
 def pythia(text):
-    loaded = load_pretrained("EleutherAI/pythia-70m", text, 4096)
+    loaded = load(Request("EleutherAI/pythia-70m", text, 4096))
     for scaling in (None, {"rope_type": "yarn", "factor": 2}):
         model = posenc.hf.patch(loaded.model, scaling=scaling)
-        late = loss(model, loaded.tokens, last=512)
+        late = loss(model, loaded.example, last=512)
         print(f"Pythia, scaling {scaling}: loss {late:.2f} on the last 512 of 4,096 tokens")
 
 

@@ -6,7 +6,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import posenc
 from tests.auditing import nets
-from tests.auditing.nets import DIM, HEADS, ids, ladder, sinusoid, unix_times, values, variant
+from tests.auditing.nets import DIM, HEADS, frequencies, ids, sinusoid, unix_times, values, variant
 
 FAULTY = {}
 
@@ -209,7 +209,7 @@ def rotary_positions_in_the_models_dtype():
 @caught_by("precision")
 def angles_in_bfloat16():
     def encode(self, x):
-        angles = (torch.arange(x.shape[1])[:, None] * ladder(DIM)).bfloat16().float()
+        angles = (torch.arange(x.shape[1])[:, None] * frequencies(DIM)).bfloat16().float()
         return x + torch.cat((angles.sin(), angles.cos()), dim=-1)
 
     return variant(nets.Encoder, encode=encode)(), values()
@@ -218,7 +218,7 @@ def angles_in_bfloat16():
 @caught_by("precision")
 def frequencies_cast_with_the_model():
     model = variant(nets.Decoder, angles=lambda self, p: p[..., None] * self.inv_freq.float())()
-    model.register_buffer("inv_freq", ladder(DIM // HEADS))
+    model.register_buffer("inv_freq", frequencies(DIM // HEADS))
     return model.bfloat16(), ids()
 
 
@@ -269,7 +269,7 @@ def is_causal_against_cached_keys():
 
 
 @caught_by("cache")
-def table_remembered_by_length_alone():
+def table_cached_by_length_alone():
     def angles(self, positions):
         return self.memo.setdefault(positions.shape[-1], nets.Decoder.angles(self, positions))
 

@@ -21,12 +21,12 @@ def unix_times(rows=4, length=LENGTH):
     return 1_700_000_000 + torch.randint(1, 20, (rows, length)).cumsum(1)
 
 
-def ladder(width):
+def frequencies(width):
     return 10000 ** (-torch.arange(0, width, 2) / width)
 
 
 def sinusoid(positions, width=DIM):
-    angles = positions.float()[..., None] * ladder(width)
+    angles = positions.float()[..., None] * frequencies(width)
     return torch.cat((angles.sin(), angles.cos()), dim=-1)
 
 
@@ -98,7 +98,7 @@ class Decoder(nn.Module):
         return torch.arange(start, start + length)
 
     def angles(self, positions):
-        return positions.float()[..., None] * ladder(DIM // HEADS)
+        return positions.float()[..., None] * frequencies(DIM // HEADS)
 
     def rotate(self, x, positions):
         angles = self.angles(positions).unsqueeze(-3)

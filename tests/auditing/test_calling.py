@@ -12,10 +12,7 @@ from torch import nn
 from torch.distributions import ExpTransform, Normal, TransformedDistribution
 
 import posenc
-from posenc.auditing.findings import Finding
-from posenc.auditing.inquiry import Check
-from posenc.auditing.modes import Bounds
-from posenc.auditing.running import CHECKS
+from posenc.auditing.modes import BoundsCheck
 from tests.auditing import nets
 from tests.auditing.faulty import FAULTY
 from tests.auditing.healthy import ours
@@ -77,10 +74,6 @@ def test_the_report_is_json_and_the_same_every_time():
     model, example = nets.Decoder(), ids()
     first, second = (json.dumps(audit(model, example).to_dict(), allow_nan=False) for _ in "12")
     assert first == second
-    assert list(json.loads(first)["findings"]) == [
-        *("order", "batch", "direction", "positions", "offset"),
-        *("padding", "precision", "cache", "length"),
-    ]
 
 
 @pytest.mark.parametrize(
@@ -193,14 +186,27 @@ def test_frequencies_need_not_be_numbers():
     assert audit(model, values()).ok
 
 
-def test_a_new_check_is_one_function_and_one_line(monkeypatch):
-    def check_reach(inquiry):
-        return Finding("fail", f"It runs at {inquiry.reach} tokens.")
+@pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
+@pytest.mark.parametrize("wrap", [torch.compile, nn.DataParallel, torch.jit.script])
+def test_arguments_are_found_below_a_wrapper(wrap):
+    class Model(nn.Module):
+        def forward(self, x, positions: torch.Tensor | None = None):
+            return x.cumsum(1)
 
-    monkeypatch.setitem(CHECKS, "reach", Check(check_reach, in_own_dtype=True))
-    report = audit(nets.Encoder(), values())
-    assert report.findings["reach"].evidence == "It runs at 64 tokens."
-    assert "Position bugs found in: reach." in repr(report)
+    assert audit(wrap(Model()), values()).findings["positions"].status == "fail"
+
+
+def test_a_model_that_raises_on_other_tokens_keeps_the_checks_that_need_none():
+    model, example = nets.Decoder(), torch.arange(24).repeat(2, 1)
+
+    def sorted_only(tokens, cache=None):
+        assert (tokens.diff() >= 0).all(), "unsorted"
+        return model(tokens, cache=cache)
+
+    findings = audit(sorted_only, example, max_length=24).findings
+    assert (findings["order"].status, findings["cache"].status) == ("skip", "skip")
+    assert "AssertionError: unsorted" in findings["order"].evidence
+    assert findings["length"].measures["longest"] == 24
 
 
 def test_output_picks_what_is_compared():
@@ -317,7 +323,7 @@ def test_length_keeps_to_its_budget(budget):
     "look_up", [lambda table, at: table[at], lambda table, at: nn.functional.embedding(at, table)]
 )
 def test_a_look_up_past_the_end_is_refused_before_it_runs(look_up):
-    with Bounds():
+    with BoundsCheck():
         assert look_up(torch.eye(4), torch.tensor([3])).argmax() == 3
         with pytest.raises(IndexError, match="past the end of a table of 4 rows"):
             look_up(torch.eye(4), torch.tensor([4]))

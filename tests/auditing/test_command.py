@@ -1,6 +1,7 @@
 """`posenc audit` from the command line."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -34,6 +35,12 @@ def misspelt():
 
 def nothing():
     pass
+
+class Zoo:
+    healthy = staticmethod(healthy)
+
+built = nets.Decoder()
+pair = built, nets.ids()
 """
 
 
@@ -67,6 +74,19 @@ def test_json_is_one_document_whatever_the_model_prints(run, factory):
     assert {"status", "evidence", "advice"} <= document["findings"]["padding"].keys()
 
 
+@pytest.mark.parametrize("place", ["my_models", "lab.zoo", "my_models.py", "lab/my-zoo.py"])
+@pytest.mark.parametrize("name", ["Zoo.healthy", "built", "pair"])
+def test_every_form_of_a_factory(run, tmp_path, place, name):
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/zoo.py").write_text(FACTORIES)
+    (tmp_path / "lab/my-zoo.py").write_text("from zoo import *")  # its neighbour
+    path = list(sys.path)
+    code, out, err = run(f"{place}:{name}", "--json")
+    assert code == 0, err
+    assert "decoding" in json.loads(out)["findings"]["cache"]["measures"]
+    assert sys.path == path
+
+
 def test_a_folder_its_cast_and_its_page(run, tmp_path):
     name = "<b>tiny"
     tiny("llama").save_pretrained(tmp_path / name)
@@ -90,6 +110,10 @@ def test_the_page_of_a_model_with_a_bias(run, tmp_path):
     [
         (["no_such_module:build"], "Cannot import no_such_module"),
         (["my_models:helthy"], "Did you mean 'healthy'?"),
+        (["my_models.py:helthy"], "Did you mean 'healthy'?"),
+        (["my_models:Zoo.blind"], "has no attribute 'blind'"),
+        (["missing.py:build"], "Cannot import missing.py: FileNotFoundError"),
+        (["my-models:healthy"], "as in file.py:factory"),
         (["my_models:broken"], "raised OSError: no checkpoint"),
         (["my_models:mismatched"], "The model raised on the example"),
         (["my_models:misspelt"], "Did you mean 'time_dim'?"),
@@ -139,13 +163,15 @@ assert not {"transformers", "matplotlib", "pandas"} & sys.modules.keys()
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.skipif(
+    os.environ.get("HF_HUB_OFFLINE") == "1" and not os.environ.get("CI"), reason="HF_HUB_OFFLINE=1"
+)
 def test_a_pretrained_model_on_the_users_text(run, tmp_path):
     (tmp_path / "text.txt").write_bytes(
         "Déjà vu is the sense of having been here. ".encode("cp1252") * 9
     )
     code, out, err = run("sentence-transformers/all-MiniLM-L6-v2", "--json", "--text", "text.txt")
-    if code == 2 and "from Hugging Face" in err:
-        pytest.skip(f"The model cannot be downloaded: {err}")
+    assert code == 0, err
     document = json.loads(out)
-    assert (code, document["findings"]["offset"]["measures"]["kind"]) == (0, "absolute")
+    assert document["findings"]["offset"]["measures"]["kind"] == "absolute"
     assert not any("tokenizer" in note for note in document["notes"])

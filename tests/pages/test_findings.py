@@ -11,12 +11,12 @@ from tests.pages.looking import HOSTILE, flaws
 def test_every_exhibit_is_drawn_whole_and_legible(visit):
     measures = {"longest": 8192, "loss": [(4096, 3.1), (8192, 9.4)]}
     findings = {"length": Finding("warn", HOSTILE, f"{HOSTILE} --max-length", measures)}
-    ladders = {
+    frequencies = {
         f"_model.language_model.layers.{n}.self_attn.rotary_emb.inv_freq": (1, 0.01 / (n + 1), 0)
         for n in range(5)
     }
     bias = -torch.arange(-20, 21).abs()[:, None] * torch.linspace(0.1, 1, 32)
-    exhibits = Exhibits(torch.eye(12), bias, ladders)
+    exhibits = Exhibits(torch.eye(12), bias, frequencies)
     page = visit(audit_page(posenc.AuditReport(HOSTILE, findings, (HOSTILE,), exhibits)))
     assert page.locator("svg").count() == 4
     assert page.inner_text("main").count(HOSTILE) == 4

@@ -12,17 +12,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from posenc.auditing import factories
-from posenc.auditing.arguments import Convention
+from posenc.auditing.arguments import guess_inputs
+from posenc.auditing.context import Options
 from posenc.auditing.findings import AuditReport
-from posenc.auditing.inquiry import Budget
-from posenc.auditing.running import run_audit
+from posenc.auditing.loaders.base import Request
+from posenc.auditing.loaders.registry import load
+from posenc.auditing.names import is_position
 from posenc.auditing.state import modules_of
+from posenc.auditing.suite import run_audit
 from posenc.core.errors import InputError, unknown
 from posenc.core.files import check_page, refuse_to_overwrite, write_whole
 from posenc.data.files.charsets import find_charset, open_text
 from posenc.data.files.sources import opened
-from posenc.hf.loading import load_pretrained
 
 _MAX_LENGTH = 8192
 
@@ -63,17 +64,17 @@ def audit(
     _check_budget(max_length=max_length, seconds=seconds, gigabytes=gigabytes)
     _check_names(inputs=inputs, positions=positions, mask=mask)
     _check_functions(output=output, step=step, progress=progress)
-    convention = Convention(
+    spec = guess_inputs(
         model, example, time_dim=time_dim, inputs=inputs, positions=positions, mask=mask
     )
-    return run_audit(
-        model,
-        convention,
-        output=output,
+    options = Options(
+        max_length=math.ceil(min(max_length, sys.maxsize)),
+        seconds=float(seconds),
+        gigabytes=float(gigabytes),
         step=step,
-        budget=Budget(math.ceil(min(max_length, sys.maxsize)), float(seconds), float(gigabytes)),
         progress=progress or (lambda check: None),
     )
+    return run_audit(model, spec, output, options)
 
 
 def _check_budget(**limits: object) -> None:
@@ -100,35 +101,37 @@ def _check_functions(**functions: object) -> None:
 def audit_named(
     name: str, *, text: Path | None, dtype: str | None, out: Path | None, **options: Any
 ) -> AuditReport:
-    """The audit of a Hugging Face name or folder, or of `package.module:factory`."""
+    """The audit of a model that one of the loaders knows by `name`."""
     refuse_to_overwrite(out, text)
     check_page(out)
-    notes: tuple[str, ...] = ()
-    if factories.is_factory(name):
-        if text:
-            raise InputError(
-                "--text needs a tokenizer, which only a Hugging Face model brings. Have the "
-                "factory return a long run of real tokens as its example."
-            )
-        arguments = factories.build(name) | options
-        known = inspect.signature(audit).parameters
-        if strange := [option for option in arguments if option not in known]:
-            raise unknown("option of posenc.audit", str(strange[0]), known)
-    else:
-        prose = _read_text(text) if text else None
-        loaded = load_pretrained(name, prose, options.get("max_length", _MAX_LENGTH))
-        arguments, notes = {"model": loaded.model, "example": loaded.tokens} | options, loaded.notes
+    prose = _read_text(text) if text else None
+    loaded = load(Request(name, prose, options.get("max_length", _MAX_LENGTH)))
+    arguments = {**loaded.options, "model": loaded.model, "example": loaded.example, **options}
+    known = inspect.signature(audit).parameters
+    if strange := [option for option in arguments if option not in known]:
+        raise unknown("option of posenc.audit", str(strange[0]), known)
     if dtype:
-        for module in modules_of(arguments["model"]).values():
+        for module in modules_of(loaded.model).values():
             module.to(getattr(torch, dtype))
-        arguments["example"] = factories.cast(arguments["example"], getattr(torch, dtype))
+        arguments["example"] = _cast(loaded.example, getattr(torch, dtype))
     report = audit(**arguments)
-    report = replace(report, model=name, notes=(*notes, *report.notes))
+    report = replace(report, model=name, notes=(*map(str, loaded.notes), *report.notes))
     if out:
         from posenc.pages.findings import audit_page  # Matplotlib loads only for a page
 
         write_whole(out, audit_page(report).encode())
     return report
+
+
+def _cast(example: Any, dtype: torch.dtype) -> Any:
+    """The example with its values in `dtype`. Positions and times keep their own, as they must."""
+    if isinstance(example, Tensor):
+        return example.to(dtype) if example.is_floating_point() else example
+    if isinstance(example, Mapping):
+        return {name: x if is_position(name) else _cast(x, dtype) for name, x in example.items()}
+    if isinstance(example, tuple | list) and example:
+        return [_cast(example[0], dtype), *example[1:]]
+    return example
 
 
 def _read_text(path: Path) -> str:

@@ -15,10 +15,11 @@ from torch import Tensor
 
 from posenc.auditing.batches import Batch, generator
 from posenc.auditing.modes import ATTENTION, DENSE, Mode, tensors_in
-from posenc.auditing.subject import Refused, Subject
+from posenc.auditing.profile import Profile
+from posenc.auditing.runner import ModelError, Runner
 
-_MEETINGS = ATTENTION | {"add", "sub", "mul", "addcmul", "cat", "concat", "baddbmm", "einsum"}
-_MOST_MEETINGS = 100  # a few layers; the later ones repeat them
+_COMBINING = ATTENTION | {"add", "sub", "mul", "addcmul", "cat", "concat", "baddbmm", "einsum"}
+_MOST_TRACED = 100  # operations: a few layers, and the later ones repeat them
 _AROUND = 128  # keys on each side of the query whose bias is drawn
 _LONG = 2309  # bfloat16 counts exactly to 256 and float16 to 2,048; no layer has this width
 _ADDED_TOKENS = 4  # a class token or registers, ahead of the input's own
@@ -35,54 +36,54 @@ class Code:
         return Code(self.steps[positions], None if self.table is None else self.table[positions])
 
 
-def trace_codes(subject: Subject, batch: Batch) -> list[Code]:
-    """The codes that vary along `batch`, in order of use. Raises `Refused`."""
+def trace_codes(runner: Runner, profile: Profile, batch: Batch) -> list[Code]:
+    """The codes that vary along `batch`, in order of use. Raises `ModelError`."""
     first = _Tracer(batch.length, None)
     second = _Tracer(batch.length, first.seen)
-    for tracer, tokens in ((first, batch), (second, subject.other(batch))):
-        with suppress(_Enough):
-            subject.run(tokens, tracer)
+    for tracer, tokens in ((first, batch), (second, profile.sampler.resample(batch))):
+        with suppress(_StopTracing):
+            runner.run(tokens, tracer)
     return list(second.codes.values())
 
 
-def long_codes(subject: Subject, reach: int) -> list[Code]:
+def long_codes(runner: Runner, profile: Profile, longest: int) -> list[Code]:
     """The codes of the longest input that is worth tracing."""
-    length = min(reach, _LONG)
-    if subject.stride == 1 and length > subject.base.length:
+    length = min(longest, _LONG)
+    if profile.length_step == 1 and length > profile.base.length:
         length -= 1 - length % 2  # odd, so that time is not mistaken for a width
-    elif subject.stride:
-        length -= length % subject.stride
-    with suppress(Refused):
-        return trace_codes(subject, subject.source.own(subject.fewest_rows, length))
+    elif profile.length_step:
+        length -= length % profile.length_step
+    with suppress(ModelError):
+        return trace_codes(runner, profile, profile.sampler.repeat(profile.fewest_rows, length))
     return []
 
 
-class _Enough(BaseException):
+class _StopTracing(BaseException):
     """Ends a pass early. It is no `Exception`, so that the model cannot catch it."""
 
 
 class _Tracer(Mode):
-    """Notes the tensors that meet. A code is one that an `earlier` pass on other tokens had too."""
+    """Notes the tensors that are combined. Codes are those that an `earlier` pass had too."""
 
     def __init__(self, length: int, earlier: set[object] | None) -> None:
         self.length, self.earlier = length, earlier
         self.seen: set[object] = set()
         self.codes: dict[object, Code] = {}
-        self.meetings = self.depth = 0
+        self.traced = self.depth = 0
 
     def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if name in _MEETINGS:
+        if name in _COMBINING:
             operands = [
                 x
                 for x in tensors_in((args, kwargs))
                 if (x.is_floating_point() or x.is_complex()) and x.numel() and self._time_axes(x)
             ]
             if len(operands) > 1:
-                self._meet([torch.view_as_real(x) if x.is_complex() else x for x in operands])
+                self._record([torch.view_as_real(x) if x.is_complex() else x for x in operands])
         self.depth += name in DENSE
         return func(*args, **kwargs)
 
-    def _meet(self, operands: list[Tensor]) -> None:
+    def _record(self, operands: list[Tensor]) -> None:
         marks = [_fingerprint(x) for x in operands]
         self.seen.update(marks)
         if self.earlier is not None and not self.earlier.issuperset(marks):
@@ -91,9 +92,9 @@ class _Tracer(Mode):
                     code = self._read(x)
                     if code.steps.any():
                         self.codes[mark] = replace(code, depth=self.depth)
-        self.meetings += 1
-        if self.meetings >= _MOST_MEETINGS:
-            raise _Enough
+        self.traced += 1
+        if self.traced >= _MOST_TRACED:
+            raise _StopTracing
 
     def _time_axes(self, x: Tensor) -> list[int]:
         exact = [axis for axis, size in enumerate(x.shape) if size == self.length]
@@ -112,8 +113,8 @@ class _Tracer(Mode):
         """Of `(Tq, Tk, ...)`. Its step is from the key before each query to the query's own."""
         own, behind = (bias.diagonal(offset).cpu().double() for offset in (0, -1))
         steps = (own[..., 1:] - behind).movedim(-1, 0).reshape(len(bias) - 1, -1)
-        middle, reach = len(bias) // 2, min(_AROUND, (len(bias) - 1) // 2)
-        row = bias[middle, middle - reach : middle + reach + 1]
+        middle, width = len(bias) // 2, min(_AROUND, (len(bias) - 1) // 2)
+        row = bias[middle, middle - width : middle + width + 1]
         row = row.reshape(len(row), -1).cpu().float()
         # A mask's large values say nothing of position.
         steps, row = steps.where(steps.abs() < 1e4, 0), row.where(row.abs() < 1e4, torch.nan)

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from posenc.auditing import names
 from posenc.auditing.batches import Batch
+from posenc.auditing.inputs import InputSpec
 from posenc.auditing.outputs import named_fields
-from posenc.auditing.subject import Refused, Subject, one_line
+from posenc.auditing.profile import Profile
+from posenc.auditing.runner import ModelError, Runner, one_line
 from posenc.nn.cache import KVCache
 
 Step = Callable[[Tensor, Any], tuple[Any, Any]]
@@ -22,63 +24,62 @@ _METHODS = ("decode_step", "step", "forward_step", "decode", "forward_cached")
 
 
 @dataclass(frozen=True)
-class Protocol:
+class CacheSpec:
     """One guess at how a model's cache is driven."""
 
     method: Callable[..., Any] | None  # in place of the model itself
-    slot: str | None  # the cache's argument; None if the model keeps it inside
+    argument: str | None  # that takes the cache; None if the model keeps it inside
     empty: Callable[[], Any]  # makes the cache for the first call
     offset: str | None = None  # the argument for the number of tokens already cached
     flags: dict[str, bool] = field(default_factory=dict)  # such as use_cache=True
     whole_input: bool = False  # x-transformers is given every token, and skips those it has
 
-    def decode(self, subject: Subject, batch: Batch, stops: list[int]) -> list[Tensor]:
+    def decode(self, runner: Runner, batch: Batch, stops: list[int]) -> list[Tensor]:
         """The last token's output after each call, which feeds the tokens up to its stop."""
-        subject.reset()
+        runner.reset()
         try:
             cache = self.empty()
         except Exception as error:
-            raise Refused(one_line(error)) from error
+            raise ModelError(one_line(error)) from error
         outputs = []
         for start, stop in pairwise([0, *stops]):
-            arguments = self._arguments(subject, batch, start, stop)
-            if self.slot and (cache is not None or self.slot not in arguments):
-                arguments[self.slot] = cache  # or else it starts from the example's own state
-            result = subject.call(arguments, method=self.method)
-            if self.slot and (returned := _cache_in(result, self.slot)) is not None:
+            arguments = self._arguments(runner.inputs, batch, start, stop)
+            if self.argument and (cache is not None or self.argument not in arguments):
+                arguments[self.argument] = cache  # or else it starts from the example's own state
+            result = runner.call(arguments, method=self.method)
+            if self.argument and (returned := _cache_in(result, self.argument)) is not None:
                 cache = returned
-            out = subject.read(result, batch.rows)
-            if subject.layout.kind == "tokens":
+            out = runner.read(result, batch.rows)
+            if runner.outputs.kind == "tokens":
                 if out.shape[1] not in (1, stop - start):
-                    raise Refused("it recomputed the cached tokens")
+                    raise ModelError("it recomputed the cached tokens")
                 out = out[:, -1]
             outputs.append(out.clone())
         return outputs
 
-    def _arguments(self, subject: Subject, batch: Batch, start: int, stop: int) -> dict[str, Any]:
-        convention = subject.convention
-        arguments = convention.arguments(batch.span(0, stop))
+    def _arguments(self, inputs: InputSpec, batch: Batch, start: int, stop: int) -> dict[str, Any]:
+        arguments = inputs.arguments(batch.span(0, stop))
         if not self.whole_input:  # the masks go on covering every key
-            new = convention.arguments(batch.span(start, stop))
-            arguments |= {name: new[name] for name in (*batch.content, *batch.clocks)}
-            arguments |= {name: arguments[name][..., start:, :] for name in convention.squares}
+            new = inputs.arguments(batch.span(start, stop))
+            arguments |= {name: new[name] for name in (*batch.content, *batch.positions)}
+            arguments |= {name: arguments[name][..., start:, :] for name in inputs.attention_masks}
         return arguments | self.flags | ({self.offset: start} if self.offset else {})
 
 
-def protocols(subject: Subject, step: Step | None) -> Iterator[Protocol]:
+def possible_caches(runner: Runner, profile: Profile, step: Step | None) -> Iterator[CacheSpec]:
     """The ways to drive a cache that the model's arguments suggest, likeliest first."""
-    main = subject.convention.main
+    main = runner.inputs.main
     if step:
-        yield Protocol(lambda **given: step(given[main], given["cache"]), "cache", lambda: None)
+        yield CacheSpec(lambda **given: step(given[main], given["cache"]), "cache", lambda: None)
         return
     # An input may be called `past` or `hidden` too.
-    free = subject.convention.parameters.keys() - subject.convention.axes
-    yield from _suggested(subject, None, free)
+    free = runner.inputs.parameters.keys() - runner.inputs.axes
+    yield from _suggested(runner, profile, None, free)
     for name in _METHODS:
-        method = getattr(subject.model, name, None)
+        method = getattr(runner.model, name, None)
         if callable(method) and (parameters := list(names.parameters_of(method))):
             others = set(parameters[1:])
-            yield from _suggested(subject, partial(_call, method, main, others), others)
+            yield from _suggested(runner, profile, partial(_call, method, main, others), others)
 
 
 def _call(method: Callable[..., Any], main: str, others: set[str], **given: Any) -> Any:
@@ -87,35 +88,35 @@ def _call(method: Callable[..., Any], main: str, others: set[str], **given: Any)
 
 
 def _suggested(
-    subject: Subject, method: Callable[..., Any] | None, parameters: set[str]
-) -> Iterator[Protocol]:
-    slot = next((name for name in names.CACHES if name in parameters), None)
+    runner: Runner, profile: Profile, method: Callable[..., Any] | None, parameters: set[str]
+) -> Iterator[CacheSpec]:
+    argument = next((name for name in names.CACHES if name in parameters), None)
     offset = next((name for name in names.OFFSETS if name in parameters), None)
     flags = {name: True for name in names.ASK_FOR_CACHE if name in parameters}
-    if slot is None:
+    if argument is None:
         if offset or "use_cache" in flags:
-            yield Protocol(method, None, lambda: None, offset, flags)
+            yield CacheSpec(method, None, lambda: None, offset, flags)
         return
-    if subject.has_shared_signature:
+    if profile.from_library:
         skips_seen = "return_intermediates" in flags or "return_hiddens" in flags  # x-transformers
         flags = flags if skips_seen else {"use_cache": True}
-        yield Protocol(method, slot, lambda: None, None, flags, whole_input=skips_seen)
+        yield CacheSpec(method, argument, lambda: None, None, flags, whole_input=skips_seen)
         return
-    for empty in _empty_caches(subject, slot):
-        yield Protocol(method, slot, empty, offset, flags)
-    yield Protocol(method, slot, lambda: None, offset, flags, whole_input=True)
+    for empty in _empty_caches(runner, profile, argument):
+        yield CacheSpec(method, argument, empty, offset, flags)
+    yield CacheSpec(method, argument, lambda: None, offset, flags, whole_input=True)
 
 
-def _empty_caches(subject: Subject, slot: str) -> Iterator[Callable[[], Any]]:
+def _empty_caches(runner: Runner, profile: Profile, argument: str) -> Iterator[Callable[[], Any]]:
     """Ways to make an empty cache: the example's, the model's own, then the usual containers."""
-    if (given := subject.convention.caches.get(slot)) is not None:
+    if (given := runner.inputs.caches.get(argument)) is not None:
         yield partial(copy.deepcopy, given)
     for name in _MAKERS:
-        if callable(make := getattr(subject.model, name, None)):
-            yield from (make, partial(make, subject.base.rows))
-            yield partial(make, subject.base.rows, subject.base.length)
+        if callable(make := getattr(runner.model, name, None)):
+            yield from (make, partial(make, profile.base.rows))
+            yield partial(make, profile.base.rows, profile.base.length)
     yield from (lambda: None, dict, list)
-    stacks = [m for m in subject.modules.values() if isinstance(m, nn.ModuleList | nn.Sequential)]
+    stacks = [m for m in runner.modules.values() if isinstance(m, nn.ModuleList | nn.Sequential)]
     for layers in dict.fromkeys([*map(len, stacks), 1]):
         for make in (KVCache, dict, list, lambda: None):
             yield partial(_for_each_layer, make, layers)
@@ -126,9 +127,9 @@ def _for_each_layer(make: Callable[[], Any], layers: int) -> list[Any]:
     return [make() for _ in range(layers)]
 
 
-def _cache_in(result: Any, slot: str) -> Any:
+def _cache_in(result: Any, argument: str) -> Any:
     fields = named_fields(result)
-    for name in (slot, *names.CACHES):
+    for name in (argument, *names.CACHES):
         if fields.get(name) is not None:
             return fields[name]
     return result[-1] if isinstance(result, tuple | list) and len(result) > 1 else None

@@ -13,7 +13,7 @@ _EITHER_WAY = ("mask", "src_mask", "attn_mask")  # names that do not say what tr
 
 
 @dataclass(frozen=True)
-class Mask:
+class MaskSpec:
     """How a model is told which tokens are padding."""
 
     name: str
@@ -41,23 +41,26 @@ class Mask:
         return flags if self.meaning == "real" else ~flags
 
 
-def possible_masks(name: str) -> Iterator[Mask]:
+def possible_masks(name: str) -> Iterator[MaskSpec]:
     """Every form that a padding mask of this name might take, likeliest first."""
     if name in names.LENGTHS:
-        yield Mask(name, "lengths", torch.long)
+        yield MaskSpec(name, "lengths", torch.long)
         return
     for rank in (2, 4, 3):
-        flags = [Mask(name, "real", torch.bool, rank), Mask(name, "padding", torch.bool, rank)]
+        flags = [
+            MaskSpec(name, "real", torch.bool, rank),
+            MaskSpec(name, "padding", torch.bool, rank),
+        ]
         yield from reversed(flags) if names.marks_padding(name) else flags
-        yield Mask(name, "real", torch.long, rank)
-        yield Mask(name, "real", torch.float32, rank)
-        yield Mask(name, "additive", torch.float32, rank)
+        yield MaskSpec(name, "real", torch.long, rank)
+        yield MaskSpec(name, "real", torch.float32, rank)
+        yield MaskSpec(name, "additive", torch.float32, rank)
 
 
-def given_mask(name: str, x: Tensor, rows: int, length: int, time_dim: int) -> Mask | None:
+def given_mask(name: str, x: Tensor, rows: int, length: int, time_dim: int) -> MaskSpec | None:
     """The form of `x`, if it is a padding mask. Its values say which way round it is."""
     if x.shape == (rows,) and not x.is_floating_point():
-        return Mask(name, "lengths", x.dtype)
+        return MaskSpec(name, "lengths", x.dtype)
     time_first = time_dim == 0 and rows != length and x.shape == (length, rows)
     if not time_first and x.shape != (rows, *[1] * (x.ndim - 2), length):
         return None
@@ -65,7 +68,7 @@ def given_mask(name: str, x: Tensor, rows: int, length: int, time_dim: int) -> M
     if is_causal(flags):
         return None
     if x.is_floating_point() and (x <= 0).all():
-        return Mask(name, "additive", x.dtype, x.ndim, time_first)
+        return MaskSpec(name, "additive", x.dtype, x.ndim, time_first)
     a_row_is_true, a_row_is_false = bool(flags.all(1).any()), bool((~flags).all(1).any())
     if a_row_is_true != a_row_is_false:  # that row has no padding
         real = a_row_is_true
@@ -73,7 +76,7 @@ def given_mask(name: str, x: Tensor, rows: int, length: int, time_dim: int) -> M
         real = bool(flags.float().mean() >= 0.5)
     else:
         real = not names.marks_padding(name)
-    return Mask(name, "real" if real else "padding", x.dtype, x.ndim, time_first)
+    return MaskSpec(name, "real" if real else "padding", x.dtype, x.ndim, time_first)
 
 
 def is_causal(mask: Tensor) -> bool:
@@ -84,11 +87,11 @@ def is_causal(mask: Tensor) -> bool:
     return torch.equal(seen, torch.ones_like(seen).tril())
 
 
-def resized_square(square: Tensor, length: int) -> Tensor:
+def resized_attention_mask(mask: Tensor, length: int) -> Tensor:
     """A causal or banded `(..., T, T)` mask at another length, its diagonals continued."""
-    have = square.shape[-1]
+    have = mask.shape[-1]
     if length <= have:
-        return square[..., :length, :length]
-    steps = torch.arange(length, device=square.device)
+        return mask[..., :length, :length]
+    steps = torch.arange(length, device=mask.device)
     behind = (steps[:, None] - steps).clamp(1 - have, have - 1)
-    return square[..., behind.clamp(min=0), (-behind).clamp(min=0)]
+    return mask[..., behind.clamp(min=0), (-behind).clamp(min=0)]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-HALVES = (torch.float16, torch.bfloat16)
+HALF_DTYPES = (torch.float16, torch.bfloat16)
 ATTENTION = {"scaled_dot_product_attention", "multi_head_attention_forward"}
 DENSE = {"linear", "addmm", "multi_head_attention_forward"}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
@@ -69,7 +69,7 @@ class Jitter(Mode):
         return result
 
 
-class Widen(Mode):
+class Upcast(Mode):
     """Turns casts to half precision into casts to float32, and switches autocast off."""
 
     def __init__(self, device: torch.device) -> None:
@@ -87,7 +87,7 @@ class Widen(Mode):
 
     @staticmethod
     def _wide(value: object) -> object:
-        return torch.float32 if isinstance(value, torch.dtype) and value in HALVES else value
+        return torch.float32 if isinstance(value, torch.dtype) and value in HALF_DTYPES else value
 
 
 class NoDropout(Mode):
@@ -103,7 +103,7 @@ class NoDropout(Mode):
         return func(*args, **kwargs)
 
 
-class Largest(Mode):
+class LargestTensors(Mode):
     """Notes the largest tensors that are made: those of `(T, T)` apart, as they grow faster."""
 
     def __init__(self, length: int) -> None:
@@ -125,7 +125,7 @@ class Largest(Mode):
         return result
 
 
-class Bounds(Mode):
+class BoundsCheck(Mode):
     """Refuses a look-up past the end of a table before it runs.
 
     The audit asks for such look-ups on purpose. On an accelerator they would not raise: they would

@@ -29,16 +29,16 @@ ASK_FOR_CACHE = (
 )
 DECODER = "decoder_input_ids"
 
-_CLOCK = (
+_POSITION = (
     "pos|positions?|times?|timestamps?|timesteps|stamps?|ts|t|dt|deltas?|marks?|dates?|coords"
     "|calendar|hours?|days?|weekdays?|months?"
 )
 _OTHER_SEQUENCE = "decoder|dec|tgt|trg|targets?|future|labels?|y|memory|encoder_hidden|static"
 
 
-def is_clock(name: str) -> bool:
+def is_position(name: str) -> bool:
     """Whether an argument says when each token is, rather than what it is."""
-    return _has_word(name, _CLOCK) and not _has_word(name, "series|values?|mask")
+    return _has_word(name, _POSITION) and not _has_word(name, "series|values?|mask")
 
 
 def is_of_other_sequence(name: str) -> bool:
@@ -57,7 +57,7 @@ def _has_word(name: str, words: str) -> bool:
 
 def forward_of(model: Any) -> Callable[..., Any]:
     """The function whose arguments `model` takes, below torch.compile, DataParallel and PEFT."""
-    if hasattr(model, "_orig_mod"):
+    if hasattr(model, "_orig_mod"):  # private; failing that, the wrapper's own forward serves
         return forward_of(model._orig_mod)
     if hasattr(model, "get_base_model"):
         return forward_of(model.get_base_model())

@@ -47,16 +47,16 @@ def named_fields(result: Any) -> dict[Any, Any]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class OutputSpec:
     """Where an output has its batch and its time.
 
     `tokens` has one vector for each token, `pooled` does not grow with the input, and `other`
     grows in some other way: patches, or an added class token.
     """
 
-    kind: Literal["tokens", "pooled", "other"]
-    batch: int | None  # None for a loss, which has no rows
-    time: int | None
+    kind: Literal["tokens", "pooled", "other"] = "pooled"
+    batch: int | None = None  # None for a loss, which has no rows
+    time: int | None = None
     time_first: bool = False  # of a batch and a time that share one axis
 
     def arrange(self, out: Tensor, rows: int) -> Tensor:
@@ -73,13 +73,13 @@ class Layout:
         return out if len(out) == rows else torch.unflatten(out, 0, (rows, -1)).movedim(2, 1)
 
 
-def find_layout(
+def find_output_spec(
     shape: torch.Size,
     size: tuple[int, int],
     other_rows: torch.Size | None,
     other_length: tuple[int, torch.Size] | None,
     time_dim: int,
-) -> Layout:
+) -> OutputSpec:
     """Read the axes off the output's shape at `size`, `(B, T)`, and at another `B` and `T`.
 
     Where the model runs at one size only, an axis is recognised by its size.
@@ -95,14 +95,16 @@ def find_layout(
         time = next(
             (a for a in (time_dim, *axes) if a in axes and a != batch and shape[a] == length), None
         )
-        return Layout("pooled" if time is None else "tokens", batch, time)
+        return OutputSpec("pooled" if time is None else "tokens", batch, time)
     second, second_shape = other_length
     time = next((a for a in axes if second_shape[a] != shape[a]), None)
     if time is None:
-        return Layout("pooled", batch, None)
+        return OutputSpec("pooled", batch, None)
     each = rows if time == batch else 1
     per_token = (shape[time], second_shape[time]) == (each * length, each * second)
-    return Layout("tokens" if per_token else "other", batch, time, time == batch and time_dim == 0)
+    return OutputSpec(
+        "tokens" if per_token else "other", batch, time, time == batch and time_dim == 0
+    )
 
 
 def change(reference: Tensor, other: Tensor) -> float:

@@ -1,32 +1,69 @@
-"""A Hugging Face model by name or folder, with text to feed it. Its remote code is never run."""
+"""A Hugging Face config, model or tokenizer by name or folder. Its remote code is never run."""
 
-import inspect
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from pydoc_data.topics import topics
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from posenc.core.errors import InputError
 
-_CHARACTERS_A_TOKEN = 8  # a generous guess, to avoid tokenising far more text than is used
-_FACTORY = (
+USE_A_FACTORY = (
     "Build it in a function that returns (model, example), and audit package.module:function."
 )
 
 
-@dataclass(frozen=True)
-class Pretrained:
-    model: nn.Module
-    tokens: Tensor  # (1, T) of running text, or random if there is no tokenizer
-    notes: tuple[str, ...]
+def load_config(name: str) -> Any:
+    location, transformers = _location(name), _transformers()
+    with _errors_explained(location):
+        settings, _ = transformers.PreTrainedConfig.get_config_dict(location)
+        has_own_class = "auto_map" in settings and "AutoConfig" in settings["auto_map"]
+    if has_own_class and settings.get("model_type") not in transformers.CONFIG_MAPPING:
+        raise InputError(
+            f"{name} needs its own code to load, and posenc runs no remote code. {USE_A_FACTORY}"
+        )
+    with _errors_explained(location):
+        return transformers.AutoConfig.from_pretrained(location, trust_remote_code=False)
 
 
-def load_pretrained(name: str, text: str | None, length: int) -> Pretrained:
-    """The model in float32, and about `length` tokens of `text`, or of Python's own manual."""
-    source = _source(name)
+def load_model(name: str) -> tuple[Any, list[str]]:
+    """The model in float32, and the names of the weights that its checkpoint lacks."""
+    config, location, transformers = load_config(name), _location(name), _transformers()
+    if config.architectures and not hasattr(transformers, config.architectures[0]):
+        raise InputError(
+            f"{name} is a {config.architectures[0]}, which is not part of transformers, and "
+            f"posenc runs no remote code. {USE_A_FACTORY}"
+        )
+    auto = transformers.AutoModelForCausalLM if is_causal_lm(config) else transformers.AutoModel
+    with _errors_explained(location):
+        model, loaded = auto.from_pretrained(
+            location, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+        )
+    return model, sorted(key for key in loaded["missing_keys"] if "pooler" not in key)
+
+
+def load_tokenizer(name: str) -> Any:
+    """None if the model has none."""
+    location, transformers = _location(name), _transformers()
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+    except Exception:
+        return None
+    is_made_up = len(tokenizer) <= len(tokenizer.all_special_ids) + 1  # from the config alone
+    return None if is_made_up else tokenizer
+
+
+def is_causal_lm(config: Any) -> bool:
+    if config.architectures:
+        return bool(config.architectures[0].endswith(("ForCausalLM", "LMHeadModel")))
+    transformers = _transformers()
+    # BERT and its kin have a causal head too, but are not trained with it.
+    is_masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    return type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not is_masked
+
+
+def _transformers() -> Any:
     try:
         import transformers
     except ImportError:
@@ -36,44 +73,10 @@ def load_pretrained(name: str, text: str | None, length: int) -> Pretrained:
         ) from None
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    config = _load(transformers.AutoConfig, source)
-    architecture = (config.architectures or [""])[0]
-    if architecture and not hasattr(transformers, architecture):
-        raise InputError(
-            f"{name} is a {architecture}, which is not part of transformers, and posenc runs no "
-            f"remote code. {_FACTORY}"
-        )
-    predicts = _predicts_tokens(transformers, config, architecture)
-    loader = transformers.AutoModelForCausalLM if predicts else transformers.AutoModel
-    model, loaded = _load(loader, source, dtype=torch.float32, output_loading_info=True)
-    if "input_ids" not in inspect.signature(model.forward).parameters:
-        raise InputError(f"{name} takes {model.main_input_name}, and not text. {_FACTORY}")
-    notes = []
-    if missing := sorted(key for key in loaded["missing_keys"] if "pooler" not in key):
-        notes.append(f"{len(missing)} weights are not in the checkpoint, such as {missing[0]}.")
-    tokens = _tokens(transformers, source, text or "\n".join(topics.values()), length)
-    vocabulary = config.get_text_config().vocab_size
-    if tokens is None or tokens.max() >= vocabulary:
-        if text is not None:
-            raise InputError(f"{name} has no tokenizer that fits it, so it cannot read the text.")
-        tokens = torch.randint(vocabulary, (1, length), generator=torch.Generator().manual_seed(0))
-        notes.append("No tokenizer was found, so the tokens are random and the loss says little.")
-    elif predicts and tokens.shape[1] < length:
-        notes.append(f"The text has {tokens.shape[1]:,} tokens; longer inputs repeat it.")
-    elif text is None:
-        notes.append("The text is Python's language reference.")
-    return Pretrained(model, tokens, tuple(notes))
+    return transformers
 
 
-def _predicts_tokens(transformers: Any, config: Any, architecture: str) -> bool:
-    if architecture:
-        return architecture.endswith(("ForCausalLM", "LMHeadModel"))
-    # BERT and its kin have a causal head too, but are not trained with it.
-    is_masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
-    return type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not is_masked
-
-
-def _source(name: str) -> str:
+def _location(name: str) -> str:
     path = Path(name).expanduser()
     if path.is_dir() and (path / "config.json").is_file():
         return str(path)
@@ -85,29 +88,15 @@ def _source(name: str) -> str:
     return name
 
 
-def _load(loader: Any, source: str, **options: Any) -> Any:
+@contextmanager
+def _errors_explained(location: str) -> Iterator[None]:
     try:
-        return loader.from_pretrained(source, trust_remote_code=False, **options)
+        yield
     except Exception as error:  # the hub, safetensors and transformers each raise their own
         reason = str(error).strip().split("\n")[0].rstrip(". ")
-        if "trust_remote_code" in str(error):
-            raise InputError(
-                f"{source} needs its own code to load, and posenc runs no remote code. {_FACTORY}"
-            ) from None
-        if Path(source).is_dir():
-            raise InputError(f"Cannot load {source}: {reason}. {_FACTORY}") from None
+        if Path(location).is_dir():
+            raise InputError(f"Cannot load {location}: {reason}. {USE_A_FACTORY}") from None
         raise InputError(
-            f"Cannot load {source!r} from Hugging Face: {reason}. Check the name and the "
+            f"Cannot load {location!r} from Hugging Face: {reason}. Check the name and the "
             "connection; a gated model needs `hf auth login`."
         ) from None
-
-
-def _tokens(transformers: Any, source: str, text: str, length: int) -> Tensor | None:
-    try:
-        tokenizer = _load(transformers.AutoTokenizer, source)
-    except InputError:
-        return None
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # made up from the config alone
-        return None
-    ids = tokenizer(text[: length * _CHARACTERS_A_TOKEN])["input_ids"][:length]
-    return torch.tensor([ids]) if ids else None

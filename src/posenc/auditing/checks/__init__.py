@@ -1,1 +1,1 @@
-"""The checks, each a function from an `Inquiry` to a `Finding`. `running.CHECKS` lists them."""
+"""The checks, one a file: each a function from a `Context` to a `Finding`."""

@@ -4,35 +4,34 @@ from dataclasses import replace
 
 import torch
 
-from posenc.auditing.batches import Batch, is_ramp
-from posenc.auditing.clocks import Clock, uneven
+from posenc.auditing.batches import Batch, is_increasing, uneven
+from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding, percent
-from posenc.auditing.inquiry import Inquiry
 from posenc.auditing.outputs import change
-from posenc.auditing.subject import Subject
+from posenc.auditing.runner import Runner
 
-_LAYOUT = "If the model takes (time, batch, ...), audit it with time_dim=0."
+_TIME_FIRST = "If the model takes (time, batch, ...), audit it with time_dim=0."
 
 
-def check_batch(inquiry: Inquiry) -> Finding:
-    subject = inquiry.subject
-    if subject.layout.batch is None:
+def check_batch(ctx: Context) -> Finding:
+    runner, profile = ctx.runner, ctx.profile
+    if runner.outputs.batch is None:
         return Finding("skip", "The output has no batch axis.", "Return one output for each row.")
-    batch = subject.three_rows
+    batch = profile.three_rows
     if batch.rows < 2:
         return Finding("skip", "The model takes only one row at a time.")
-    tolerance = subject.noise.tolerance
-    out = subject.run(batch)
-    place = _moved(subject, batch)
+    tolerance = profile.noise.tolerance
+    out = runner.run(batch)
+    place = _moved(runner, batch)
     others = torch.arange(batch.rows)[:, None] > 0
-    company = change(out[:1], subject.run(batch.mixed(subject.other(batch), others))[:1])
+    company = change(out[:1], runner.run(batch.mixed(profile.sampler.resample(batch), others))[:1])
     measures = {"place": place, "company": company}
     if place > tolerance:
         return Finding(
             "fail",
             f"Moving a row to another place in the batch changes its output by {percent(place)}.",
             "The encoding runs along the batch axis. Look for pe[:x.size(0)] or a (T, 1, D) table "
-            f"on batch-first input, or a view where a transpose was meant. {_LAYOUT}",
+            f"on batch-first input, or a view where a transpose was meant. {_TIME_FIRST}",
             measures,
         )
     if company > tolerance:
@@ -40,11 +39,11 @@ def check_batch(inquiry: Inquiry) -> Finding:
             "fail",
             f"Changing the other rows of the batch changes a row's output by {percent(company)}.",
             "Attention, recurrence or a normalisation runs across the rows. torch.nn layers take "
-            f"(time, batch, ...) unless they are built with batch_first=True. {_LAYOUT}",
+            f"(time, batch, ...) unless they are built with batch_first=True. {_TIME_FIRST}",
             measures,
         )
-    for name, varied in _rows_set_apart(subject, batch, inquiry.clocks).items():
-        if subject.attempt(varied) is not None and (moved := _moved(subject, varied)) > tolerance:
+    for name, varied in _rows_set_apart(ctx, batch).items():
+        if runner.attempt(varied) is not None and (moved := _moved(runner, varied)) > tolerance:
             return Finding(
                 "fail",
                 f"When the rows differ in {name}, moving one to another place in the batch "
@@ -57,21 +56,21 @@ def check_batch(inquiry: Inquiry) -> Finding:
     return Finding("pass", evidence, measures=measures)
 
 
-def _moved(subject: Subject, batch: Batch) -> float:
+def _moved(runner: Runner, batch: Batch) -> float:
     """The change in each row's output when all the rows move one place."""
     index = torch.arange(batch.rows).roll(1)
-    return change(subject.run(batch)[index], subject.run(batch.with_rows(index)))
+    return change(runner.run(batch)[index], runner.run(batch.with_rows(index)))
 
 
-def _rows_set_apart(subject: Subject, batch: Batch, clocks: list[Clock]) -> dict[str, Batch]:
+def _rows_set_apart(ctx: Context, batch: Batch) -> dict[str, Batch]:
     """The batch with other positions, and with other padding, in its first row."""
     varied = {}
-    for clock in clocks:
-        values = clock.values(batch)
-        if is_ramp(values) and not subject.convention.axes[clock.name].is_shared:
+    for arg in ctx.profile.positions:
+        values = arg.values(batch)
+        if is_increasing(values) and not ctx.runner.inputs.axes[arg.name].is_shared:
             apart = torch.cat((uneven(values)[:1], values[1:]))
-            varied[clock.name] = batch.with_clock(clock.name, apart)
-    if mask := subject.convention.mask:
+            varied[arg.name] = batch.with_positions(arg.name, apart)
+    if mask := ctx.runner.inputs.mask:
         real = torch.ones(batch.rows, batch.length).bool()
         real[0, batch.length // 2 :] = False
         varied[mask.name] = replace(batch, real=real)

@@ -4,26 +4,28 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from posenc.auditing.batches import Batch
+from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding
-from posenc.auditing.inquiry import Budget, Inquiry
-from posenc.auditing.modes import Largest
+from posenc.auditing.modes import LargestTensors
+from posenc.auditing.runner import ModelError
 from posenc.auditing.state import tensors_of
-from posenc.auditing.subject import Refused, Subject
 
 _LIVE_COPIES = 4  # of the largest tensor: scores, bias, masked scores and weights
 _SCORED = 128  # tokens at the end of each input, scored with all their context and with little
 _BINS = 32  # of the curve of loss by position
 
+_Resource = Literal["time", "memory"]
+
 
 @dataclass(frozen=True)
-class _Stop:
+class _Failure:
     """The shortest input that is known not to work."""
 
     length: int
@@ -35,30 +37,30 @@ class _Stop:
 class _Cost:
     length: int
     seconds: float
-    largest: Largest
+    largest: LargestTensors
 
 
-def _stopwatch(subject: Subject) -> Callable[[], float]:
+def _stopwatch(ctx: Context) -> Callable[[], float]:
     """Seconds from now, less those lost to other programs: a busy machine finds the same."""
-    on_cpu = subject.convention.device.type == "cpu"
+    on_cpu = ctx.runner.inputs.device.type == "cpu"
     clocks = (time.perf_counter, time.process_time) if on_cpu else (time.perf_counter,)
     began = [clock() for clock in clocks]
     return lambda: max(1e-6, min(clock() - at for clock, at in zip(clocks, began, strict=True)))
 
 
-class _Climb:
+class _Search:
     """Runs ever longer inputs, and forecasts from the last ones whether the next is affordable."""
 
-    def __init__(self, subject: Subject, budget: Budget) -> None:
-        self.subject, self.budget = subject, budget
-        self.spent = _stopwatch(subject)
-        self.reach = subject.base.length
-        self.stop: _Stop | None = None
+    def __init__(self, ctx: Context) -> None:
+        self.ctx = ctx
+        self.spent = _stopwatch(ctx)
+        self.longest = ctx.profile.base.length
+        self.failure: _Failure | None = None
         self.costs: list[_Cost] = []
         self.losses: Tensor | None = None  # of each token of the longest input
         self.late: dict[int, tuple[float, float]] = {}  # with all the context, and with little
 
-    def obstacle(self, length: int) -> str | None:
+    def overrun(self, length: int) -> _Resource | None:
         """The part of the budget that `length` would overrun."""
         if not self.costs:
             return None
@@ -70,63 +72,62 @@ class _Climb:
             power = math.log(last.seconds / earlier.seconds, last.length / earlier.length)
         ratio = length / last.length
         seconds = last.seconds * ratio ** min(max(power, 1.0) + 0.25, 2.0)
-        if self.spent() + seconds > self.budget.seconds:
+        if self.spent() + seconds > self.ctx.options.seconds:
             return "time"
         size = max(last.largest.linear * ratio, last.largest.square * ratio**2)
-        return "memory" if _LIVE_COPIES * size > self.budget.gigabytes * 1e9 else None
+        return "memory" if _LIVE_COPIES * size > self.ctx.options.gigabytes * 1e9 else None
 
     def run(self, length: int) -> None:
-        subject, largest = self.subject, Largest(length)
-        batch = subject.source.own(subject.fewest_rows, length)
-        elapsed = _stopwatch(subject)
+        ctx, largest = self.ctx, LargestTensors(length)
+        batch = ctx.profile.sampler.repeat(ctx.profile.fewest_rows, length)
+        elapsed = _stopwatch(ctx)
         try:
-            out = subject.run(batch, largest, whole=True)
-        except Refused as refusal:
-            self.stop = _Stop(length, f"raises {refusal}")
+            out = ctx.runner.run(batch, largest, whole=True)
+        except ModelError as error:
+            self.failure = _Failure(length, f"raises {error}")
             return
         seconds = elapsed()
-        if subject.layout.kind == "tokens" and out.shape[1] != length:
-            self.stop = _Stop(length, f"silently returns only {out.shape[1]:,} outputs")
+        if ctx.runner.outputs.kind == "tokens" and out.shape[1] != length:
+            self.failure = _Failure(length, f"silently returns only {out.shape[1]:,} outputs")
         elif out.sum().isnan() and out.isnan().any():  # the sum is cheap, but inf - inf is NaN
-            self.stop = _Stop(length, "returns NaN", is_nan=True)
+            self.failure = _Failure(length, "returns NaN", is_nan=True)
         else:
-            self.reach = length
+            self.longest = length
             self.costs.append(_Cost(length, seconds, largest))
-            if _predicts_tokens(subject, batch, out):
+            if _predicts_tokens(ctx, batch, out):
                 self._score(batch, out)
 
     def _score(self, batch: Batch, logits: Tensor) -> None:
         self.losses = _losses(batch, logits)
         if batch.length >= 4 * _SCORED:
             # The same targets both ways, since some stretches of a text are harder than others.
-            window = self.subject.source.own(batch.rows, 2 * _SCORED)
+            window = self.ctx.profile.sampler.repeat(batch.rows, 2 * _SCORED)
             window = replace(window, content=batch.span(-2 * _SCORED, batch.length).content)
-            near = _losses(window, self.subject.run(window, whole=True))
+            near = _losses(window, self.ctx.runner.run(window, whole=True))
             self.late[batch.length] = (
                 float(self.losses[-_SCORED:].mean()),
                 float(near[-_SCORED:].mean()),
             )
 
-    def narrow(self, stride: int) -> None:
+    def bisect(self, step: int) -> None:
         """Close in on the last length that works, trying the sizes of the model's tables first."""
-        sizes = {size for _, x in tensors_of(self.subject.modules) for size in x.shape}
-        while self.stop and self.stop.length - self.reach > stride:
-            low, high = self.reach, self.stop.length
-            likely = [n for n in sorted(sizes) if low < n < high and n % stride == 0]
-            middle = low + max(1, (high - low) // stride // 2) * stride
+        sizes = {size for _, x in tensors_of(self.ctx.runner.modules) for size in x.shape}
+        while self.failure and self.failure.length - self.longest > step:
+            low, high = self.longest, self.failure.length
+            likely = [n for n in sorted(sizes) if low < n < high and n % step == 0]
+            middle = low + max(1, (high - low) // step // 2) * step
             if low in sizes or low.bit_count() == 1:  # a likely end: try just past it
-                length = low + stride
+                length = low + step
             else:
                 length = likely[len(likely) // 2] if likely else middle
-            if self.obstacle(length):
+            if self.overrun(length):
                 return
             self.run(length)
 
 
-def check_length(inquiry: Inquiry) -> Finding:
-    subject, budget = inquiry.subject, inquiry.budget
-    start = subject.base.length
-    if subject.stride is None:
+def check_length(ctx: Context) -> Finding:
+    start, step = ctx.profile.base.length, ctx.profile.length_step
+    if step is None:
         return Finding(
             "warn",
             f"The model runs at {start:,} tokens, and raises at the other lengths tried.",
@@ -134,26 +135,26 @@ def check_length(inquiry: Inquiry) -> Finding:
             "instead of flattening, if other lengths are needed.",
             {"longest": start},
         )
-    climb, obstacle = _Climb(subject, budget), None
-    top = budget.tokens // subject.stride * subject.stride
-    while not climb.stop and climb.reach < top:
-        doubled = 1 << climb.reach.bit_length()
-        length = min(top, math.ceil(doubled / subject.stride) * subject.stride)
-        if obstacle := climb.obstacle(length):
+    search, overrun = _Search(ctx), None
+    top = ctx.options.max_length // step * step
+    while not search.failure and search.longest < top:
+        doubled = 1 << search.longest.bit_length()
+        length = min(top, math.ceil(doubled / step) * step)
+        if overrun := search.overrun(length):
             break
-        climb.run(length)
-    climb.narrow(subject.stride)
-    return _finding(climb, obstacle)
+        search.run(length)
+    search.bisect(step)
+    return _finding(search, overrun)
 
 
-def _how_far(climb: _Climb, obstacle: str | None) -> str:
-    runs, budget = f"The model runs at {climb.reach:,} tokens", climb.budget
-    if climb.stop:
-        return f"{runs}, and at {climb.stop.length:,} it {climb.stop.what}."
-    if obstacle:
-        size = f"{budget.seconds:g} s" if obstacle == "time" else f"{budget.gigabytes:g} GB"
-        return f"{runs}, where the budget of {obstacle} ({size}) ends."
-    return f"{runs}. Nothing past max_length={budget.tokens} was tried."
+def _how_far(search: _Search, overrun: _Resource | None) -> str:
+    runs, budget = f"The model runs at {search.longest:,} tokens", search.ctx.options
+    if search.failure:
+        return f"{runs}, and at {search.failure.length:,} it {search.failure.what}."
+    if overrun:
+        size = f"{budget.seconds:g} s" if overrun == "time" else f"{budget.gigabytes:g} GB"
+        return f"{runs}, where the budget of {overrun} ({size}) ends."
+    return f"{runs}. Nothing past max_length={budget.max_length} was tried."
 
 
 def _curve(losses: Tensor) -> list[list[float]]:
@@ -164,21 +165,24 @@ def _curve(losses: Tensor) -> list[list[float]]:
     return [[end, float(part.mean())] for end, part in pairs if part.isfinite().all()]
 
 
-def _finding(climb: _Climb, obstacle: str | None) -> Finding:
-    stop, evidence = climb.stop, _how_far(climb, obstacle)
-    measures: dict[str, Any] = {"longest": climb.reach, "breaks_at": stop.length if stop else None}
-    if climb.losses is not None:
-        measures["loss"] = _curve(climb.losses)
-    climbed = [n for n, (far, near) in climb.late.items() if far > 1.25 * near + 0.25]
-    if climb.late:
-        length = max(climbed or climb.late)
-        far, near = climb.late[length]
+def _finding(search: _Search, overrun: _Resource | None) -> Finding:
+    failure, evidence = search.failure, _how_far(search, overrun)
+    measures: dict[str, Any] = {
+        "longest": search.longest,
+        "breaks_at": failure.length if failure else None,
+    }
+    if search.losses is not None:
+        measures["loss"] = _curve(search.losses)
+    climbed = [n for n, (far, near) in search.late.items() if far > 1.25 * near + 0.25]
+    if search.late:
+        length = max(climbed or search.late)
+        far, near = search.late[length]
         measures |= {"late_loss": far, "short_context_loss": near}
         evidence += (
             f" By position {length:,} its loss is {far:.2f}, against {near:.2f} on the same "
             "tokens with a short context."
         )
-    if stop and stop.is_nan:
+    if failure and failure.is_nan:
         advice = "Something that grows with position overflows. Compute the encoding in float32."
         return Finding("fail", evidence, advice, measures)
     if climbed:
@@ -188,23 +192,23 @@ def _finding(climb: _Climb, obstacle: str | None) -> Finding:
             "Keep inputs shorter, or scale a rotary encoding: posenc.hf.patch(model, scaling=...)."
         )
         return Finding("warn", evidence, advice, measures)
-    if stop:
+    if failure:
         advice = (
             "A position table or a mask probably ends there. Keep inputs within it, or compute "
             "the codes for each input, as posenc.Sinusoidal and posenc.Rotary do."
         )
         return Finding("warn", evidence, advice, measures)
-    if climb.reach == climb.subject.base.length:
+    if search.longest == search.ctx.profile.base.length:
         return Finding("skip", evidence, "Raise max_length to try longer inputs.", measures)
     return Finding("pass", evidence, measures=measures)
 
 
-def _predicts_tokens(subject: Subject, batch: Batch, out: Tensor) -> bool:
+def _predicts_tokens(ctx: Context, batch: Batch, out: Tensor) -> bool:
     """Whether the model is a causal language model, and `out` its logits."""
     tokens = batch.tokens
-    if tokens.is_floating_point() or tokens.ndim != 2 or out.ndim != 3 or not subject.is_causal:
+    if tokens.is_floating_point() or tokens.ndim != 2 or out.ndim != 3 or not ctx.profile.is_causal:
         return False
-    sizes = [m.num_embeddings for m in subject.modules.values() if hasattr(m, "num_embeddings")]
+    sizes = [m.num_embeddings for m in ctx.runner.modules.values() if hasattr(m, "num_embeddings")]
     return out.shape[2] > int(tokens.max()) and (not sizes or out.shape[2] in sizes)
 
 

@@ -1,4 +1,4 @@
-"""Does the model see order, and does it see which way the order runs?"""
+"""Does the model see order?"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +8,11 @@ from torch import Tensor, nn
 
 from posenc.auditing.batches import Batch, generator
 from posenc.auditing.codes import trace_codes
+from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding, percent
-from posenc.auditing.inquiry import Inquiry
 from posenc.auditing.modes import ATTENTION, DENSE, Mode, fused_layers, tensors_in
 from posenc.auditing.outputs import change, change_beyond_order
 from posenc.auditing.state import tensors_of
-from posenc.auditing.subject import Subject
 
 _FAINT = 1e-4  # of the effect of other tokens
 _LARGE = 10  # inputs of this size are far from standardised
@@ -24,17 +23,18 @@ _ADD_ONE = (
 )
 
 
-def check_order(inquiry: Inquiry) -> Finding:
-    subject = inquiry.subject
-    noise, base = subject.noise, subject.base
+def check_order(ctx: Context) -> Finding:
+    noise, base = ctx.profile.noise, ctx.profile.base
     if base.length < 4:
         return Finding("skip", f"The model takes only {base.length} tokens, too few to shuffle.")
-    if subject.content_effect <= noise.floor:
-        return _drowned(subject) if noise.is_coarse else _constant()
-    moved = _effect(subject, _shuffle(base.length, 1))
+    # What other tokens do to the output is the yardstick for a large effect.
+    content = change(ctx.profile.reference, ctx.runner.run(ctx.profile.sampler.resample(base)))
+    if content <= noise.floor:
+        return _drowned(ctx) if noise.is_coarse else _constant()
+    moved = reordering_effect(ctx, _shuffle(base.length, 1))
     measures = {"change": moved, "noise": noise.level}
     seen = f"Shuffling the tokens changes the output by {percent(moved)}"
-    if moved <= noise.tolerance and _sees_order_once_standardised(subject):
+    if moved <= noise.tolerance and _sees_order_once_standardised(ctx):
         return Finding(
             "warn",
             f"{seen}, and by clearly more once the example is standardised.",
@@ -42,8 +42,8 @@ def check_order(inquiry: Inquiry) -> Finding:
             measures,
         )
     if moved <= noise.floor:
-        return _drowned(subject) if noise.is_coarse and moved else _blind(inquiry, measures)
-    if size := _patch_without_position(subject):
+        return _drowned(ctx) if noise.is_coarse and moved else _blind(ctx, measures)
+    if size := _patch_without_position(ctx):
         return Finding(
             "fail",
             f"Order is seen inside patches of {size} steps, but shuffling whole patches "
@@ -51,13 +51,13 @@ def check_order(inquiry: Inquiry) -> Finding:
             f"The patches carry no position. Check {_ADD_ONE}",
             measures | {"patch": size},
         )
-    if limit := _limit(inquiry):
+    if limit := _limit(ctx):
         how, advice = limit
         return Finding("warn", f"{seen}, but {how}.", advice, measures)
-    if moved < _FAINT * subject.content_effect:
+    if moved < _FAINT * content:
         return Finding(
             "pass",
-            f"{seen}; other tokens change it by {percent(subject.content_effect)}.",
+            f"{seen}; other tokens change it by {percent(content)}.",
             "Position is faint. That is common before training; after it, check that the inputs "
             "are standardised and that the encoding is not scaled away.",
             measures,
@@ -65,40 +65,20 @@ def check_order(inquiry: Inquiry) -> Finding:
     return Finding("pass", f"{seen}.", measures=measures)
 
 
-def check_direction(inquiry: Inquiry) -> Finding:
-    if not inquiry.sees_order:
-        return Finding("skip", "The model was not found to see order at all.")
-    subject = inquiry.subject
-    moved = _effect(subject, torch.arange(subject.base.length).flip(0))
-    measures = {"change": moved}
-    if moved > subject.noise.floor:
-        evidence = f"Reversing the tokens changes the output by {percent(moved)}."
-        return Finding("pass", evidence, measures=measures)
-    return Finding(
-        "warn",
-        "The model cannot tell a sequence from its reverse: reversed tokens give the same "
-        f"outputs, at most reordered (a change of {percent(moved)}).",
-        "The encoding depends on distance alone, as ALiBi does without a causal mask. If a rise "
-        "must differ from a fall, add rotary, a T5 bias or an absolute encoding.",
-        measures,
-    )
-
-
-def _effect(subject: Subject, order: Tensor) -> float:
+def reordering_effect(ctx: Context, order: Tensor) -> float:
     """The change when the tokens are put in `order`, beyond the outputs' moving with them."""
-    batch, reference = subject.base, subject.reference
-    drawn, tokens = subject.other(batch), batch.tokens.float()
+    batch, reference = ctx.profile.base, ctx.profile.reference
+    drawn, tokens = ctx.profile.sampler.resample(batch), batch.tokens.float()
     if change(tokens, tokens[:, order]) < 0.1 * change(tokens, drawn.tokens.float()):
         # A periodic or symmetric example is much the same in this order, whatever the model.
-        batch, reference = drawn, subject.run(drawn)
-    return change_beyond_order(reference, subject.run(batch.reordered(order)))
+        batch, reference = drawn, ctx.runner.run(drawn)
+    return change_beyond_order(reference, ctx.runner.run(batch.reordered(order)))
 
 
-def _limit(inquiry: Inquiry) -> tuple[str, str] | None:
+def _limit(ctx: Context) -> tuple[str, str] | None:
     """What is amiss with the way in which a model sees order, and the advice for it."""
-    subject = inquiry.subject
-    if _first_attention_is_blind(subject):
-        if subject.is_causal:
+    if _first_attention_is_blind(ctx):
+        if ctx.profile.is_causal:
             return (
                 "only through the causal mask: the first attention layer treats the earlier "
                 "tokens as a set",
@@ -110,7 +90,7 @@ def _limit(inquiry: Inquiry) -> tuple[str, str] | None:
             "a head that flattens them or a code added after attention",
             f"If attention itself was meant to see order, check {_ADD_ONE}",
         )
-    if inquiry.may_fuse and (gap := _fused_gap(subject)) > subject.noise.tolerance:
+    if ctx.may_fuse and (gap := _fused_gap(ctx)) > ctx.profile.noise.tolerance:
         return (
             "in evaluation without gradients, torch's fused encoder layer gives an output that "
             f"is off by {percent(gap)}",
@@ -120,26 +100,26 @@ def _limit(inquiry: Inquiry) -> tuple[str, str] | None:
     return None
 
 
-def _sees_order_once_standardised(subject: Subject) -> bool:
-    base = subject.base
+def _sees_order_once_standardised(ctx: Context) -> bool:
+    base = ctx.profile.base
     x = base.tokens
     if not x.is_floating_point() or not x.float().square().nanmean() > _LARGE**2:
         return False
     centred = x.float() - x.float().nanmean()
     standard = (centred / centred.square().nanmean().sqrt()).to(x.dtype)
     batch = base.with_tokens(standard)
-    before, after = map(subject.attempt, (batch, batch.reordered(_shuffle(base.length, 1))))
+    before, after = map(ctx.runner.attempt, (batch, batch.reordered(_shuffle(base.length, 1))))
     if before is None or after is None:
         return False
-    return change_beyond_order(before, after) > subject.noise.tolerance
+    return change_beyond_order(before, after) > ctx.profile.noise.tolerance
 
 
-def _fused_gap(subject: Subject) -> float:
-    if not any(isinstance(m, nn.TransformerEncoderLayer) for m in subject.modules.values()):
+def _fused_gap(ctx: Context) -> float:
+    if not any(isinstance(m, nn.TransformerEncoderLayer) for m in ctx.runner.modules.values()):
         return 0.0
     with fused_layers(True):
-        out = subject.attempt(subject.base)
-    return 0.0 if out is None else change(subject.reference, out)
+        out = ctx.runner.attempt(ctx.profile.base)
+    return 0.0 if out is None else change(ctx.profile.reference, out)
 
 
 def _shuffle(length: int, size: int) -> Tensor:
@@ -150,25 +130,26 @@ def _shuffle(length: int, size: int) -> Tensor:
     return blocks.flatten()
 
 
-def _patch_without_position(subject: Subject) -> int | None:
+def _patch_without_position(ctx: Context) -> int | None:
     """The size of the patches that the model makes, if it is blind to their order."""
-    length, noise = subject.base.length, subject.noise
-    if noise.is_coarse or not subject.base.tokens.is_floating_point():
+    length, noise = ctx.profile.base.length, ctx.profile.noise
+    if noise.is_coarse or not ctx.profile.base.tokens.is_floating_point():
         return None
     sizes = [size for size in range(2, min(length // 4, 128) + 1) if length % size == 0]
-    return next((n for n in sizes if _effect(subject, _shuffle(length, n)) <= noise.floor), None)
+    return next(
+        (n for n in sizes if reordering_effect(ctx, _shuffle(length, n)) <= noise.floor), None
+    )
 
 
-def _blind(inquiry: Inquiry, measures: dict[str, float]) -> Finding:
-    subject = inquiry.subject
+def _blind(ctx: Context, measures: dict[str, float]) -> Finding:
     zeros = [
         name
-        for name, x in tensors_of(subject.modules)
+        for name, x in tensors_of(ctx.runner.modules)
         if isinstance(x, nn.Parameter)
         and x.requires_grad
         and not (name.endswith("bias") or x.any())
     ]
-    isolated = not any(subject.flow)
+    isolated = ctx.profile.mixing == "none"
     if zeros and isolated:
         return Finding(
             "skip",
@@ -180,13 +161,13 @@ def _blind(inquiry: Inquiry, measures: dict[str, float]) -> Finding:
             f"{zeros[0]} is all zeros. If it holds the positions, start it at random, or audit "
             f"after a step of training. Otherwise check {_ADD_ONE}"
         )
-    elif inquiry.finding("batch").status == "fail":
+    elif ctx.finding("batch").status == "fail":
         advice = "The batch check fails too, and may have the same cause: mend that first."
     elif isolated:
         advice = f"No token affects another. Check time_dim=, and {_ADD_ONE}"
     else:
         advice = f"Check {_ADD_ONE}"
-    if others := list(subject.base.content)[1:]:
+    if others := list(ctx.profile.base.content)[1:]:
         advice += f" If {others[0]} holds the times, say so with positions={others[0]!r}."
     return Finding(
         "fail",
@@ -205,10 +186,10 @@ def _constant() -> Finding:
     )
 
 
-def _drowned(subject: Subject) -> Finding:
+def _drowned(ctx: Context) -> Finding:
     return Finding(
         "skip",
-        f"Any effect is lost in the model's own noise of {percent(subject.noise.level)}.",
+        f"Any effect is lost in the model's own noise of {percent(ctx.profile.noise.level)}.",
         "Audit it in float32, with dropout and sampling switched off.",
     )
 
@@ -231,36 +212,36 @@ class _LastToken(Mode):
         return result
 
 
-def _first_attention_is_blind(subject: Subject) -> bool:
+def _first_attention_is_blind(ctx: Context) -> bool:
     """Whether the last token first attends to the others as a set.
 
     Only the first layer can tell: under a causal mask, the second already sees order. A causal
     model is not called blind if a later layer has a code.
     """
-    base, noise = subject.base, subject.noise
+    base, noise = ctx.profile.base, ctx.profile.noise
     if noise.is_coarse:
         return False
 
     def watched(batch: Batch) -> _LastToken:
         watch = _LastToken()
-        subject.run(batch, watch)
+        ctx.runner.run(batch, watch)
         return watch
 
     steps = torch.arange(base.length)
     inner = (steps > 0) & (steps < base.length - 1)
     own = watched(base)
-    replaced = watched(base.mixed(subject.other(base), inner[None])).vectors
+    replaced = watched(base.mixed(ctx.profile.sampler.resample(base), inner[None])).vectors
     shuffled = watched(base.reordered(_shuffle(base.length, 1))).vectors
-    met = list(map(change, own.vectors, replaced))[: len(shuffled)]
-    meetings = [depth for depth, moved in enumerate(met) if moved > noise.tolerance]
-    if 0 in meetings:  # normalising a window treats it as a set too, so look past that
-        meetings = [depth for depth in meetings if own.attended[depth]]
-    if not meetings:
+    moves = list(map(change, own.vectors, replaced))[: len(shuffled)]
+    mixed = [depth for depth, moved in enumerate(moves) if moved > noise.tolerance]
+    if 0 in mixed:  # normalising a window treats it as a set too, so look past that
+        mixed = [depth for depth in mixed if own.attended[depth]]
+    if not mixed:
         return False
-    depth = meetings[0]
+    depth = mixed[0]
     is_set = change(own.vectors[depth], shuffled[depth]) <= min(
-        noise.tolerance, _FAINT * met[depth]
+        noise.tolerance, _FAINT * moves[depth]
     )
-    if not is_set or not subject.is_causal:
+    if not is_set or not ctx.profile.is_causal:
         return is_set
-    return all(code.depth <= depth for code in trace_codes(subject, base))
+    return all(code.depth <= depth for code in trace_codes(ctx.runner, ctx.profile, base))

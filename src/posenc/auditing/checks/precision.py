@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from posenc.auditing.batches import is_ramp, usual_gap
-from posenc.auditing.clocks import Clock, used_ramps
+from posenc.auditing.batches import is_increasing, usual_gap
 from posenc.auditing.codes import Code, trace_codes
+from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding, percent
-from posenc.auditing.frequencies import Ladder
-from posenc.auditing.inquiry import Inquiry
+from posenc.auditing.frequencies import StoredFrequencies
 from posenc.auditing.outputs import change
-from posenc.auditing.subject import Refused, Subject
+from posenc.auditing.profile import PositionArgument
+from posenc.auditing.runner import ModelError
 
 _FAR = (300, 2100)  # just past where bfloat16 and float16 stop counting exactly
 _EARLY, _LATE = 12, 32  # how many positions are compared at each end
@@ -40,16 +40,15 @@ class _Comparison:
     advice: str
 
 
-def check_precision(inquiry: Inquiry) -> Finding:
-    subject, codes, ladders = inquiry.subject, inquiry.codes, inquiry.ladders
-    if finding := _rounded_example(subject):
+def check_precision(ctx: Context) -> Finding:
+    codes, stored = ctx.codes, ctx.profile.frequencies
+    if finding := _rounded_example(ctx):
         return finding
-    clocks = used_ramps(subject, inquiry.clocks)
-    outcome = _by_codes(subject, clocks, codes)
-    if outcome is None and clocks:
-        outcome = _by_output(subject, clocks[0])
+    outcome = _by_codes(ctx)
+    if outcome is None and (arguments := ctx.profile.shiftable_positions):
+        outcome = _by_output(ctx, arguments[0])
     faults = [outcome] if outcome and outcome.status == "fail" else []
-    if ladders and (worst := max(ladders, key=lambda ladder: ladder.error)).error > _EXACT:
+    if stored and (worst := max(stored, key=lambda each: each.error)).error > _EXACT:
         faults.append(_spoiled(worst))
     if faults:
         return Finding(
@@ -61,61 +60,62 @@ def check_precision(inquiry: Inquiry) -> Finding:
     if finding := _shared_codes(codes):
         return finding
     evidence = [outcome.evidence] if outcome else []
-    if any(ladder.from_config for ladder in ladders):
+    if any(each.from_config for each in stored):
         evidence.append("The stored frequencies match the config.")
     if not evidence:
         return Finding("skip", "No position code or configured frequency was found to measure.")
     return Finding("pass", " ".join(evidence))
 
 
-def _sound(where: str) -> Finding:
+def _still_distinct(where: str) -> Finding:
     return Finding("pass", f"Neighbouring positions are still distinct {where}.")
 
 
-def _by_codes(subject: Subject, clocks: list[Clock], codes: list[Code]) -> Finding | None:
+def _by_codes(ctx: Context) -> Finding | None:
     """The first fault, or else the furthest place without one; None if no code can be compared."""
     outcome = None
-    for comparison in _comparisons(subject, clocks, codes):
+    for comparison in _comparisons(ctx):
         if not _distinct(comparison.early).all():
             continue  # as for a calendar, whose neighbours may share a code at any time
         if fault := _merged(comparison) or _distorted(comparison):
             return fault
-        outcome = _sound(comparison.where)
+        outcome = _still_distinct(comparison.where)
     return outcome
 
 
-def _comparisons(subject: Subject, clocks: list[Clock], codes: list[Code]) -> Iterator[_Comparison]:
-    """The two ends of a long input, then a short one whose clocks are set far ahead."""
+def _comparisons(ctx: Context) -> Iterator[_Comparison]:
+    """The two ends of a long input, then a short one whose positions are set far ahead."""
+    runner, profile, codes = ctx.runner, ctx.profile, ctx.codes
     length = len(codes[0].steps) + 1 if codes else 0
     if codes:
         yield _Comparison(f"at position {length - 1:,}", _early(codes), _late(codes), _cause(codes))
-    batch = subject.base
-    for clock in clocks:
-        values = clock.values(batch)
-        from_zero = values - values[:, :1] + clock.start
-        with suppress(Refused):
-            early = _early(trace_codes(subject, batch.with_clock(clock.name, from_zero)))
-            for where, late_values, advice in _late_values(subject, clock, values, length):
-                late = trace_codes(subject, batch.with_clock(clock.name, late_values))
+    batch = profile.base
+    for arg in profile.shiftable_positions:
+        values = arg.values(batch)
+        from_zero = values - values[:, :1] + arg.start
+        with suppress(ModelError):
+            early = _early(trace_codes(runner, profile, batch.with_positions(arg.name, from_zero)))
+            for where, late_values, advice in _late_values(ctx, arg, values, length):
+                late = trace_codes(runner, profile, batch.with_positions(arg.name, late_values))
                 yield _Comparison(where, early, _late(late), advice)
 
 
 def _late_values(
-    subject: Subject, clock: Clock, values: Tensor, covered: int
+    ctx: Context, arg: PositionArgument, values: Tensor, covered: int
 ) -> Iterator[tuple[str, Tensor, str]]:
-    """Values of `clock` that lie beyond `covered`: where they are, they, and the likely fix."""
+    """Values of `arg` that lie beyond `covered`: where they are, they, and the likely fix."""
     gap = usual_gap(values)
     if (values[:, :1].abs() > _FAR[-1] * gap).any():
-        where = f"at the example's own {clock.name}, near {float(values.max()):,.0f}"
+        where = f"at the example's own {arg.name}, near {float(values.max()):,.0f}"
         yield where, values, _SUBTRACT
         return
-    declared = getattr(subject.config, "max_position_embeddings", None)
+    declared = ctx.profile.max_positions
     for far in _FAR:
         moved = values + far * gap
-        in_range = not isinstance(declared, int) or far + values.shape[1] <= declared
+        in_range = declared is None or far + values.shape[1] <= declared
         fits_dtype = torch.equal(moved.diff(dim=1) > 0, values.diff(dim=1) > 0)
         if far > covered and in_range and fits_dtype:
-            yield f"with {clock.name} up to {float(moved.max()):,.0f}", moved, _IN_FLOAT32
+            yield f"with {arg.name} up to {float(moved.max()):,.0f}", moved, _IN_FLOAT32
 
 
 def _early(codes: list[Code]) -> list[Code]:
@@ -190,18 +190,18 @@ def _roughness(table: Tensor, quantile: float) -> float:
     return float((around - c * middle).abs().quantile(quantile, dim=0).max() / table.abs().max())
 
 
-def _by_output(subject: Subject, clock: Clock) -> Finding | None:
+def _by_output(ctx: Context, arg: PositionArgument) -> Finding | None:
     """For codes that cannot be traced: does rounding the positions beforehand change nothing?"""
-    batch, outcome = subject.base, None
-    values = clock.values(batch)
+    batch, outcome = ctx.profile.base, None
+    values = arg.values(batch)
 
     def effect(first: Tensor, second: Tensor) -> float:
-        one, other = (subject.run(batch.with_clock(clock.name, x)) for x in (first, second))
+        one, other = (ctx.runner.run(batch.with_positions(arg.name, x)) for x in (first, second))
         return change(one, other)
 
-    with suppress(Refused):
-        for where, late, advice in _late_values(subject, clock, values, 0):
-            origin = late[:, :1] - clock.start
+    with suppress(ModelError):
+        for where, late, advice in _late_values(ctx, arg, values, 0):
+            origin = late[:, :1] - arg.start
             for dtype in (torch.float32, torch.float16, torch.bfloat16):
                 rounded = late.to(dtype).to(late.dtype)
                 if torch.equal(rounded, late) or not late.to(dtype).isfinite().all():
@@ -209,41 +209,41 @@ def _by_output(subject: Subject, clock: Clock) -> Finding | None:
                 # The same differences must matter near zero, or the model merely ignores them.
                 early, early_rounded = late - origin, (rounded - origin).clamp(min=0)
                 if not effect(late, rounded) and effect(early, early_rounded):
-                    evidence = f"Rounding {clock.name} to {dtype} changes nothing {where}."
+                    evidence = f"Rounding {arg.name} to {dtype} changes nothing {where}."
                     return Finding("fail", evidence, advice)
-                outcome = _sound(where)
+                outcome = _still_distinct(where)
     return outcome
 
 
-def _rounded_example(subject: Subject) -> Finding | None:
+def _rounded_example(ctx: Context) -> Finding | None:
     """Times that were spoiled before they reached the model."""
-    for name, clock in subject.base.clocks.items():
-        if clock.is_floating_point() and is_ramp(clock):
-            grain = torch.finfo(clock.dtype).eps * float(clock.abs().max())
-            gaps = clock.diff(dim=1)
+    for name, times in ctx.profile.base.positions.items():
+        if times.is_floating_point() and is_increasing(times):
+            grain = torch.finfo(times.dtype).eps * float(times.abs().max())
+            gaps = times.diff(dim=1)
             share = float((gaps == 0).float().mean())
-            if share >= 0.25 and float(usual_gap(clock)) <= grain:
+            if share >= 0.25 and float(usual_gap(times)) <= grain:
                 evidence = (
-                    f"{percent(share)} of the example's {name} equal the next one: {clock.dtype} "
-                    f"cannot hold finer steps near {float(clock.max()):,.0f}."
+                    f"{percent(share)} of the example's {name} equal the next one: {times.dtype} "
+                    f"cannot hold finer steps near {float(times.max()):,.0f}."
                 )
                 return Finding("fail", evidence, _SUBTRACT, {"merged": share})
     return None
 
 
-def _spoiled(ladder: Ladder) -> Finding:
-    measures = {"frequency_error": ladder.error}
-    if not ladder.from_config:  # the intended ones are only a fit, too rough to give the drift
+def _spoiled(stored: StoredFrequencies) -> Finding:
+    measures = {"frequency_error": stored.error}
+    if not stored.from_config:  # the intended ones are only a fit, too rough to give the drift
         return Finding(
             "fail",
-            f"{ladder.name} has been rounded to half precision, by about {percent(ladder.error)}. "
+            f"{stored.name} has been rounded to half precision, by about {percent(stored.error)}. "
             "The error in an angle grows with the position.",
             "Casting the model rounded this buffer. Keep it in float32, or use posenc.Rotary.",
             measures,
         )
-    evidence = f"{ladder.name} is off the config's frequencies by up to {percent(ladder.error)}"
-    if ladder.intended is not None and ladder.intended.shape == ladder.stored.shape:
-        drift = 1000 * float((ladder.stored - ladder.intended).abs().max())
+    evidence = f"{stored.name} is off the config's frequencies by up to {percent(stored.error)}"
+    if stored.intended is not None and stored.intended.shape == stored.values.shape:
+        drift = 1000 * float((stored.values - stored.intended).abs().max())
         evidence += f", which turns a pair by {drift:.2g} radians over 1,000 positions"
     return Finding(
         "fail",

@@ -35,13 +35,13 @@ def bias(around: Tensor) -> Figure:
 
 
 @drawing
-def wavelengths(ladders: Mapping[str, Sequence[float]], longest: int | None) -> Figure:
+def wavelengths(stored: Mapping[str, Sequence[float]], longest: int | None) -> Figure:
     """How many positions each pair takes to come round, for each set of frequencies."""
-    figure, axes = panel(2.4 + 0.2 * len(ladders))
+    figure, axes = panel(2.4 + 0.2 * len(stored))
     # Matplotlib leaves a label that starts with an underscore out of the legend.
-    names = labels([name.lstrip("_") for name in ladders], 40)
-    for name, ladder in zip(names, ladders.values(), strict=True):
-        axes.plot([math.tau / abs(w) if w else math.nan for w in ladder], "o-", ms=3, label=name)
+    names = labels([name.lstrip("_") for name in stored], 40)
+    for name, row in zip(names, stored.values(), strict=True):
+        axes.plot([math.tau / abs(w) if w else math.nan for w in row], "o-", ms=3, label=name)
     if longest:
         axes.axhline(longest, color=GREY, ls="--", label=f"longest input tried, {longest:,}")
     axes.set(xlabel="pair of channels", ylabel="positions in one turn", yscale="log")

@@ -1,81 +1,72 @@
-"""A model and its example from `package.module:factory`."""
+"""A model and its example from `package.module:factory` or `file.py:factory`."""
 
-import importlib
+import inspect
+import pkgutil
 import runpy
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
+from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from posenc.auditing.batches import generator
-from posenc.auditing.names import is_clock
-from posenc.auditing.subject import one_line
+from posenc.auditing.loaders.base import LoadedModel, Request
+from posenc.auditing.runner import one_line
 from posenc.core.errors import InputError, unknown
 
 _RETURNS = "It must take no arguments and return (model, example)."
 _WIDTHS = {nn.Linear: "in_features", nn.RNNBase: "input_size", nn.MultiheadAttention: "embed_dim"}
 
 
-def is_factory(name: str) -> bool:
+def accepts(name: str) -> bool:
     """Whether `name` is `place:function`, rather than a Hugging Face name or a folder."""
     place, colon, attribute = name.rpartition(":")
     named = all(part.isidentifier() for part in attribute.split("."))
     return bool(place and colon and named) and not Path(name).exists()
 
 
-def build(name: str) -> dict[str, Any]:
-    """The arguments of `posenc.audit` that the factory gives: at least a model and an example.
-
-    It returns `(model, example)`, `(model, example, options)`, or a model whose first layer shows
-    what it takes.
-    """
-    place, _, attribute = name.rpartition(":")
-    first, *rest = attribute.split(".")
+def load(request: Request) -> LoadedModel:
+    """The factory returns `(model, example)`, `(model, example, options)`, or a model whose first
+    layer shows what it takes."""
+    if request.text:
+        raise InputError(
+            "--text needs a tokenizer, which only a Hugging Face model brings. Have the "
+            "factory return a long run of real tokens as its example."
+        )
+    place, _, attribute = request.name.rpartition(":")
     with _importable(Path(place).parent if place.endswith(".py") else Path()):
-        namespace = _imported(place)
-        if first not in namespace:
-            public = [key for key, value in namespace.items() if callable(value) and key[0] != "_"]
-            raise unknown(f"factory in {place}", first, public)
+        made = _resolve(place, attribute)
         try:
-            made = reduce(getattr, rest, namespace[first])
             made = made if isinstance(made, nn.Module | tuple) else made()
         except (Exception, SystemExit) as error:
-            raise InputError(f"{name} raised {one_line(error)}. {_RETURNS}") from None
+            raise InputError(f"{request.name} raised {one_line(error)}. {_RETURNS}") from None
     match made:
         case (model, example):
-            return {"model": model, "example": example}
+            return LoadedModel(model, example)
         case (model, example, Mapping() as options):
-            return {**options, "model": model, "example": example}
+            return LoadedModel(model, example, options)
         case nn.Module() if (example := _guessed_example(made)) is not None:
-            return {"model": made, "example": example}
-    raise InputError(f"{name} returned {type(made).__name__} and no example. {_RETURNS}")
+            return LoadedModel(made, example)
+    raise InputError(f"{request.name} returned {type(made).__name__} and no example. {_RETURNS}")
 
 
-def cast(example: Any, dtype: torch.dtype) -> Any:
-    """The example with its values in `dtype`. Positions and times keep their own, as they must."""
-    if isinstance(example, Tensor):
-        return example.to(dtype) if example.is_floating_point() else example
-    if isinstance(example, Mapping):
-        return {name: x if is_clock(name) else cast(x, dtype) for name, x in example.items()}
-    if isinstance(example, tuple | list) and example:
-        return [cast(example[0], dtype), *example[1:]]
-    return example
-
-
-def _imported(place: str) -> dict[str, Any]:
+def _resolve(place: str, attribute: str) -> Any:
     try:
         if place.endswith(".py"):
-            return runpy.run_path(place)
-        return vars(importlib.import_module(place))
+            return attrgetter(attribute)(SimpleNamespace(**runpy.run_path(place)))
+        return pkgutil.resolve_name(f"{place}:{attribute}")
     except (Exception, SystemExit) as error:
+        if isinstance(error, AttributeError) and error.name == attribute:
+            known = [key for key, _ in inspect.getmembers(error.obj, callable) if key[0] != "_"]
+            raise unknown(f"factory in {place}", attribute, known) from None
         raise InputError(
             f"Cannot import {place}: {one_line(error)}. Name a module that can be imported "
-            "from this folder, as in package.module:factory."
+            "from this folder, as in package.module:factory, or a file, as in file.py:factory."
         ) from None
 
 

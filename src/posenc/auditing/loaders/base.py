@@ -1,0 +1,28 @@
+"""What a loader is given, and what it returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from posenc.core.notes import Note
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    text: str | None  # the user's, for a language model to read
+    max_length: int  # an example need be no longer
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    model: Any
+    example: Any
+    options: Mapping[str, Any] = field(default_factory=dict)  # of `posenc.audit`
+    notes: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True)
+class Loader:
+    accepts: Callable[[str], bool]  # whether a name is one of its kind
+    load: Callable[[Request], LoadedModel]

@@ -1,0 +1,133 @@
+"""One run of all the checks on a model."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from posenc.auditing.checks.registry import CHECKS
+from posenc.auditing.context import Context, Options
+from posenc.auditing.findings import AuditReport, Exhibits
+from posenc.auditing.inputs import InputSpec
+from posenc.auditing.modes import fused_layers
+from posenc.auditing.probing import probe_arguments
+from posenc.auditing.profiling import in_float32, profile_model
+from posenc.auditing.runner import ModelError, Runner
+from posenc.auditing.state import Snapshot, modules_of, random_state_kept
+from posenc.core.errors import InputError
+
+_DRAWN = 256  # positions and channels of the table
+_OUTPUTS = {"tokens": "per token", "pooled": "pooled", "other": "per patch or added token"}
+_MASKS = {
+    "real": "true for real tokens",
+    "padding": "true for padding",
+    "additive": "added to the scores",
+    "lengths": "the length of each row",
+}
+
+
+def run_audit(
+    model: Callable[..., Any],
+    inputs: InputSpec,
+    output: Callable[[Any], Any] | None,
+    options: Options,
+) -> AuditReport:
+    modules = modules_of(model)
+    may_fuse = torch.backends.mha.get_fastpath_enabled()
+    with _untouched(modules, inputs.device), _model_errors_explained():
+        runner = Runner(model, modules, Snapshot(modules.values()), inputs, output)
+        ctx = Context(*profile_model(runner), options, may_fuse, CHECKS)
+        ctx, upcast = _check_in_float32(ctx)
+        findings = {name: ctx.finding(name) for name in CHECKS}
+        name = getattr(model, "__name__", type(model).__name__)
+        return AuditReport(name, findings, tuple(_notes(ctx, upcast)), _exhibits(ctx))
+
+
+def _check_in_float32(ctx: Context) -> tuple[Context, bool]:
+    """Runs all that looks for small effects.
+
+    Returns the model in its own dtype, with what was learned of it, and whether it was upcast.
+    """
+    runner, profile = probe_arguments(*in_float32(ctx.runner, ctx.profile))
+    ctx = ctx.on(
+        replace(ctx.runner, inputs=runner.inputs),
+        replace(ctx.profile, mixing=profile.mixing, positions=profile.positions),
+    )
+    wide = replace(ctx, runner=runner, profile=profile, own_dtype=ctx)
+    for name, check in CHECKS.items():
+        if not check.in_own_dtype:
+            wide.finding(name)
+    return ctx, runner.upcast
+
+
+@contextmanager
+def _untouched(modules: dict[str, nn.Module], device: torch.device) -> Iterator[None]:
+    """Evaluation mode with no gradients, and afterwards everything as it was."""
+    for module in modules.values():
+        if any(nn.parameter.is_lazy(x) or x.is_meta for x in module.parameters(recurse=False)):
+            raise InputError(
+                "The model has weights that hold no values yet (lazy, or on the meta device). "
+                "Load them, or run the model once, before the audit."
+            )
+    with ExitStack() as stack:
+        stack.callback(Snapshot(modules.values()).restore)
+        stack.enter_context(random_state_kept(device))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(fused_layers(False))  # it overwrites padding, and hides its operations
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        # Every new shape would compile afresh. Setting the stance loads the compiler, which is
+        # slow, so it is set only where something may have been compiled.
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        for module in modules.values():
+            if getattr(module, "training", False):
+                module.training = False  # not eval(), which LoRA layers override to merge weights
+        yield
+
+
+@contextmanager
+def _model_errors_explained() -> Iterator[None]:
+    """Outside the checks, the audit only insists on calls like one that has already worked."""
+    try:
+        yield
+    except ModelError as error:
+        raise InputError(
+            f"The model ran on the example, but raised when it was called again: {error}. If it "
+            "keeps state in a global or a closure, audit a function that first resets it."
+        ) from error.__cause__
+
+
+def _exhibits(ctx: Context) -> Exhibits:
+    table = next((code.table for code in ctx.codes if code.table is not None), None)
+    bias = next((code.around for code in ctx.codes if code.around is not None), None)
+    return Exhibits(
+        None if table is None else table[:_DRAWN, :_DRAWN].float(),
+        bias,
+        {stored.name: tuple(stored.values.tolist()) for stored in ctx.profile.frequencies},
+    )
+
+
+def _notes(ctx: Context, upcast: bool) -> Iterator[str]:
+    inputs, base, noise = ctx.runner.inputs, ctx.profile.base, ctx.profile.noise
+    kind = "values" if base.tokens.is_floating_point() else "token ids"
+    yield (
+        f"Input: {inputs.main}, {kind} with time on axis {inputs.time_dim}. Most checks "
+        f"use {base.rows} rows of {base.length} tokens. "
+        f"The output is {_OUTPUTS[ctx.runner.outputs.kind]}."
+    )
+    if ctx.profile.positions:
+        yield f"Positions or times: {', '.join(arg.name for arg in ctx.profile.positions)}."
+    if mask := inputs.mask:
+        yield f"Mask: {mask.name}, {_MASKS[mask.meaning]}."
+    if ctx.runner.no_dropout and not noise.randomness:
+        yield "The model applies dropout even in evaluation mode. The audit switched it off."
+    if upcast:
+        yield (
+            f"The model computes in {str(noise.dtype).removeprefix('torch.')}. Order, batch, "
+            "positions, padding and decoding were checked in float32, where small effects show."
+        )
