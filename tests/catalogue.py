@@ -80,5 +80,7 @@ def effects(encoding, x, positions):
 
 def takes_far(encoding):
     """Whether Unix seconds leave its output of an ordinary size."""
-    grows = isinstance(encoding, posenc.Integer | posenc.Fraction | posenc.Time2Vec)
-    return encoding.abilities.unbounded and not grows
+    if not encoding.abilities.unbounded:
+        return False
+    x, far = torch.zeros(1, 1, DIM), torch.tensor([UNIX])
+    return bool(encoding.embed(x, far, times=far).abs().max() < 100)

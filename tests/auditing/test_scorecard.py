@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 import posenc
 from posenc.cli.app import app
+from posenc.encodings.registry import REGISTRY
 
 
 def faults(encoding, **sizes):
@@ -82,10 +83,37 @@ def test_a_users_sound_encoding_passes_and_nothing_is_disturbed():
         posenc.properties(encoding, dim=10)
 
 
+def test_no_position_is_tried_that_an_encoding_says_it_does_not_reach():
+    class Ending(Own):
+        def reaches(self, positions):
+            return bool((positions < 300).all())
+
+        def embed(self, x, positions=None, *, times=None):
+            farthest.append(float(positions.max()))
+            return super().embed(x, positions)
+
+    farthest = []
+    assert posenc.properties(Ending())["extends"].value == 300
+    assert max(farthest) == 299
+
+
+@pytest.mark.parametrize(("move", "reach"), [(lambda p: p, 50), (lambda p: p // 4, 200)])
+def test_one_that_only_raises_is_measured_by_trial(move, reach):
+    class Holder(posenc.Encoding):
+        def __init__(self):
+            super().__init__()
+            self.table = posenc.Learned(8, 50)
+
+        def embed(self, x, positions=None, *, times=None):
+            return self.table(x, move(positions))
+
+    assert posenc.properties(Holder())["extends"].value == reach
+
+
 def test_the_command():
     table = CliRunner().invoke(app, ["encodings", "--dim", "16"]).stdout
-    rows = {line.split()[0]: line for line in table.splitlines()[2:18]}
-    assert len(rows) == 16
+    rows = {line.split()[0]: line for line in table.partition("\n\n")[0].splitlines()[2:]}
+    assert list(rows) == list(REGISTRY)
     assert rows["sinusoidal"].count("yes") == 8
     assert "no code from position 128" in CliRunner().invoke(app, ["encodings", "learned"]).stdout
     document = json.loads(CliRunner().invoke(app, ["encodings", "t5", "--json"]).stdout)

@@ -1,16 +1,15 @@
-"""What every encoding in the registry must do with positions, or clearly refuse."""
+"""What every encoding in the registry must do with positions, or clearly refuse.
+
+The laws of attention are in `test_attention_laws.py`, where they run on each of its paths.
+"""
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import posenc
 from tests.catalogue import (
     DIM,
-    HEADS,
-    LENGTH,
     UNIX,
     biases,
     build,
@@ -24,9 +23,6 @@ from tests.catalogue import (
     takes_far,
     tokens,
 )
-
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=8)
-steady = over(lambda e: e.abilities.length_independent)
 
 
 def is_something(encoding):
@@ -62,14 +58,6 @@ def test_consecutive_unix_seconds_stay_apart(spec):
         assert len(torch.cat((marked[0], q[0, 0]), dim=1).unique(dim=0)) == 1024
 
 
-@over(lambda e: e.abilities.unbounded and not embeds(e) and not isinstance(e, posenc.FIRE))
-@seeded
-@given(offset=st.integers(-(2**31), 2**31))
-def test_relative_encodings_see_only_distances(spec, offset):
-    encoding, x, positions = build(spec), tokens(), torch.tensor([0, 1, 3, 7, 20, 300])
-    assert_close(layer(encoding, x, positions + offset), layer(encoding, x, positions))
-
-
 @over()
 def test_positions_mean_the_same_in_any_form(spec):
     encoding, x, counted = build(spec), tokens(), torch.arange(6)
@@ -85,84 +73,12 @@ def test_positions_mean_the_same_in_any_form(spec):
 
 
 @over()
-def test_rows_keep_their_own_positions_when_batch_equals_heads(spec):
-    encoding, x = build(spec), tokens(batch=HEADS)
-    positions = torch.randint(LENGTH, (HEADS, 6))
-    alone = [layer(encoding, row[None], own) for row, own in zip(x, positions, strict=True)]
-    assert_close(layer(encoding, x, positions), torch.cat(alone))
-
-
-@over()
 def test_codes_depend_on_the_length_only_where_declared(spec):
     encoding, x = build(spec), tokens(length=40)
     same = torch.allclose(
         layer(encoding, x, causal=True)[:, :5], layer(encoding, x[:, :5], causal=True), atol=1e-5
     )
     assert same == encoding.abilities.length_independent
-
-
-@steady
-@pytest.mark.parametrize("causal", [False, True])
-def test_left_padding_changes_nothing(spec, causal):
-    encoding, x = build(spec), tokens(length=7)
-    mask = torch.arange(7) >= torch.tensor([[3], [0]])
-    padded = layer(encoding, x, posenc.positions_from_mask(mask), mask=mask, causal=causal)
-    assert padded.isfinite().all()
-    assert_close(padded[:1, 3:], layer(encoding, x[:1, 3:], causal=causal))
-    assert_close(padded[1:], layer(encoding, x[1:], causal=causal))
-
-
-@steady
-@seeded
-@given(lengths=st.lists(st.integers(1, 5), min_size=1, max_size=4), causal=st.booleans())
-def test_packed_documents_are_as_if_alone(spec, lengths, causal):
-    encoding, x = build(spec), tokens(1, sum(lengths))
-    segments = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))[None]
-    positions = posenc.positions_from_segments(segments)
-    alone = [layer(encoding, document, causal=causal) for document in x.split(lengths, dim=1)]
-    assert_close(
-        layer(encoding, x, positions, segments=segments, causal=causal), torch.cat(alone, 1)
-    )
-
-
-@over()
-@seeded
-@given(
-    chunks=st.lists(st.integers(0, 4), min_size=1, max_size=5), groups=st.sampled_from([1, 2, 4])
-)
-def test_cached_decoding_equals_the_full_pass(spec, chunks, groups):
-    encoding, cache = build(spec), posenc.KVCache()
-    q, k, v = (torch.randn(2, heads, sum(chunks), 8) for heads in (HEADS, groups, groups))
-    steps = zip(*(x.split(chunks, dim=2) for x in (q, k, v)), strict=True)
-    decoded = [posenc.attention(*step, encoding, causal=True, cache=cache) for step in steps]
-    assert len(cache) == sum(chunks)
-    assert_close(torch.cat(decoded, dim=2), posenc.attention(q, k, v, encoding, causal=True))
-
-
-@over()
-@pytest.mark.parametrize("queries", [1, 3])
-def test_fewer_causal_queries_are_the_last_tokens(spec, queries):
-    encoding, (q, k, v), positions = build(spec), torch.randn(3, 2, HEADS, 6, 8), torch.arange(6)
-    last = posenc.attention(
-        q[:, :, -queries:],
-        k,
-        v,
-        encoding,
-        positions[-queries:],
-        key_positions=positions,
-        causal=True,
-    )
-    assert_close(last, posenc.attention(q, k, v, encoding, causal=True)[:, :, -queries:])
-
-
-@over()
-def test_the_fused_path_equals_the_formula(spec):
-    encoding, q = build(spec), torch.randn(2, HEADS, 6, 8)
-    k, v = torch.randn(2, 2, 2, 6, 8)
-    mask, segments = torch.rand(2, 6) > 0.4, torch.tensor([[0, 0, 1, 1, 1, 2]] * 2)
-    for options in ({}, {"causal": True, "scale": 0.2}, {"mask": mask, "segments": segments}):
-        steps = posenc.attention_steps(q, k, v, encoding, **options)
-        assert_close(posenc.attention(q, k, v, encoding, **options), steps.output)
 
 
 @over()
@@ -223,7 +139,7 @@ def test_bad_tensors_are_refused(spec):
         layer(encoding, tokens().long())
     with pytest.raises(ValueError, match=r"must be \(B, T, D\), batch first"):
         encoding.embed(torch.randn(6, DIM))
-    if is_something(encoding) and spec not in ("integer", "fraction"):
+    if is_something(encoding) and getattr(encoding, "dim", DIM) is not None:
         with pytest.raises(ValueError, match=r"build (it|the encoding) with"):
             layer(encoding, tokens(dim=48), heads=3)
 

@@ -61,7 +61,7 @@ def test_it_reaches_exactly_what_it_does_not_refuse(spec):
 @pytest.mark.parametrize("spec", ["time2vec", "fourier", "rotary", "xpos"])
 def test_also_on_a_device_without_float64(spec, monkeypatch):
     monkeypatch.setattr(backend, "_WITHOUT_FLOAT64", ("cpu",))
-    monkeypatch.setattr(memo, "_LARGEST_ENTRY", 0)  # tables made here must not serve other tests
+    monkeypatch.setattr(memo, "_LARGE_BYTES", 0)  # tables made here must not serve other tests
     encoding = build(spec)
     for end in ENDS:
         for positions in torch.tensor([[end], [end + 1]]):

@@ -17,10 +17,14 @@ from tests.catalogue import DIM, LENGTH, build, clock, effects, layer, over, tak
 HALF = [torch.bfloat16, torch.float16]
 
 
+def forget():
+    for cache in (memo._small, memo._large, memo._constant):
+        cache.cache_clear()
+
+
 @pytest.fixture(autouse=True)
 def _cold():
-    memo._cached.cache_clear()
-    memo._constant.cache_clear()
+    forget()
 
 
 def assert_equal(actual, expected):
@@ -51,7 +55,7 @@ def test_autocast_changes_nothing_now_or_later(spec):
     with torch.autocast("cpu", torch.bfloat16):
         cast = effects(encoding, x.bfloat16(), positions), effects(encoding, x, positions)
     later = effects(encoding, x, positions)
-    memo._cached.cache_clear()
+    forget()
     fresh = build(spec, length=512)
     assert_equal(cast, (effects(fresh, x.bfloat16(), positions), effects(fresh, x, positions)))
     assert_equal(later, cast[1])
@@ -104,7 +108,7 @@ def test_training_after_inference_mode(spec):
     with torch.inference_mode():
         layer(encoding, x)
     (after,) = torch.autograd.grad(layer(encoding, x.requires_grad_()).square().sum(), x)
-    memo._cached.cache_clear()
+    forget()
     assert_equal(after, torch.autograd.grad(layer(build(spec), x).square().sum(), x)[0])
 
 
@@ -134,7 +138,7 @@ def test_inputs_are_left_alone(spec):
 @over()
 def test_threads_can_share_one_module(spec):
     encoding = build(spec)
-    distinct = memo._MOST_TABLES + 4  # so that entries are dropped meanwhile
+    distinct = memo._SMALL_ENTRIES + 4  # so that entries are dropped meanwhile
     calls = [(tokens(1, 3 + n % 3), torch.arange(3 + n % 3) + n) for n in range(distinct)] * 3
     with ThreadPoolExecutor(4) as pool:
         outputs = list(pool.map(lambda call: layer(encoding, *call), calls))
@@ -154,7 +158,8 @@ def test_vmap_over_tokens_and_positions(spec):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_the_memo_is_bounded(monkeypatch, dtype):
-    monkeypatch.setattr(memo, "_LARGEST_ENTRY", 20_000)
+    monkeypatch.setattr(memo, "_SMALL_BYTES", 10_000)
+    monkeypatch.setattr(memo, "_LARGE_BYTES", 20_000)
     made, waves = [], sinusoidal.waves
 
     def watched(*arguments):
@@ -166,15 +171,15 @@ def test_the_memo_is_bounded(monkeypatch, dtype):
     for length in range(1, 200):
         posenc.Sinusoidal(64).table(length, dtype=dtype)
     held = [table().nbytes for table in made if table() is not None]
-    assert len(held) == memo._MOST_TABLES
-    assert max(held) <= 20_000
+    assert len(held) == memo._SMALL_ENTRIES + memo._LARGE_ENTRIES
+    assert sum(held) <= memo._SMALL_ENTRIES * 10_000 + memo._LARGE_ENTRIES * 20_000
 
 
 def test_layers_with_equal_encodings_share_their_tables():
     q = torch.randn(1, 1, 5, 8)
     for base in (100, 100, 100, 1000):
         posenc.Rotary(8, base).rotate(q, q)
-    assert memo._cached.cache_info().misses == 2
+    assert memo._small.cache_info().misses == 2
 
 
 def test_a_scaling_that_needs_a_length_says_so_and_stays_as_it_is():

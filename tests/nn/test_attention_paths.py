@@ -9,9 +9,10 @@ from torch.testing import assert_close
 import posenc
 from posenc.kernels import native
 from posenc.nn import fused
+from tests import catalogue
 
 HEADS = 4
-BIASES = ["alibi", "alibi(directional=True)", "t5", "kerple", "fire", "rotary+t5+alibi"]
+BIASES = [spec for spec in catalogue.SPECS if catalogue.biases(catalogue.build(spec))]
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def path(request, monkeypatch):
 
 
 def build(spec, width=8):
-    return posenc.create(spec, dim=HEADS * width, heads=HEADS)
+    return posenc.create(spec, dim=HEADS * width, heads=HEADS, length=catalogue.LENGTH)
 
 
 def inputs(queries, keys=None, width=8, *, v_width=None, k_heads=HEADS, batch=2):
@@ -70,7 +71,7 @@ def situations(length):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("spec", ["none", *BIASES])
+@pytest.mark.parametrize("spec", ["none", *BIASES, "rotary+t5+alibi"])
 def test_each_bias_in_each_situation(path, short_blocks, spec, causal):
     for options in situations(37):
         assert_follows_the_formula(build(spec), inputs(37), causal=causal, **options)

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -89,7 +88,7 @@ def properties(
     with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the far positions are ours, not the caller's
         codes = Codes(encoding, dim, heads)
-        reach = _reach(codes)
+        reach = codes.reach(_FAR)
         row = _longest_row(codes, min(length, reach))
         if len(row) < 4:
             raise InputError(
@@ -119,11 +118,6 @@ def scorecards(specs: Sequence[str], *, dim: int, heads: int) -> dict[str, Score
             torch.default_generator.manual_seed(0)
             cards[spec] = properties(create(spec, dim=dim, heads=heads, length=_LENGTH))
     return cards
-
-
-def _reach(codes: Codes) -> int:
-    """How many positions from 0 on have a code."""
-    return bisect_left(range(_FAR), True, key=lambda p: codes.at(torch.tensor([0, p])) is None)
 
 
 def _longest_row(codes: Codes, length: int, ways: Sequence[str] = ()) -> Tensor:

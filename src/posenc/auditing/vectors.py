@@ -1,6 +1,7 @@
 """A vector for each position, read from any encoding through its three public methods."""
 
 import copy
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor
 
 from posenc.core.errors import InputError
-from posenc.encodings.base import Encoding, uses
+from posenc.encodings.base import Encoding, parts_of, uses
+from posenc.encodings.registry import REGISTRY
 
 _MEANINGS = {
     "embed": "what is added to a fixed token",
@@ -43,9 +45,26 @@ class Codes:
         hours = ", with one hour a step" if self.encoding.reads_times else ""
         return " and ".join(_MEANINGS[way] for way in self.ways) + hours
 
+    def reaches(self, positions: Tensor) -> bool:
+        """False if a part says so. A user's class is asked only if it has an answer of its own.
+
+        The inherited one rests on what the class claims, and here it is measured, not believed.
+        """
+        return all(
+            part.reaches(self.on_every_axis(positions))
+            for part in parts_of(self.encoding)
+            if type(part) in REGISTRY.values() or type(part).reaches is not Encoding.reaches
+        )
+
+    def reach(self, most: int) -> int:
+        """How many positions from 0 on have a code, up to `most`."""
+        return bisect_left(range(most), True, key=lambda p: self.at(torch.tensor([0, p])) is None)
+
     def at(self, positions: Tensor, ways: Iterable[str] = (), seed: int = 0) -> Tensor | None:
         """The codes `(T, width)` of one row of positions, `(T,)` or `(1, T, A)`, in float64."""
-        rows = self._on_every_axis(positions)
+        if not self.reaches(positions):
+            return None
+        rows = self.on_every_axis(positions)
         readers: dict[str, Callable[[], Tensor]] = {
             "embed": lambda: self._embedded(rows, self.dim),
             "rotate": lambda: self._rotated(rows, self.head_dim),
@@ -55,10 +74,10 @@ class Codes:
 
     def bias(self, positions: Tensor) -> Tensor | None:
         """The bias `(H, T, T)` among the positions `(T,)`."""
-        rows = self._on_every_axis(positions)
+        rows = self.on_every_axis(positions)
         return _attempt(lambda: self._biased(rows, rows), 0)
 
-    def _on_every_axis(self, positions: Tensor) -> Tensor:
+    def on_every_axis(self, positions: Tensor) -> Tensor:
         if positions.ndim == 3:
             return positions
         return (
@@ -95,7 +114,7 @@ class Codes:
         for width in given or guesses:
             if type(width) is int and 0 < width <= _WIDEST:
                 try:
-                    read(self._on_every_axis(torch.arange(2)), width)
+                    read(self.on_every_axis(torch.arange(2)), width)
                 except Exception as error:
                     errors.append(error)
                 else:

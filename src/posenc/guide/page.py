@@ -74,6 +74,7 @@ def guide_page(course: Course) -> str:
     query, key = shifts.rotated(shifts.START, shifts.SHIFT)
     return render(
         "guide.html",
+        "posenc.guide",
         course=course,
         version=__version__,
         svg={name: inline_svg(*figure) for name, figure in figures.items()},

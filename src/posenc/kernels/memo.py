@@ -13,8 +13,9 @@ from torch import Tensor
 from posenc.core.backend import is_eager, is_readable
 from posenc.core.frequencies import Frequencies
 
-_MOST_TABLES = 8
-_LARGEST_ENTRY = 17 << 20  # bytes: 32,768 positions of 128 channels, with their key
+# An LRU cache counts entries, not bytes, so there is one for many small and one for a few large.
+_SMALL_ENTRIES, _SMALL_BYTES = 16, 2 << 20
+_LARGE_ENTRIES, _LARGE_BYTES = 2, 64 << 20
 
 _Tables = tuple[Tensor, ...]
 
@@ -49,16 +50,20 @@ def cached(
     """The tables that a pure function makes of these arguments. They must not be written to."""
     if is_eager() and is_readable(positions) and not positions.requires_grad:
         size = positions.numel() * (8 + 2 * len(frequencies.values) * dtype.itemsize)
-        if 0 < size <= _LARGEST_ENTRY:
+        if 0 < size <= _LARGE_BYTES:
             key = positions.numpy().tobytes(), positions.dtype, positions.shape
-            return _cached(compute, key, frequencies, dtype, *settings)
+            cache = _small if size <= _SMALL_BYTES else _large
+            return cache(compute, key, frequencies, dtype, *settings)
     return compute(positions, frequencies, dtype, *settings)
 
 
-@lru_cache(_MOST_TABLES)
-def _cached(
+def _from_key(
     compute: Callable[..., _Tables], key: tuple[bytes, torch.dtype, torch.Size], *settings: Hashable
 ) -> _Tables:
     values, dtype, shape = key
     with torch.inference_mode(False):
         return compute(torch.frombuffer(bytearray(values), dtype=dtype).view(shape), *settings)
+
+
+_small = lru_cache(_SMALL_ENTRIES)(_from_key)
+_large = lru_cache(_LARGE_ENTRIES)(_from_key)

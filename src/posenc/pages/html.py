@@ -8,14 +8,15 @@ import jinja2
 from markupsafe import Markup, escape
 
 
-def render(template: str, **context: Any) -> str:
-    return _environment().get_template(template).render(context)
+def render(template: str, package: str = "posenc.pages", /, **context: Any) -> str:
+    """A template of `package`, which may build on those that all pages share."""
+    return _environment(package).get_template(template).render(context)
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment(package: str) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("posenc.pages"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(p) for p in (package, "posenc.pages")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

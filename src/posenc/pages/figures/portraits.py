@@ -25,13 +25,18 @@ _MOST_NAMED = 6  # heads in a legend; more get a scale of colours
 def portrait(encoding: Encoding, *, dim: int | None, heads: int | None, length: int) -> Figure:
     """One panel for each way in which the encoding acts. A width not given is found by trial."""
     sized = Codes(encoding, dim, heads)
+    if not sized.reaches(torch.arange(length)):
+        raise InputError(
+            f"Cannot draw {length} positions, since the encoding has codes only for the first "
+            f"{sized.reach(length)}; try a smaller length=."
+        )
     panels = {"embed": _added, "rotate": _rotated, "attention_bias": _biased}
     figure = Picture(figsize=(6, 1.9 * len(sized.ways)))
     column = figure.subplots(len(sized.ways), squeeze=False)[:, 0]
     for axes, way in zip(column, sized.ways, strict=True):
         try:
             panels[way](axes, sized, torch.arange(length))
-        except ValueError as error:
+        except ValueError as error:  # a user's own may refuse without having said so
             raise InputError(
                 f"Cannot draw {length} positions; try a smaller length=. {error}"
             ) from error
@@ -72,7 +77,7 @@ def _added(axes: Axes, sized: Codes, positions: Tensor) -> None:
     """What is added to a token of zeros."""
     zeros = torch.zeros(1, len(positions), sized.dim, dtype=torch.float32)
     clock = {"times": _HOUR * positions} if sized.encoding.reads_times else {}
-    codes = sized.encoding.embed(zeros, _on_every_axis(positions, sized), **clock)[0]
+    codes = sized.encoding.embed(zeros, sized.on_every_axis(positions), **clock)[0]
     code_table(axes, codes.numpy(), float(codes.abs().max()) or 1)
     if clock:
         axes.set_xlabel("hour")
@@ -81,7 +86,7 @@ def _added(axes: Axes, sized: Codes, positions: Tensor) -> None:
 def _rotated(axes: Axes, sized: Codes, positions: Tensor) -> None:
     """The score of a query with a key that equals it, as the key moves back."""
     ones = torch.ones(1, sized.heads, len(positions), sized.head_dim, dtype=torch.float32)
-    q, k = sized.encoding.rotate(ones, ones, _on_every_axis(positions, sized))
+    q, k = sized.encoding.rotate(ones, ones, sized.on_every_axis(positions))
     scores = q[0, 0] @ k[0, 0, 0]
     axes.plot(positions, scores / scores[0], linewidth=1)
     axes.set(xlabel="query's position minus key's", ylabel="relative score")
@@ -90,11 +95,7 @@ def _rotated(axes: Axes, sized: Codes, positions: Tensor) -> None:
 def _biased(axes: Axes, sized: Codes, positions: Tensor) -> None:
     """Each head's bias, from a query in the middle of the row."""
     middle = len(positions) // 2
-    query, keys = (_on_every_axis(p, sized) for p in (positions[middle, None], positions))
+    query, keys = (sized.on_every_axis(p) for p in (positions[middle, None], positions))
     bias = sized.encoding.attention_bias(query, keys, dtype=torch.float32)
     if bias is not None:
         head_lines(axes, positions - middle, bias[0, :, 0].T.numpy())
-
-
-def _on_every_axis(positions: Tensor, sized: Codes) -> Tensor:
-    return positions if sized.axes == 1 else positions[None, :, None].expand(1, -1, sized.axes)

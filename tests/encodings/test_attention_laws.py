@@ -1,0 +1,192 @@
+"""What every encoding in the registry must do in attention, on each path that attention takes."""
+
+import copy
+from itertools import pairwise
+from unittest.mock import Mock
+
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import posenc
+from posenc.kernels import native
+from posenc.nn import fused
+from tests import catalogue
+from tests.catalogue import HEADS, biases, embeds, layer, over, tokens
+
+LONGEST = 96
+# The tokens in a row, and the function of `fused` that rows so long must reach.
+PATHS = {
+    "at once": (7, "_at_once"),
+    "native": (24, "_in_tiles"),
+    "native, long": (LONGEST, "_in_tiles"),  # where a bias on even positions comes as a strip
+    "blocks": (40, "_in_blocks"),
+}
+
+seeded = settings(
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=6,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],  # `length` serves every example
+)
+steady = over(lambda e: e.abilities.length_independent)
+cuts = st.lists(st.floats(0, 1), max_size=4)
+pytestmark = pytest.mark.filterwarnings("ignore:This rotary scaling changes")
+
+
+def watch(monkeypatch, name):
+    spy = Mock(wraps=getattr(fused, name))
+    monkeypatch.setattr(fused, name, spy)
+    return spy
+
+
+@pytest.fixture(params=PATHS)
+def length(request, monkeypatch):
+    """A length that leads attention down one path. A law that never gets there fails."""
+    length, function = PATHS[request.param]
+    if function == "_in_tiles":
+        request.getfixturevalue("library")
+    if function == "_in_blocks":  # in several blocks, as past 4 million scores
+        monkeypatch.setattr(native, "library", None)
+        monkeypatch.setattr(fused, "_SCORES_A_BLOCK", 2000)
+    spy = watch(monkeypatch, function)
+    yield length
+    assert spy.called
+
+
+def build(spec):
+    return catalogue.build(spec, length=LONGEST)
+
+
+def pieces(length, shares):
+    """The lengths of a row's pieces, once cut at these shares of it. Some may be empty."""
+    edges = sorted(round(share * length) for share in (0, *shares, 1))
+    return [end - start for start, end in pairwise(edges)]
+
+
+def masked(x):
+    """A causal mask and padding that hides nothing: without a bias, only that calls for blocks."""
+    return {"causal": True, "mask": torch.ones(x.shape[:2], dtype=torch.bool)}
+
+
+def is_relative(encoding):
+    relative = getattr(encoding, "_relative", True)
+    return relative and encoding.abilities.unbounded and not embeds(encoding)
+
+
+@over(is_relative)
+@seeded
+@given(offset=st.integers(-(2**31), 2**31), spread=st.booleans())
+def test_relative_encodings_see_only_distances(spec, length, offset, spread):
+    encoding, x = build(spec), tokens(length=length)
+    positions = torch.arange(length).cumsum(0) if spread else torch.arange(length)
+    for options in ({}, masked(x)):
+        moved = layer(encoding, x, positions + offset, **options)
+        assert_close(moved, layer(encoding, x, positions, **options))
+
+
+@over()
+def test_rows_keep_their_own_positions_when_batch_equals_heads(spec, length):
+    encoding, x = build(spec), tokens(HEADS, length)
+    positions = torch.randint(LONGEST, (HEADS, length))
+    alone = [layer(encoding, row[None], own) for row, own in zip(x, positions, strict=True)]
+    one_document = torch.zeros_like(positions)
+    for options in ({}, {"segments": one_document}):
+        assert_close(layer(encoding, x, positions, **options), torch.cat(alone))
+
+
+@steady
+def test_left_padding_changes_nothing(spec, length):
+    encoding, x = build(spec), tokens(length=length)
+    mask = torch.arange(length) >= torch.tensor([[3], [0]])
+    for causal in (False, True):
+        padded = layer(encoding, x, posenc.positions_from_mask(mask), mask=mask, causal=causal)
+        assert padded.isfinite().all()
+        assert_close(padded[:1, 3:], layer(encoding, x[:1, 3:], causal=causal))
+        assert_close(padded[1:], layer(encoding, x[1:], causal=causal))
+
+
+@steady
+@seeded
+@given(shares=cuts, causal=st.booleans())
+def test_packed_documents_are_as_if_alone(spec, length, shares, causal):
+    encoding, x, lengths = build(spec), tokens(1, length), pieces(length, shares)
+    segments = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))[None]
+    positions = posenc.positions_from_segments(segments)
+    alone = [layer(encoding, document, causal=causal) for document in x.split(lengths, dim=1)]
+    packed = layer(encoding, x, positions, segments=segments, causal=causal)
+    assert_close(packed, torch.cat(alone, 1))
+
+
+@over()
+@seeded
+@given(shares=cuts, groups=st.sampled_from([1, 2, 4]))
+def test_cached_decoding_equals_the_full_pass(spec, length, shares, groups):
+    encoding, cache = build(spec), posenc.KVCache()
+    q, k, v = (torch.randn(2, heads, length, 8) for heads in (HEADS, groups, groups))
+    chunks = [1, *pieces(length - 1, shares)]
+    steps = zip(*(x.split(chunks, dim=2) for x in (q, k, v)), strict=True)
+    decoded = [posenc.attention(*step, encoding, causal=True, cache=cache) for step in steps]
+    assert len(cache) == length
+    assert_close(torch.cat(decoded, dim=2), posenc.attention(q, k, v, encoding, causal=True))
+
+
+@over()
+def test_fewer_causal_queries_are_the_last_tokens(spec, length):
+    encoding, (q, k, v), at = build(spec), torch.randn(3, 2, HEADS, length, 8), torch.arange(length)
+    full = posenc.attention(q, k, v, encoding, causal=True)
+    for last in (slice(-1, None), slice(length // 2, None)):
+        few = posenc.attention(
+            q[:, :, last], k, v, encoding, at[last], key_positions=at, causal=True
+        )
+        assert_close(few, full[:, :, last])
+
+
+@over()
+def test_outputs_and_gradients_follow_the_formula(spec, length):
+    encoding = build(spec)
+    wide = copy.deepcopy(encoding).double()
+    tensors = [torch.randn(2, heads, length, 8, requires_grad=True) for heads in (HEADS, 2, 2)]
+    exact, gradient = [x.double() for x in tensors], torch.randn_like(tensors[0])
+    packed = {
+        "mask": torch.rand(2, length) > 0.4,
+        "segments": torch.arange(length).repeat(2, 1) // 5,
+    }
+
+    def with_gradients(output, encoding):
+        wrt = [*tensors, *encoding.parameters()]
+        found = torch.autograd.grad(output, wrt, gradient.to(output), True, materialize_grads=True)
+        return [x.float() for x in (output, *found)]
+
+    for options in ({}, {"causal": True, "scale": 0.2}, packed):
+        ours = with_gradients(posenc.attention(*tensors, encoding, **options), encoding)
+        plain = with_gradients(posenc.attention_steps(*exact, wide, **options).output, wide)
+        assert_close(ours[0], plain[0])
+        for actual, expected in zip(ours[1:], plain[1:], strict=True):
+            assert_close(actual, expected, rtol=0, atol=2e-5 * max(1, expected.abs().max()))
+
+
+@over(lambda e: biases(e) and is_relative(e))
+def test_the_longest_rows_above_take_the_bias_as_a_strip(spec, library, monkeypatch):
+    tiles = watch(monkeypatch, "_in_tiles")
+    layer(build(spec), tokens(length=LONGEST))
+    assert tiles.call_args.args[3].shape == (1, HEADS, 2 * LONGEST - 1)
+
+
+@over()
+@torch.no_grad()
+def test_a_truly_long_input_goes_in_blocks_and_follows_the_formula(spec, monkeypatch):
+    """With no threshold lowered. The native kernel takes no float64."""
+    length, blocks = 1030, watch(monkeypatch, "_in_blocks")
+    encoding = catalogue.build(spec, length=length).double()
+    (q, k, v), at = torch.randn(3, 1, HEADS, length, 8).double(), torch.arange(length)
+    options = {"causal": True, "mask": at[None] % 9 > 0}
+    output = posenc.attention(q, k, v, encoding, **options)
+    assert blocks.called
+    steps = posenc.attention_steps(
+        q[:, :, -40:], k, v, encoding, at[-40:], key_positions=at, **options
+    )
+    assert_close(output[:, :, -40:], steps.output)
