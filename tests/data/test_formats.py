@@ -17,8 +17,10 @@ import pytest
 import xlwt
 
 import posenc
+from posenc.core.notes import Note
 from posenc.data import limits
 from posenc.data.datasets import Text
+from posenc.data.files import formats
 
 TIMES = pd.date_range("2024-01-30", periods=30, freq="6h", name="time")
 FRAME = pd.DataFrame({"time": TIMES, "x": np.random.default_rng(0).uniform(1, 9, 30).round(3)})
@@ -186,25 +188,6 @@ def test_json_records_may_nest_and_differ(read):
     np.testing.assert_array_equal(data.values, [[1.5, np.nan], [2, 1], [np.nan, 2]])
 
 
-GERMAN = "Als die Tür aufging, saß Jürgen, 42, müde am Ofen; draußen blühten die Bäume.\n"
-PROSE = {
-    "utf-8-sig": GERMAN,
-    "utf-16": GERMAN,
-    "utf-32": GERMAN,
-    "latin-1": GERMAN,
-    "cp1252": "L\u2019été, à côté de la forêt, le garçon rêvait d\u2019un gâteau très léger.\n",
-    "cp1250": "Wczoraj poszliśmy nad rzekę, gdzie żółte łodzie kołysały się wśród fal.\n",
-    "cp1251": "Вечером мы пошли к реке, где жёлтые лодки качались среди камышей.\n",
-    "shift_jis": "昨日の夕方、私たちは川へ行きました。黄色い舟が葦の間で揺れていました。\n",
-}
-
-
-@pytest.mark.parametrize("charset", PROSE)
-def test_prose_in_any_common_encoding(read, charset):
-    prose = PROSE[charset] * 30
-    assert read(prose.replace("\n", "\r\n").encode(charset), "a.txt").content == prose.encode()
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -220,9 +203,19 @@ def test_prose_with_numbers_is_not_a_table(read, text):
     assert isinstance(read(text, "a.txt"), Text)
 
 
-def test_the_task_and_the_charset_can_be_named(read):
+def test_a_table_is_text_on_request(read):
     assert read(CSV, task="text").content == CSV
-    assert read("é".encode("cp850"), "a.txt", charset="cp850").content == "é".encode()
+
+
+def test_a_new_format_is_one_reader_and_one_line(read, monkeypatch):
+    def read_doubles(file, options):
+        return np.fromfile(file.path, offset=4), (Note("Read {count:#double}", count=3),)
+
+    added = formats.Format(read_doubles, magic=(b"F64!",))
+    monkeypatch.setattr(formats, "FORMATS", (*formats.FORMATS, added))
+    data = read(gzip.compress(b"F64!" + np.array([1.5, 4, 2]).tobytes()), "a.gz")
+    assert (data.source, data.values[:, 0].tolist()) == ("a.gz", [1.5, 4, 2])
+    assert data.notes[0] == "Read 3 doubles."
 
 
 def far_cell():

@@ -72,6 +72,12 @@ def test_a_slip_in_an_id_makes_no_new_series():
     assert "'SOUTH.'" in " ".join(data.notes)
 
 
+def test_accents_stored_apart_make_no_new_series():
+    frame = long(("Nestl\u00e9", "Roche"))
+    frame.loc[:19, "shop"] = "Nestle\u0301"
+    assert series(posenc.read(frame)) == {"Nestl\u00e9": X.tolist(), "Roche": Y.tolist()}
+
+
 def test_payments_of_one_day_are_merged_not_split():
     frame = pd.DataFrame(
         {"date": np.repeat(DAYS[:10], 5), "payee": [f"p{n % 23}" for n in range(50)]}

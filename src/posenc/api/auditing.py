@@ -22,8 +22,7 @@ from posenc.auditing.state import modules_of
 from posenc.auditing.suite import run_audit
 from posenc.core.errors import InputError, unknown
 from posenc.core.files import check_page, refuse_to_overwrite, write_whole
-from posenc.data.files.charsets import find_charset, open_text
-from posenc.data.files.sources import opened
+from posenc.data.files.inputs import read_text
 
 _MAX_LENGTH = 8192
 
@@ -135,8 +134,7 @@ def _cast(example: Any, dtype: torch.dtype) -> Any:
 
 
 def _read_text(path: Path) -> str:
-    with opened(path) as source, open_text(source, find_charset(source, None, [])) as file:
-        text = file.read()
+    text = read_text(path)
     if not text.strip():
         raise InputError(f"{path} holds no text. Pass a file of plain prose to --text.")
     return text

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from posenc.data.options import DateOrder, DecimalMark, LayoutName, Merge, TaskName
+from posenc.data.options import DateOrder, DecimalMark, Merge, Orientation, TaskName
 
 
 def _flag(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -26,7 +26,7 @@ def _flags(
     ] = None,
     label: Annotated[str | None, _flag("The column of classes, or 'none'.", "COL")] = None,
     layout: Annotated[
-        LayoutName | None, _flag("Time runs down or across the table.", "WAY")
+        Orientation | None, _flag("Time runs down or across the table.", "WAY")
     ] = None,
     charset: Annotated[str | None, _flag("The encoding of a text file.", "NAME")] = None,
     separator: Annotated[

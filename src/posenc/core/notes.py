@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from string import Formatter
-from typing import Any
+from typing import Any, TypeVar
 
 _MOST_LISTED = 4
 
@@ -17,12 +17,24 @@ class Note:
     def __init__(self, template: str, /, *, flag: str | None = None, **facts: Any) -> None:
         self.template, self.flag, self.facts = template, flag, facts
 
+    def with_facts(self, **facts: Any) -> "Note":
+        """A copy with facts that were not known where it was made."""
+        return Note(self.template, flag=self.flag, **self.facts | facts)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Note) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self.template)
 
     def __str__(self) -> str:
         sentence = _Wording().format(self.template, **self.facts)
         return f"{sentence} ({self.flag})." if self.flag else f"{sentence}."
+
+
+_Result = TypeVar("_Result")
+Notes = tuple[Note, ...]
+Noted = tuple[_Result, Notes]  # a result, and the notes on how it was reached
 
 
 class _Wording(Formatter):

@@ -26,7 +26,7 @@ _MISSING_CELLS = pa.array(MISSING)
 _BLOCK_ROWS = 1 << 16
 
 
-@dataclass
+@dataclass(frozen=True)
 class Table:
     """Named columns of one length, as text or in the types that their format gave them."""
 
@@ -35,6 +35,8 @@ class Table:
     named: bool = True  # False without a header: the names are then numbers from 0
     separator: str | None = None
     decimal: str | None = None  # the mark in the columns that were converted while reading
+    ucr: bool = False  # in the UCR archive's form: no header, a label and then the readings
+    aside: tuple[str, ...] = ()  # columns to keep, though they are no time, id or target
 
     @property
     def rows(self) -> int:
@@ -65,7 +67,7 @@ def blank_missing(cells: Cells) -> Cells:
     return pa.chunked_array(chunks, pa.string())
 
 
-def probe(cells: Cells, count: int = 200) -> list[Any]:
+def sample_of(cells: Cells, count: int = 200) -> list[Any]:
     """A few of the cells that are not null, from all over the column."""
     present = cells.drop_null() if cells.null_count else cells
     if len(present) <= count:
@@ -100,7 +102,7 @@ def encode(cells: Cells) -> tuple[NDArray[np.int32], list[str]]:
     return to_array(pc.index_in(text, distinct), np.int32), distinct.to_pylist()
 
 
-def spell_cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     """A typed value from a workbook, JSON or a column of objects, as text that reads back."""
     if isinstance(value, str):
         return value

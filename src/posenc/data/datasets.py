@@ -1,7 +1,7 @@
 """What the reader hands on: series to forecast, cases to classify, or text."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from posenc.core.notes import counted, listed
 from posenc.data.names import distinct
 from posenc.data.steps import Step
+
+Role = Literal["target", "time", "id", "label", "other"]
+Others = dict[str, Any]  # each a float array, a pandas boolean array or a pandas Categorical
 
 
 @dataclass(frozen=True)
@@ -46,64 +49,20 @@ class Survey:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SeriesSet:
-    """One or many series to forecast, with the same columns, stored end to end.
+class Sequences:
+    """What series and cases have in common: the same columns, stored end to end.
 
     Attributes:
         source: The file's name, or the kind of object that was read.
         values: `(rows, columns)`; NaN where a reading is missing.
-        times: `(rows,)`, strictly ascending within a series: `datetime64`, or plain numbers.
-            Without a column of times, they count the rows of each series from 0.
-        bounds: `(series + 1,)`; series `s` is rows `bounds[s]:bounds[s + 1]`.
+        times: `(rows,)`, strictly ascending within a sequence: `datetime64`, or plain numbers.
+        bounds: `(sequences + 1,)`; sequence `s` is rows `bounds[s]:bounds[s + 1]`.
         step: The usual distance between the times.
-        columns: The name of each column of `values`.
-        names: The id of each series; `("",)` for a single series with no id.
-        time_column: The column that gave the times, or None. Several are joined by commas, as
-            `read` accepts them.
-        id_column: The column that gave the names, likewise.
-        zone: `"UTC"` if the times are known to be in it; None if they are as written.
-        notes: Each guess and repair, in words.
-        arguments: Those that `read` was given. A comparison reads further files with them.
-        survey: The table before it was put in order; None if the data was one case to a row.
-    """
-
-    source: str
-    values: NDArray[np.float64]
-    times: NDArray[Any]
-    bounds: NDArray[np.int64]
-    step: Step
-    columns: tuple[str, ...]
-    names: tuple[str, ...]
-    time_column: str | None = None
-    id_column: str | None = None
-    zone: str | None = None
-    notes: tuple[str, ...] = ()
-    arguments: dict[str, Any] = field(default_factory=dict)
-    survey: Survey | None = None
-
-    def to_frame(self) -> pd.DataFrame:
-        """A copy as a long table: the id and the time, where there are any, then the readings."""
-        named = self.id_column or len(self.names) > 1
-        keys = [(_heading(self.id_column, "series"), _each_row(self.names, self))] if named else []
-        return _long_table(self, keys)
-
-    def __repr__(self) -> str:
-        return f"<SeriesSet {self.source!r}: {len(self.names):,} series, {_extent(self)}>"
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Cases:
-    """Sequences to classify, of any lengths, stored end to end.
-
-    Attributes:
-        source: The file's name, or the kind of object that was read.
-        values: `(rows, columns)`, with a row for each step; NaN where a reading is missing.
-        times: `(rows,)`, strictly ascending within a case; None if only the order is known.
-        bounds: `(cases + 1,)`; case `c` is rows `bounds[c]:bounds[c + 1]`.
-        step: The usual distance between the times; None without them.
-        columns: The name of each column, or channel, of `values`.
-        names: The id of each case, or its number from 1.
-        labels: The class of each case; None if the data has none.
+        columns: The name of each column of `values`: the targets.
+        names: The id of each sequence.
+        roles: The role of every column, by name.
+        others: The columns of role `"other"` that hold numbers, booleans or categories, by name.
+            Each is `(rows,)`, row for row with `values`.
         time_column: The column that gave the times, or None. Several are joined by commas, as
             `read` accepts them.
         id_column: The column that gave the names, likewise.
@@ -120,13 +79,48 @@ class Cases:
     step: Step | None = None
     columns: tuple[str, ...]
     names: tuple[str, ...]
-    labels: tuple[str, ...] | None = None
+    roles: dict[str, Role] = field(default_factory=dict)
+    others: Others = field(default_factory=dict)
     time_column: str | None = None
     id_column: str | None = None
     zone: str | None = None
     notes: tuple[str, ...] = ()
     arguments: dict[str, Any] = field(default_factory=dict)
     survey: Survey | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SeriesSet(Sequences):
+    """One or many series to forecast, with the attributes of `Sequences`.
+
+    Without a column of times, `times` counts the rows of each series from 0. A single series with
+    no id has the name `""`.
+    """
+
+    times: NDArray[Any] = field()  # a bare annotation would inherit the default
+    step: Step = field()
+
+    def to_frame(self) -> pd.DataFrame:
+        """A copy as a long table: the id and the time, where there are any, then the readings."""
+        named = self.id_column or len(self.names) > 1
+        keys = [(_heading(self.id_column, "series"), _each_row(self.names, self))] if named else []
+        return _long_table(self, keys)
+
+    def __repr__(self) -> str:
+        return f"<SeriesSet {self.source!r}: {len(self.names):,} series, {_extent(self)}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Cases(Sequences):
+    """Sequences to classify, of any lengths, with the attributes of `Sequences`.
+
+    `times` and `step` are None if only the order is known. A case with no id has its number from 1.
+
+    Attributes:
+        labels: The class of each case; None if the data has none.
+    """
+
+    labels: tuple[str, ...] | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """A copy as a long table: the case, its label and the time, if any, then the readings."""
@@ -170,11 +164,11 @@ def _heading(column: str | None, otherwise: str) -> str:
     return column if column and "," not in column else otherwise
 
 
-def _each_row(texts: tuple[str, ...], data: SeriesSet | Cases) -> NDArray[Any]:
+def _each_row(texts: tuple[str, ...], data: Sequences) -> NDArray[Any]:
     return np.array(texts, dtype=object).repeat(np.diff(data.bounds))
 
 
-def _long_table(data: SeriesSet | Cases, keys: list[tuple[str, Any]]) -> pd.DataFrame:
+def _long_table(data: Sequences, keys: list[tuple[str, Any]]) -> pd.DataFrame:
     if data.time_column and data.times is not None:
         times = pd.DatetimeIndex(data.times, tz=data.zone) if data.zone else data.times
         keys = [*keys, (_heading(data.time_column, "time"), times)]
@@ -184,6 +178,6 @@ def _long_table(data: SeriesSet | Cases, keys: list[tuple[str, Any]]) -> pd.Data
     return pd.DataFrame(columns | dict(zip(data.columns, data.values.T, strict=True)))
 
 
-def _extent(data: SeriesSet | Cases) -> str:
+def _extent(data: Sequences) -> str:
     step = f", step {data.step}" if data.time_column else ""
     return f"{counted(len(data.values), 'row')} of {listed(data.columns)}{step}"

@@ -65,36 +65,36 @@ def part_of(name: str) -> str | None:
     return next((part for part, known in PARTS.items() if stem(name) in known), None)
 
 
-def says_date(name: str) -> bool:
+def named_for_date(name: str) -> bool:
     return bool(_DATE & {*words(name), stem(name)}) or part_of(name) in ("month", "day", "week")
 
 
 def mentions_time(name: str) -> bool:
     """True for `open_time` and `travel time` alike: the values must decide."""
-    return says_time(name) or bool((_DATE | _CLOCK) & set(words(name))) or name.endswith("_at")
+    return named_for_time(name) or bool((_DATE | _CLOCK) & set(words(name))) or name.endswith("_at")
 
 
-def says_time(name: str) -> bool:
+def named_for_time(name: str) -> bool:
     """Whether the name as a whole is one for time."""
     core = stem(name)
     calendar = part_of(name) not in (None, "weekday") and len(core) > 3
     return core in _DATE | _CLOCK | _ALONE or calendar or part_of(name) == "day"
 
 
-def says_season(name: str) -> bool:
+def named_for_season(name: str) -> bool:
     return stem(name) in vocabulary("season seas semester half term saison")
 
 
-def says_id(name: str) -> bool:
+def named_for_id(name: str) -> bool:
     parts = words(name) or ("",)
     return parts[-1] in _ID or (parts[0] in _ID and parts[-1] in ("name", "code", "no", "number"))
 
 
-def says_label(name: str) -> bool:
+def named_for_label(name: str) -> bool:
     return stem(name) in _LABEL or words(name)[-1:] in (("label",), ("class",))
 
 
-def says_counter(name: str) -> bool:
+def named_for_counter(name: str) -> bool:
     return bool(_COUNTER & set(words(name))) or not words(name) or name.isdigit()
 
 

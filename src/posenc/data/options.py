@@ -6,16 +6,20 @@ from numbers import Integral
 from typing import Any, Literal, get_args
 
 from posenc.core.errors import InputError, unknown
+from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
 
+# All that the reader knows of a task: its name, and the kind of dataset that it needs.
 TaskName = Literal["forecast", "classify", "text"]
-LayoutName = Literal["down", "across"]
+DATASETS: dict[TaskName, type[Dataset]] = {"forecast": SeriesSet, "classify": Cases, "text": Text}
+
+Orientation = Literal["down", "across"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 Merge = Literal["mean", "sum", "first", "last"]
 
 _CHOICES = {
     "task": TaskName,
-    "layout": LayoutName,
+    "layout": Orientation,
     "date_order": DateOrder,
     "decimal": DecimalMark,
     "repeats": Merge,
@@ -32,7 +36,7 @@ class Options:
     time: tuple[str, ...] = ()
     id: tuple[str, ...] = ()
     label: str | None = None
-    layout: LayoutName | None = None
+    layout: Orientation | None = None
     charset: str | None = None
     separator: str | None = None
     sheet: str | int | None = None
@@ -51,6 +55,13 @@ class Options:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *get_args(choices)):
                 raise unknown(name.replace("_", " "), str(value), get_args(choices))
+        try:
+            "a".encode(self.charset or "utf-8")
+        except (LookupError, UnicodeError):
+            raise InputError(
+                f"There is no text encoding named {self.charset!r}. Give --charset a name such as "
+                "utf-8, cp1252 or shift_jis."
+            ) from None
         lowest = 0
         for name in _ROWS:
             if (row := getattr(self, name)) is None:
@@ -62,12 +73,15 @@ class Options:
                     "from 1, and the header lies above the first row."
                 )
             lowest = int(row) + (name == "header")
-        if self.label not in (None, "none") and self.task in ("forecast", "text"):
+        if self.label not in (None, "none") and self.wants is not Cases:
             raise InputError(f"--label is for classification. Drop it or --task {self.task}.")
 
     @property
-    def classifies(self) -> bool:
-        return self.task == "classify" or (self.task is None and self.label not in (None, "none"))
+    def wants(self) -> type[Dataset] | None:
+        """The kind of dataset that was asked for, by a task or a label."""
+        if self.task:
+            return DATASETS[self.task]
+        return None if self.label in (None, "none") else Cases
 
     def given(self) -> dict[str, Any]:
         """Those that are not left to a guess."""

@@ -1,11 +1,10 @@
-"""One reader for every command: it tells the format, and sends the data down these stages.
+"""One reader for every command: it sends the data down these stages.
 
 `files/` turns each format into a table of cells, `values/` turns cells into numbers and times, and
-`tables/` finds which columns are the time, the id, the label and the readings. Every stage adds
-its guesses and repairs to one list of `notes`.
+`tables/` finds which columns are the time, the id, the label and the readings. Each stage
+returns its guesses and repairs as `Note`s, which `read` puts into words at the end.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import resources
@@ -15,36 +14,32 @@ from typing import Any, TypeVar
 import numpy as np
 
 from posenc.core.errors import InputError
+from posenc.core.notes import Note, Noted
 from posenc.data.cells import Table
-from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
-from posenc.data.files.charsets import find_charset, open_text
-from posenc.data.files.delimited import read_delimited
-from posenc.data.files.frames import ARROW_MARKS, as_array, read_arrow_file, table_of
-from posenc.data.files.records import is_json, read_json
-from posenc.data.files.sources import Source, damaged, opened
-from posenc.data.files.ts_files import is_ts, read_ts
-from posenc.data.files.workbooks import WORKBOOK_MARKS, read_workbook
+from posenc.data.datasets import Cases, Dataset, Sequences, SeriesSet, Text
+from posenc.data.files.formats import read_file
+from posenc.data.files.frames import as_array, table_of
+from posenc.data.files.inputs import opened
 from posenc.data.names import match
 from posenc.data.options import (
+    DATASETS,
     DateOrder,
     DecimalMark,
-    LayoutName,
     Merge,
     Options,
+    Orientation,
     TaskName,
     several,
 )
 from posenc.data.steps import Step
-from posenc.data.tables.cases import as_cases, is_ucr
+from posenc.data.tables.cases import as_cases
 from posenc.data.tables.series import as_series
-from posenc.data.tables.surveys import narrowed
 from posenc.data.tables.wide_cases import cases_of_array
 from posenc.data.values.epochs import known_format
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xls", ".xlsx", ".parquet")
-_HEAD_CHARACTERS = 1 << 16
+_UCR = Note("The file has the form of the UCR archive, so it is for classifying", flag="--task")
 
-_Numeric = TypeVar("_Numeric", bound=SeriesSet | Cases)
+_Data = TypeVar("_Data", bound=Sequences)
 
 
 def read(
@@ -55,7 +50,7 @@ def read(
     time: str | Sequence[str] | None = None,
     id: str | Sequence[str] | None = None,
     label: str | None = None,
-    layout: LayoutName | None = None,
+    layout: Orientation | None = None,
     charset: str | None = None,
     separator: str | None = None,
     sheet: str | int | None = None,
@@ -106,49 +101,77 @@ def read(
         A `SeriesSet`, `Cases` or `Text`, which `posenc.compare` takes in place of a path. The
         first two give a DataFrame by `to_frame()`.
     """
-    options = Options(
-        task=task,
-        target=several(target),
-        time=several(time),
-        id=several(id),
-        label=None if label is None else str(label),
-        layout=layout,
-        charset=charset,
-        separator=separator,
-        sheet=sheet,
-        header=header,
-        first_row=first_row,
-        last_row=last_row,
-        decimal=decimal,
-        missing=several(missing),
-        keep_sentinels=bool(keep_sentinels),
-        date_order=date_order,
-        time_format=known_format(time_format) if time_format else None,
-        timezone=timezone,
-        repeats=repeats,
-    )
+    given = {name: value for name, value in locals().items() if name != "data"}
+    given |= {name: several(given[name]) for name in ("target", "time", "id", "missing")}
+    given["label"] = None if label is None else str(label)
+    given["time_format"] = known_format(time_format) if time_format else None
+    given["keep_sentinels"] = bool(keep_sentinels)
+    options = Options(**given)
     if isinstance(data, Dataset):
         return _read_again(data, options)
-    return replace(_read_anything(data, options), arguments=options.given())
+    dataset, notes = _read_new(data, options)
+    return replace(dataset, notes=tuple(map(str, notes)), arguments=options.given())
 
 
-def _read_anything(data: Any, options: Options) -> Dataset:
+def _read_new(data: Any, options: Options) -> Noted[Dataset]:
     if data is None:
-        with (
-            resources.as_file(resources.files("posenc.data") / "nyc_temperatures.csv.gz") as path,
-            opened(path) as file,
-        ):
-            return replace(_read_file(file, options), source="New York airport temperatures")
-    if isinstance(data, str | PathLike) or hasattr(type(data), "read"):
-        with opened(data) as file:
-            return _read_file(file, options)
-    return _read_object(data, options)
+        with resources.as_file(resources.files("posenc.data") / "nyc_temperatures.csv.gz") as path:
+            dataset, notes = _read_new(path, options)
+        return replace(dataset, source="New York airport temperatures"), notes
+    if not isinstance(data, str | PathLike) and not hasattr(type(data), "read"):
+        options.refuse_rows("an array or a DataFrame")
+        return _as_dataset(data, options)
+    with opened(data, options.charset) as file:
+        content, on_file = read_file(file, options)
+        dataset, notes = _as_dataset(content, options)
+    return replace(dataset, source=file.name), on_file + notes
+
+
+def _as_dataset(content: Any, options: Options) -> Noted[Dataset]:
+    """What a file held, or an object in memory, as the kind of dataset that is wanted."""
+    if isinstance(content, Text):
+        return content, ()
+    if isinstance(content, Cases):
+        return _from_cases(content, options), ()
+    array, labels = content if isinstance(content, tuple) and len(content) == 2 else (None, None)
+    if getattr(content, "ndim", 0) == 3:
+        array = content
+    if (array := as_array(array)).ndim > 1:
+        cases, notes = cases_of_array(array, labels, options)
+        return _from_cases(cases, options), notes
+    return _from_table(content if isinstance(content, Table) else table_of(content), options)
+
+
+def _from_table(table: Table, options: Options) -> Noted[Dataset]:
+    if options.wants is Text:
+        raise InputError(f"{table.name} is a table. --task {options.task} needs a plain text file.")
+    if options.wants is None and table.ucr:
+        cases, notes = as_cases(table, options)
+        return cases, (_UCR, *notes)
+    return as_cases(table, options) if options.wants is Cases else as_series(table, options)
+
+
+def _from_cases(cases: Cases, options: Options) -> Dataset:
+    """Apply the options that still mean something once the cases are laid out."""
+    if options.wants is Text:
+        raise InputError(
+            f"{cases.source} holds numbers. --task {options.task} needs a plain text file."
+        )
+    cases = _narrowed(cases, options.target)
+    if options.wants is not SeriesSet:
+        return replace(cases, labels=None) if options.label == "none" else cases
+    shared = {name: value for name, value in vars(cases).items() if name != "labels"}
+    shared |= {"id_column": "case", "roles": {"case": "id"} | cases.roles}
+    if cases.times is None:
+        starts = np.repeat(cases.bounds[:-1], np.diff(cases.bounds))
+        shared |= {"times": np.arange(len(starts)) - starts, "step": Step("numbers", 1)}
+    return SeriesSet(**shared)
 
 
 def _read_again(data: Dataset, options: Options) -> Dataset:
     """What was read before. The file is gone, so an argument about it could only be ignored."""
-    task = {SeriesSet: "forecast", Cases: "classify", Text: "text"}[type(data)]
-    if options.task not in (None, task):
+    if options.task and not isinstance(data, DATASETS[options.task]):
+        task = next(name for name, kind in DATASETS.items() if isinstance(data, kind))
         raise InputError(
             f"{data.source} was read for --task {task}, not {options.task}. Read it again with "
             f"task={options.task!r}."
@@ -163,113 +186,24 @@ def _read_again(data: Dataset, options: Options) -> Dataset:
     if isinstance(data, Text) or not options.target:
         return data
     arguments = data.arguments | {"target": options.target}
-    return replace(_with_targets(data, options), arguments=arguments)
+    return _narrowed(replace(data, arguments=arguments), options.target)
 
 
-def _read_object(data: Any, options: Options) -> Dataset:
-    options.refuse_rows("an array or a DataFrame")
-    if isinstance(data, tuple) and len(data) == 2 and (array := as_array(data[0])).ndim > 1:
-        return _finish(cases_of_array(array, data[1], options, []), options)
-    if getattr(data, "ndim", 0) == 3:
-        return _finish(cases_of_array(as_array(data), None, options, []), options)
-    return _read_table(table_of(data), options, [])
-
-
-def _read_file(source: Source, options: Options) -> Dataset:
-    notes: list[str] = []
-    magic = source.head(8)
-    if magic.startswith(WORKBOOK_MARKS):
-        return _read_table(read_workbook(source, options, notes), options, notes)
-    if magic.startswith(ARROW_MARKS):
-        options.refuse_rows(source.name)
-        return _read_table(read_arrow_file(source), options, notes)
-    if magic.startswith(b"\x93NUMPY"):
-        try:
-            array = np.load(source.path, mmap_mode="r", allow_pickle=False)
-        except (ValueError, EOFError) as error:
-            raise damaged(source.name, error) from None
-        return replace(_read_object(array, options), source=source.name)
-    charset = find_charset(source, options.charset, notes)
-    if options.task != "text" and (dataset := _read_numbers(source, charset, options, notes)):
-        return dataset
-    options.refuse_rows("a text")
-    with open_text(source, charset) as text:
-        return Text(source.name, text.read().encode(), notes=tuple(notes))
-
-
-def _read_numbers(
-    source: Source, charset: str, options: Options, notes: list[str]
-) -> Dataset | None:
-    """The series or cases in a text file; None if it is prose."""
-    with open_text(source, charset) as text:
-        head = text.read(_HEAD_CHARACTERS)
-        text.seek(0)
-        if re.search(r"(?im)^@attribute\s", head):
-            raise InputError(
-                f"{source.name} is in the ARFF or TSF format, which is not read. Use the "
-                "archive's .ts file, or save it as CSV."
-            )
-        if source.suffix == ".ts" or is_ts(head):
-            options.refuse_rows(source.name)
-            return _finish(read_ts(source.name, text, options, notes), options)
-        if is_json(head) or source.suffix in (".json", ".jsonl", ".ndjson"):
-            return _read_table(read_json(source, text, options, notes), options, notes)
-    # Any option but the charset shows that the user expects a table.
-    tabular = source.suffix in _TABLE_SUFFIXES or options != Options(charset=options.charset)
-    if tabular and head.lstrip().lower().startswith(("<!doctype", "<html", "<?xml", "<table")):
-        raise InputError(
-            f"{source.name} is a web page or XML, not a table. Download the data itself, or open "
-            "the file in a spreadsheet and save it as CSV."
-        )
-    if table := read_delimited(source, charset, options, notes, doubtful=not tabular):
-        ucr = options.task != "forecast" and is_ucr(table, source.inner.name)
-        return _read_table(table, options, notes, ucr=ucr)
-    if tabular:
-        raise InputError(
-            f"{source.name} has no rows of numbers. Export it again with its data, check "
-            "--separator, or add --task text if it is prose."
-        )
-    notes.append("Found no table, so the file is read as text (--task).")
-    return None
-
-
-def _read_table(table: Table, options: Options, notes: list[str], *, ucr: bool = False) -> Dataset:
-    if options.task == "text":
-        raise InputError(f"{table.name} is a table. --task text needs a plain text file.")
-    if ucr and not options.classifies:
-        notes.append("The file has the form of the UCR archive, so it is for classifying (--task).")
-    if ucr or options.classifies:
-        return as_cases(table, options, notes, ucr=ucr)
-    return as_series(table, options, notes)
-
-
-def _with_targets(data: _Numeric, options: Options) -> _Numeric:
-    names = tuple(match(options.target, data.columns))
-    if names in ((), data.columns):
+def _narrowed(data: _Data, asked: tuple[str, ...]) -> _Data:
+    """`data` with only these targets. The rest join its other columns."""
+    targets = tuple(match(asked, data.columns))
+    if targets in ((), data.columns):
         return data
-    values = data.values[:, [data.columns.index(name) for name in names]]
-    survey = data.survey and narrowed(data.survey, names)
-    return replace(data, values=values, columns=names, survey=survey)
-
-
-def _finish(cases: Cases, options: Options) -> Dataset:
-    """Apply the options that still mean something once the cases are laid out."""
-    if options.task == "text":
-        raise InputError(f"{cases.source} holds numbers. --task text needs a plain text file.")
-    cases = _with_targets(cases, options)
-    if options.task != "forecast":
-        return replace(cases, labels=None) if options.label == "none" else cases
-    counts = np.arange(len(cases.values)) - np.repeat(cases.bounds[:-1], np.diff(cases.bounds))
-    return SeriesSet(
-        source=cases.source,
-        values=cases.values,
-        times=counts if cases.times is None else cases.times,
-        bounds=cases.bounds,
-        step=cases.step or Step("numbers", 1),
-        columns=cases.columns,
-        names=cases.names,
-        time_column=cases.time_column,
-        id_column="case",
-        zone=cases.zone,
-        notes=cases.notes,
+    columns = zip(data.columns, data.values.T, strict=True)
+    dropped = {name: column.copy() for name, column in columns if name not in targets}
+    if survey := data.survey:
+        unused = {name: replace(survey.columns[name], role="unused") for name in dropped}
+        survey = replace(survey, columns=survey.columns | unused)
+    return replace(
+        data,
+        values=data.values[:, [data.columns.index(name) for name in targets]],
+        columns=targets,
+        roles=data.roles | dict.fromkeys(dropped, "other"),
+        others=data.others | dropped,
+        survey=survey,
     )

@@ -50,6 +50,7 @@ def sentence_cases() -> tuple[Cases, Cases]:
             columns=_WORDS,
             names=sentences,
             labels=labels,
+            roles=dict.fromkeys(_WORDS, "target"),
         )
 
     parts = mirrored_sentences()

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from pyarrow import feather, parquet
 
 from posenc.core.errors import InputError
-from posenc.data.cells import Cells, Table, spell_cell
-from posenc.data.files.sources import Source, damaged
+from posenc.core.notes import Noted
+from posenc.data.cells import Cells, Table, cell_text
+from posenc.data.files.inputs import InputFile, damaged
 from posenc.data.limits import MOST_BYTES, check_shape, check_size
 from posenc.data.names import distinct
-
-ARROW_MARKS = (b"PAR1", b"ARROW1")
+from posenc.data.options import Options
 
 
 def table_of(data: Any) -> Table:
@@ -44,28 +44,36 @@ def table_of(data: Any) -> Table:
     )
 
 
-def read_arrow_file(source: Source) -> Table:
+def read_arrow(file: InputFile, options: Options) -> Noted[Table]:
+    options.refuse_rows(file.name)
     try:
-        if source.head(4) == b"PAR1":
-            with parquet.ParquetFile(source.path) as file:
-                about = file.metadata
-                check_shape(source.name, about.num_rows, about.num_columns)
-                groups = map(about.row_group, range(about.num_row_groups))
-                size = sum(group.total_byte_size for group in groups)
-                check_size(source.name, size, source.size, 2 * MOST_BYTES)
-                table = file.read()
+        if file.head(4) == b"PAR1":
+            with parquet.ParquetFile(file.path) as stored:
+                about = stored.metadata
+                check_shape(file.name, about.num_rows, about.num_columns)
+                size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+                check_size(file.name, size, file.size, 2 * MOST_BYTES)
+                table = stored.read()
         else:
-            table = feather.read_table(source.path, memory_map=False)
+            table = feather.read_table(file.path, memory_map=False)
     except (pa.ArrowException, OSError) as error:
-        raise damaged(source.name, str(error).split(". ")[0]) from None
+        raise damaged(file.name, error) from None
     if any(getattr(field.type, "extension_name", "") or field.metadata for field in table.schema):
-        return _from_pandas(source.name, table.to_pandas())  # periods, which only pandas knows
-    return _from_arrow(source.name, table)
+        return _from_pandas(file.name, table.to_pandas()), ()  # periods, which only pandas knows
+    return _from_arrow(file.name, table), ()
+
+
+def read_npy(file: InputFile, options: Options) -> Noted[NDArray[Any]]:
+    options.refuse_rows(file.name)
+    try:
+        return np.load(file.path, mmap_mode="r", allow_pickle=False), ()
+    except (ValueError, EOFError) as error:
+        raise damaged(file.name, error) from None
 
 
 def cells_of(values: Iterable[Any]) -> Cells:
     """Python values of mixed types, as text."""
-    texts = list(map(spell_cell, values))
+    texts = list(map(cell_text, values))
     try:
         return pa.chunked_array([texts], pa.string())
     except UnicodeEncodeError:  # half of a surrogate pair, as where a program cut an emoji in two

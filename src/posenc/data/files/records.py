@@ -2,18 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, TextIO
 
 import pyarrow as pa
 
 from posenc.core.errors import InputError
-from posenc.data.cells import Cells, Table, spell_cell
+from posenc.core.notes import Noted
+from posenc.data.cells import Cells, Table, cell_text
 from posenc.data.files.frames import cells_of
-from posenc.data.files.grids import build_table
-from posenc.data.files.layout import SAMPLE_ROWS, find_layout
-from posenc.data.files.sources import Source
+from posenc.data.files.inputs import InputFile
+from posenc.data.files.rows import table_of_cells
 from posenc.data.limits import MOST_WORKBOOK_BYTES, check_shape, check_size
 from posenc.data.names import distinct
 from posenc.data.options import Options
@@ -21,35 +21,34 @@ from posenc.data.options import Options
 _BATCH = 20_000
 _DEEPEST = 4
 _NO_JSON = re.compile(r"\s*($|```|//|#)")
+JSON_START = r'\A\s*(```\w*\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*[\[{]\s*["\d])'
 
 
-def is_json(head: str) -> bool:
-    return bool(re.match(r'\s*(```\w*\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*[\[{]\s*["\d])', head))
+def read_json(file: InputFile, options: Options) -> Noted[Table]:
+    with file.text() as text:
+        records = _records(file, text)
+        first = list(islice(records, 1))
+        records = chain(first, records)
+        if first and isinstance(first[0], dict):
+            options.refuse_rows(file.name)
+            return _from_records(file.name, records), ()
+        lists = (record if isinstance(record, list) else [record] for record in records)
+        found = table_of_cells(file.name, (list(map(cell_text, row)) for row in lists), options)
+    if found is None:
+        raise InputError(f"{file.name} holds no records. Save one JSON object to a line.")
+    return found
 
 
-def read_json(source: Source, text: TextIO, options: Options, notes: list[str]) -> Table:
+def _records(file: InputFile, text: TextIO) -> Iterator[Any]:
+    """One for each line, or else those of the longest table in the document."""
     lines = ((n, line) for n, line in enumerate(text, 1) if not _NO_JSON.match(line))
     head = list(islice(lines, 2))
     if len(head) == 2 and re.fullmatch(r"\s*(\{.*\}|\[.*\])\s*", head[0][1]):
-        records: Iterator[Any] = (_parse(source.name, *line) for line in chain(head, lines))
-    else:
-        check_size(source.name, source.size, most=MOST_WORKBOOK_BYTES)
-        document = _parse(source.name, 1, "".join(line for _, line in chain(head, lines)))
-        tables = list(_tables(document, _DEEPEST)) or [[document]]
-        longest = max(tables, key=len)
-        records = iter(longest)
-    sample = list(islice(records, SAMPLE_ROWS))
-    if sample and isinstance(sample[0], dict):
-        options.refuse_rows(source.name)
-        return _from_records(source.name, chain(sample, records))
-    rows = [
-        [spell_cell(value) for value in (record if isinstance(record, list) else [record])]
-        for record in chain(sample, records)
-    ]
-    layout = find_layout(source.name, rows[:SAMPLE_ROWS], None, options, notes) if rows else None
-    if layout is None:
-        raise InputError(f"{source.name} holds no records. Save one JSON object to a line.")
-    return build_table(source.name, rows, layout, None, options, notes)
+        return (_parse(file.name, *line) for line in chain(head, lines))
+    check_size(file.name, file.size, most=MOST_WORKBOOK_BYTES)
+    document = _parse(file.name, 1, "".join(line for _, line in chain(head, lines)))
+    longest = max(_tables(document, _DEEPEST), key=len, default=[document])
+    return iter(longest)
 
 
 def _parse(name: str, number: int, text: str) -> Any:
@@ -102,9 +101,9 @@ def _flat(record: dict[str, Any], prefix: str = "", depth: int = _DEEPEST) -> di
     return flat
 
 
-def _from_records(name: str, records: Iterable[Any]) -> Table:
+def _from_records(name: str, records: Iterator[Any]) -> Table:
     chunks: dict[str, list[Cells]] = {}
-    rows, records = 0, iter(records)
+    rows = 0
     while batch := list(islice(records, _BATCH)):
         if not all(isinstance(record, dict) for record in batch):
             raise InputError(f"{name} mixes JSON objects with other values. Keep only objects.")

@@ -2,31 +2,38 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
-from posenc.data.datasets import Cases
+from posenc.core.notes import Note, Noted, Notes
+from posenc.data.datasets import Cases, Role
+from posenc.data.files.inputs import InputFile
 from posenc.data.names import case_names, channel_names
 from posenc.data.options import Options
 from posenc.data.steps import find_step
 from posenc.data.values.sentinels import blank_given
-from posenc.data.values.stamps import Stamps, read_stamps
+from posenc.data.values.times import Timeline, read_times
 
+TS_TAGS = r"(?im)^@(problemname|timestamps|univariate|classlabel)\s"
 _PAIR = re.compile(r"\(([^()]*),([^(),]*)\)")
 _AFTER_PAIRS = re.compile(r":(?![^()]*\))")
 
 _Channel = tuple[list[str], NDArray[np.float64]]  # its times as written, and its readings
 
 
-def is_ts(head: str) -> bool:
-    return bool(re.search(r"(?im)^@(problemname|timestamps|univariate|classlabel)\s", head))
+def read_ts(file: InputFile, options: Options) -> Noted[Cases]:
+    options.refuse_rows(file.name)
+    with file.text() as text:
+        return _read_cases(file.name, text, options)
 
 
-def read_ts(name: str, text: Iterable[str], options: Options, notes: list[str]) -> Cases:
+def _read_cases(name: str, text: Iterable[str], options: Options) -> Noted[Cases]:
     stripped = enumerate(map(str.strip, text), 1)
     lines = ((number, line) for number, line in stripped if line and line[0] not in "#%")
     tags = _tags(name, lines)
@@ -52,29 +59,34 @@ def read_ts(name: str, text: Iterable[str], options: Options, notes: list[str]) 
         raise InputError(f"{name} has no cases after @data. Download it again.")
 
     times = zone = None
+    notes: Notes = ()
     if _is_set(tags, "timestamps"):
-        stamps = _stamps(name, cases, options, notes)
-        blocks, times = _align(cases, stamps.values, notes)
-        zone = "UTC" if stamps.utc else None
+        timeline = _times(name, cases, options)
+        values, times, bounds, repeats = _align(cases, timeline.times)
+        zone, notes = "UTC" if timeline.utc else None, timeline.notes
+        if repeats:
+            template = "Averaged the readings at times that repeat within a case ({count:,})"
+            notes += (Note(template, count=repeats),)
     else:
         blocks = [_pad([readings for _, readings in case]) for case in cases]
+        values, bounds = np.concatenate(blocks), np.cumsum([0, *map(len, blocks)])
         if any(len({len(readings) for _, readings in case}) > 1 for case in cases):
-            notes.append("Channels of one case differ in length; the shorter end as missing.")
-    values = np.concatenate(blocks)
-    bounds = np.cumsum([0, *map(len, blocks)])
+            notes = (Note("Channels of one case differ in length; the shorter end as missing"),)
+    columns = channel_names(values.shape[1])
+    roles: dict[str, Role] = {} if times is None else {"time": "time"}
     return Cases(
         source=name,
         values=values,
         times=times,
         bounds=bounds,
         step=None if times is None else find_step(times, bounds),
-        columns=channel_names(values.shape[1]),
+        columns=columns,
         names=case_names(len(cases)),
         labels=tuple(labels) if _is_set(tags, "classlabel") else None,
+        roles=roles | dict.fromkeys(columns, "target"),
         time_column=None if times is None else "time",
         zone=zone,
-        notes=tuple(notes),
-    )
+    ), notes
 
 
 def _tags(name: str, lines: Iterator[tuple[int, str]]) -> dict[str, list[str]]:
@@ -131,40 +143,32 @@ def _pad(channels: list[NDArray[np.float64]]) -> NDArray[np.float64]:
     return block
 
 
-def _stamps(name: str, cases: list[list[_Channel]], options: Options, notes: list[str]) -> Stamps:
+def _times(name: str, cases: list[list[_Channel]], options: Options) -> Timeline:
     """The time of every reading, in the order of the file."""
     written = [time for case in cases for times, _ in case for time in times]
     try:
-        stamps = Stamps(np.array(written, dtype=np.float64))
+        timeline = Timeline(np.array(written, dtype=np.float64), ("time",))
     except ValueError:
-        stamps = read_stamps("time", pa.chunked_array([written]), options, notes)
-    if stamps.values.dtype.kind == "m":  # times of day with no date
-        stamps = Stamps(stamps.values / np.timedelta64(1, "s"))
-    if (unread := ~np.isfinite(stamps.values)).any():
+        timeline = read_times("time", pa.chunked_array([written]), options)
+    if timeline.times.dtype.kind == "m":  # times of day with no date
+        timeline = replace(timeline, times=timeline.times / np.timedelta64(1, "s"))
+    if (unread := ~np.isfinite(timeline.times)).any():
         raise InputError(
             f"{name} has the time {written[unread.argmax()]!r}, which cannot be read. Describe "
             "the times with --time-format."
         )
-    return stamps
+    return timeline
 
 
 def _align(
-    cases: list[list[_Channel]], stamps: NDArray[Any], notes: list[str]
-) -> tuple[list[NDArray[np.float64]], NDArray[Any]]:
-    """Put the channels of each case on the union of their times, averaging any repeats."""
-    blocks, clocks, start, repeats = [], [], 0, 0
-    for case in cases:
-        lengths = [len(readings) for _, readings in case]
-        clock, rows = np.unique(stamps[start : start + sum(lengths)], return_inverse=True)
-        start += sum(lengths)
-        readings = np.concatenate([readings for _, readings in case])
-        seen = ~np.isnan(readings)
-        cells = (rows * len(case) + np.repeat(np.arange(len(case)), lengths))[seen]
-        counts = np.bincount(cells, minlength=len(clock) * len(case))
-        totals = np.bincount(cells, readings[seen], minlength=len(counts))
-        repeats += int((counts > 1).sum())
-        blocks.append((totals / np.where(counts, counts, np.nan)).reshape(len(clock), len(case)))
-        clocks.append(clock)
-    if repeats:
-        notes.append(f"Averaged the readings at times that repeat within a case ({repeats:,}).")
-    return blocks, np.concatenate(clocks)
+    cases: list[list[_Channel]], times: NDArray[Any]
+) -> tuple[NDArray[np.float64], NDArray[Any], NDArray[np.int64], int]:
+    """Each case's channels on the union of their times: values, times, bounds and repeats."""
+    channels = [readings for case in cases for _, readings in case]
+    width = len(cases[0])
+    case, channel = np.divmod(np.arange(len(channels)).repeat(list(map(len, channels))), width)
+    grouped = pd.Series(np.concatenate(channels)).groupby([case, times, channel])
+    table = grouped.mean().unstack().reindex(columns=range(width))
+    case, times = (table.index.get_level_values(level).to_numpy() for level in (0, 1))
+    bounds = np.searchsorted(case, np.arange(len(cases) + 1))
+    return np.array(table, order="C"), times.copy(), bounds, int((grouped.count() > 1).sum())

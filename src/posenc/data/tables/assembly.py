@@ -1,63 +1,77 @@
-"""The last steps for any long table: choose the readings, record them, and put them in order."""
-
-from dataclasses import dataclass
+"""The last steps for any long table: give each column its role, and put the rows in order."""
 
 from posenc.core.errors import InputError
-from posenc.core.notes import listed
-from posenc.data.datasets import Survey
+from posenc.core.notes import Note, Noted, listed
+from posenc.data.datasets import Role, SeriesSet
 from posenc.data.options import Options
-from posenc.data.tables.columns import Columns, keep_as_spelt
+from posenc.data.steps import find_step
+from posenc.data.tables.columns import Columns, arrays_of
 from posenc.data.tables.groups import Groups
-from posenc.data.tables.ordering import Ordered, put_in_order, to_utc
+from posenc.data.tables.ordering import put_in_order, to_utc
 from posenc.data.tables.surveys import take_survey
 from posenc.data.tables.targets import default_targets, named_targets
-from posenc.data.tables.timeline import Timeline
 from posenc.data.values.sentinels import blank_sentinels
+from posenc.data.values.times import Timeline
 
-
-@dataclass(frozen=True)
-class Assembly:
-    rows: Ordered
-    targets: tuple[str, ...]
-    utc: bool
-    survey: Survey
+_CORRECTED = "Took {slips:names} in {column!r} for {meant:names}"
 
 
 def assemble(
     source: str,
     columns: Columns,
+    aside: Columns,
     timeline: Timeline | None,
     groups: Groups,
     label: str | None,
     options: Options,
-    notes: list[str],
-) -> Assembly:
-    """`columns` is emptied on the way, so that no column is held twice."""
-    roles = dict.fromkeys(groups.columns, "id") | ({label: "label"} if label else {})
-    keep_as_spelt(roles, columns, notes)
-    for name in roles:
-        if slips := columns[name].respelt:
-            notes.append(
-                f"Took {listed(slips)} in {name!r} for {listed(dict.fromkeys(slips.values()))}."
-            )
+) -> Noted[SeriesSet]:
+    """`columns` is emptied, so that none is held twice. Those `aside` have the role "other"."""
+    keys: dict[str, Role] = dict.fromkeys(groups.columns, "id")
+    if label:
+        keys[label] = "label"
+    notes = [
+        Note(_CORRECTED, slips=list(slips), column=name, meant=list(dict.fromkeys(slips.values())))
+        for name in keys
+        if (slips := columns[name].corrected)
+    ]
     times, utc = None, False
+    timed, foreign = (timeline.columns, timeline.foreign) if timeline else ((), ())
     if timeline is not None:
         times, utc = timeline.times, timeline.utc
-        roles |= dict.fromkeys(timeline.columns, "time")
         if options.timezone and not utc:
-            times, utc = to_utc(times, groups, options.timezone, notes), True
-    others = {name: column for name, column in columns.items() if name not in roles}
-    numbers = {name: c.numbers for name, c in others.items() if c.numbers is not None}
-    blank_sentinels(numbers, options, notes)
-    targets = named_targets(columns, others, options)
-    foreign = timeline.foreign if timeline else ()
+            times, utc = to_utc(times, groups, options.timezone), True
+            notes.append(Note("Converted the times from {zone} to UTC", zone=options.timezone))
+    keys |= dict.fromkeys(timed, "time")
+    rest = {name: column for name, column in columns.items() if name not in keys}
+    numbers = ((name, c.numbers) for name, c in (rest | aside).items())
+    notes += blank_sentinels({name: n for name, n in numbers if n is not None}, options)
+    targets = named_targets(columns, rest, options)
     if strays := [name for name in targets if name in foreign]:
         raise InputError(f"{listed(strays)} has its own column of times. Name that with --time.")
-    targets = targets or default_targets(source, others, times, groups, foreign, notes)
-    survey = take_survey(columns, times, roles | dict.fromkeys(targets, "target"))
-    chosen = [columns[name] for name in targets]
-    for holder in (columns, others, numbers):
-        holder.clear()
-    return Assembly(
-        put_in_order(chosen, times, groups, options, notes), tuple(targets), utc, survey
-    )
+    if not targets:
+        targets, unused = default_targets(source, rest, times, groups, foreign)
+        notes += unused
+    roles: dict[str, Role] = {
+        name: "target" if name in targets else keys.get(name, "other")
+        for name in (*columns, *aside)
+    }
+    survey = take_survey(columns, times, roles)
+    arrays = arrays_of(c for name, c in (rest | aside).items() if name not in foreign)
+    columns.clear()
+    rest.clear()
+    rows = put_in_order(arrays, targets, times, groups, options)
+    return SeriesSet(
+        source=source,
+        values=rows.values,
+        times=rows.times,
+        bounds=rows.bounds,
+        step=find_step(rows.times, rows.bounds),
+        columns=tuple(targets),
+        names=groups.names,
+        roles=roles,
+        others=rows.others,
+        time_column=",".join(timed) or None,
+        id_column=",".join(groups.columns) or None,
+        zone="UTC" if utc else None,
+        survey=survey,
+    ), (*notes, *rows.notes)

@@ -1,6 +1,5 @@
 """A table becomes cases to classify."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -8,14 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
-from posenc.core.notes import listed
+from posenc.core.notes import Note, Noted
 from posenc.data.cells import Table
 from posenc.data.datasets import Cases
-from posenc.data.names import case_names, channel_names, declined, match, says_id, says_label, stem
+from posenc.data.names import (
+    case_names,
+    channel_names,
+    declined,
+    match,
+    named_for_id,
+    named_for_label,
+    stem,
+)
 from posenc.data.options import Options
-from posenc.data.steps import find_step
 from posenc.data.tables.assembly import assemble
-from posenc.data.tables.columns import Column, Columns, type_columns
+from posenc.data.tables.columns import Column, Columns, repair_notes, type_columns
 from posenc.data.tables.groups import Groups, group_by
 from posenc.data.tables.labels import checked_labels, guess_label, label_each
 from posenc.data.tables.targets import with_exact_targets
@@ -25,27 +31,8 @@ from posenc.data.tables.wide_cases import wide_cases
 _FEWEST_STEPS_ACROSS = 8
 
 
-def is_ucr(table: Table, file_name: str) -> bool:
-    """Whether a table is in the UCR archive's form: no header, a label and then the readings."""
-    if table.named or len(table.columns) < 3:
-        return False
-    first = next(iter(table.columns.values()))
-    labels = [str(cell).strip() for cell in first[:5000].to_pylist()]
-    if not all(re.fullmatch(r"-?\d{1,3}(\.0*)?|-?\d\.\d+e\+0[012]", label) for label in labels):
-        return False
-    if re.search(r"_(TRAIN|TEST)\b", file_name, re.I):
-        return True
-    wide = len(table.columns) > _FEWEST_STEPS_ACROSS and file_name.lower().endswith(".tsv")
-    second = [
-        str(cell).strip().removesuffix(".0")
-        for cell in list(table.columns.values())[1][:3].to_pylist()
-    ]
-    counts = second in (["0", "1", "2"], ["1", "2", "3"])  # an id and its steps, in a long table
-    return wide and not counts and 1 < len(set(labels)) <= min(len(labels) / 2, 60)
-
-
-def as_cases(table: Table, options: Options, notes: list[str], *, ucr: bool = False) -> Cases:
-    columns = type_columns(table, options, notes)
+def as_cases(table: Table, options: Options) -> Noted[Cases]:
+    columns = type_columns(table, options)
     if options.target != channel_names(1):  # which is what a table of one case to a row holds
         options = with_exact_targets(options, columns)
     label = None
@@ -53,25 +40,20 @@ def as_cases(table: Table, options: Options, notes: list[str], *, ucr: bool = Fa
         label = columns[match([options.label], columns)[0]]
     elif not options.label:
         named = [
-            c for name, c in columns.items() if says_label(name) and name not in options.target
+            c for name, c in columns.items() if named_for_label(name) and name not in options.target
         ]
-        label = next(iter(columns.values())) if ucr else next(iter(named), None)
-    others = {name: column for name, column in columns.items() if column is not label}
-    across = options.layout == "across" or (ucr and options.layout is None and not options.id)
-    if not across and (cases := _down(table, columns, others, label, options, notes)):
+        label = next(iter(columns.values())) if table.ucr else next(iter(named), None)
+    across = options.layout == "across" or (table.ucr and options.layout is None and not options.id)
+    if not across and (cases := _down(table, columns, label, options)):
         return cases
-    return wide_cases(table.name, others, label, options, notes)
+    return wide_cases(table.name, columns, label, options)
 
 
 def _down(
-    table: Table,
-    columns: Columns,
-    others: Columns,
-    label: Column | None,
-    options: Options,
-    notes: list[str],
-) -> Cases | None:
+    table: Table, columns: Columns, label: Column | None, options: Options
+) -> Noted[Cases] | None:
     """A long table, with one row for each step of each case; None if this is not one."""
+    others = {name: column for name, column in columns.items() if column is not label}
     ids = [] if declined(options.id, columns) else [columns[n] for n in match(options.id, columns)]
     if not options.id:
         ids = _guess_id(others, label, table.named)
@@ -81,17 +63,17 @@ def _down(
     numeric = sum(column.kind == "number" for column in others.values())
     if not forced and not ids and (numeric >= _FEWEST_STEPS_ACROSS or not table.named):
         return None
-    found: list[str] = []
     claimed = replace(options, id=tuple(c.name for c in ids), label=label.name if label else None)
-    timeline = find_timeline(columns, table.named, claimed, found)
+    timeline = find_timeline(columns, table.named, claimed)
     if not forced and not ids and timeline is None:
         return None
-    notes += found
+    notes = timeline.notes if timeline else ()
     times, timed = (timeline.times, timeline.columns) if timeline else (None, ())
     groups = group_by(ids) if ids else _runs(next(iter(columns.values())).rows, times, label)
     if not options.id:
-        by = listed(groups.columns) or "each change of label or restart of time"
-        notes.append(f"Split the rows into {len(groups.names):,} cases by {by} (--id).")
+        by = "{columns:names}" if ids else "each change of label or restart of time"
+        template = "Split the rows into {count:,} cases by " + by
+        notes += (Note(template, flag="--id", count=len(groups.names), columns=groups.columns),)
     others = {n: c for n, c in others.items() if n not in timed and n not in groups.columns}
     codes = np.asarray(groups.codes)
     if label is None and not options.label:
@@ -108,25 +90,14 @@ def _down(
                 "the cases apart with --id, or another column with --label."
             )
     del others
-    assembly = assemble(
-        table.name, columns, timeline, groups, label.name if label else None, options, notes
-    )
-    rows = assembly.rows
-    return Cases(
-        source=table.name,
-        values=rows.values,
-        times=rows.times if timeline else None,
-        bounds=rows.bounds,
-        step=find_step(rows.times, rows.bounds) if timeline else None,
-        columns=assembly.targets,
-        names=groups.names,
-        labels=checked_labels(labels, label, groups.names, options, notes),
-        time_column=",".join(timed) or None,
-        id_column=",".join(groups.columns) or None,
-        zone="UTC" if assembly.utc else None,
-        notes=tuple(notes),
-        survey=assembly.survey,
-    )
+    for column in (*ids, label) if label else ids:
+        column.take_as_key()
+    notes = repair_notes(columns.values()) + notes
+    name = label.name if label else None
+    series, on_rows = assemble(table.name, columns, {}, timeline, groups, name, options)
+    classes, on_labels = checked_labels(labels, label, groups.names, options)
+    untimed: dict[str, Any] = {} if timeline else {"times": None, "step": None}
+    return Cases(**vars(series) | untimed, labels=classes), notes + on_rows + on_labels
 
 
 def _guess_id(columns: Columns, label: Column | None, named: bool) -> list[Column]:
@@ -136,7 +107,7 @@ def _guess_id(columns: Columns, label: Column | None, named: bool) -> list[Colum
         if column.kind != "text" and not column.is_whole():
             continue
         codes, names = column.groups()
-        hinted = says_id(name) or stem(name) in ("sample", "trial", "recording")
+        hinted = named_for_id(name) or stem(name) in ("sample", "trial", "recording")
         in_blocks = (codes[1:] != codes[:-1]).sum() == len(names) - 1
         leads = name == next(iter(columns)) and len(columns) > _FEWEST_STEPS_ACROSS
         if hinted and leads and len(names) == len(codes):

@@ -14,16 +14,21 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
-from posenc.core.notes import listed
-from posenc.data.cells import Cells, Table, as_text, encode, is_text, probe, to_array
-from posenc.data.names import says_date
+from posenc.core.notes import Note, Notes
+from posenc.data.cells import MISSING, Cells, Table, as_text, encode, is_text, sample_of, to_array
+from posenc.data.datasets import Others
+from posenc.data.names import named_for_date
 from posenc.data.options import Options
-from posenc.data.values.numerals import Numerals, read_numerals
+from posenc.data.values.numbers import Numbers, read_numbers
 from posenc.data.values.sentinels import blank_given
-from posenc.data.values.stamps import column_kind
+from posenc.data.values.times import column_kind
 
+FILLED_DOWN = Note("Filled the blank cells of {columns:names} from the cell above")
 _EXACT = 2**53  # the whole numbers that a float holds
-_MOST_SPELT_ROWS = 500_000
+_MOST_TEXT_ROWS = 500_000
+_MOST_CATEGORIES = 10_000  # more is free text
+_TRUTH = {"true": True, "false": False}
+_POINT_REPAIR = Note("Read the point as the decimal mark in {columns:names}", flag="--decimal")
 
 
 @dataclass
@@ -34,8 +39,8 @@ class Column:
     kind: str  # number, date, clock or text
     cells: Cells | None  # as written; dropped where the numbers say it all
     numbers: NDArray[np.float64] | None = None  # NaN where missing
-    respelt: dict[str, str] = field(default_factory=dict)  # the slips that `groups` corrected
-    repairs: tuple[str, ...] = ()  # made to read the numbers; notes, with {} for the columns
+    corrected: dict[str, str] = field(default_factory=dict)  # the slips that `groups` corrected
+    repairs: Notes = ()  # made to read the numbers; each still lacks its `columns`
 
     @property
     def rows(self) -> int:
@@ -67,11 +72,27 @@ class Column:
             return places.astype(np.int32), ["" if v != v else f"{v:.15g}" for v in values]
         codes, names = encode(self.text())
         meant = _meant(names, np.bincount(codes))
-        self.respelt = {name: to for name, to in zip(names, meant, strict=True) if name != to}
-        if not self.respelt:
+        self.corrected = {name: to for name, to in zip(names, meant, strict=True) if name != to}
+        if not self.corrected:
             return codes, names
         places, merged = pd.factorize(np.array(meant, dtype=object))
         return places.astype(np.int32)[codes], list(merged)
+
+    def take_as_key(self) -> None:
+        """As an id or a label, 007 is text and no number."""
+        if self.numbers is not None and self.is_code():
+            self.kind, self.numbers, self.repairs = "text", None, ()
+
+    def array(self) -> Any:
+        """The column as numbers, booleans or categories; None for times and free text."""
+        if self.numbers is not None or self.kind != "text":
+            return self.numbers
+        if len(encode(self.text()[: 10 * _MOST_CATEGORIES])[1]) > _MOST_CATEGORIES:
+            return None
+        codes, names = encode(self.text())
+        if {name.lower() for name in names} - MISSING <= set(_TRUTH):
+            return pd.array([_TRUTH.get(name.lower()) for name in names], "boolean")[codes]
+        return pd.Categorical([name or None for name in names])[codes]
 
     def is_code(self) -> bool:
         """Whether the spelling matters, as in 007 or 3M."""
@@ -84,24 +105,29 @@ class Column:
 Columns = dict[str, Column]
 
 
+def arrays_of(columns: Iterable[Column]) -> Others:
+    return {column.name: array for column in columns if (array := column.array()) is not None}
+
+
 def _meant(names: list[str], counts: NDArray[Any]) -> list[str]:
     """For a rare spelling that differs from a usual one only in case or spacing, the usual one."""
     keys = [
         " ".join(unicodedata.normalize("NFKC", n).casefold().split()).rstrip(".") for n in names
     ]
     usual = {keys[place]: place for place in np.argsort(counts)}
+    composed = [unicodedata.normalize("NFC", name) for name in names]  # macOS parts the accents
     return [
-        names[usual[key]] if 10 * count < counts[usual[key]] else name
-        for name, key, count in zip(names, keys, counts, strict=True)
+        names[to] if 10 * counts[n] < counts[to] or composed[n] == composed[to] else names[n]
+        for n, to in enumerate(usual[key] for key in keys)
     ]
 
 
-def type_columns(table: Table, options: Options, notes: list[str]) -> Columns:
+def type_columns(table: Table, options: Options) -> Columns:
     """The typed columns. `table` is emptied on the way, so that no column is held twice."""
     if not table.rows:
         raise InputError(f"{table.name} has no rows of data. Export it again.")
     columns: Columns = {}
-    spelt: dict[str, Numerals] = {}
+    written: dict[str, Numbers] = {}
     for name in list(table.columns):
         cells = _without_missing(table.columns.pop(name), options)
         column = columns[name] = Column(name, "number", cells)
@@ -109,16 +135,16 @@ def type_columns(table: Table, options: Options, notes: list[str]) -> Columns:
             column.numbers = to_array(cells, np.float64)
             if not pa.types.is_integer(cells.type) or np.fmax.reduce(column.numbers) < _EXACT:
                 column.cells = None
-        elif is_text(cells) and (numerals := _numerals(name, cells)):
-            column.numbers, spelt[name] = numerals.values, numerals
-            if len(cells) > _MOST_SPELT_ROWS and not column.is_whole():
+        elif is_text(cells) and (parsed := _numbers(name, cells)):
+            column.numbers, written[name] = parsed.values, parsed
+            if len(cells) > _MOST_TEXT_ROWS and not column.is_whole():
                 column.cells = None
         else:
             column.kind = column_kind(cells) or "text"
-        if len(cells) > _MOST_SPELT_ROWS:
+        if len(cells) > _MOST_TEXT_ROWS:
             del cells
             pa.default_memory_pool().release_unused()
-    _settle_marks(spelt, columns, table, options, notes)
+    _settle_marks(written, columns, table, options)
     for column in columns.values():
         if column.numbers is not None:
             blank_given(column.numbers, options)
@@ -132,80 +158,65 @@ def _without_missing(cells: Cells, options: Options) -> Cells:
     return pc.if_else(pc.is_in(text, pa.array(options.missing)), None, text)
 
 
-def _numerals(name: str, cells: Cells) -> Numerals | None:
+def _numbers(name: str, cells: Cells) -> Numbers | None:
     """Numbers, unless they are dates that only look like them: `01.2024`, `2024 Jan`."""
-    sample = probe(cells, 40)
-    month = r"\d\d?\.\d{4}|\d{4}\.(0\d|1[012])" if says_date(name) else r"\d{4} ?[A-Za-z]{3,}"
+    sample = sample_of(cells, 40)
+    month = r"\d\d?\.\d{4}|\d{4}\.(0\d|1[012])" if named_for_date(name) else r"\d{4} ?[A-Za-z]{3,}"
     dated = sample and all(re.fullmatch(month, cell.strip()) for cell in sample)
-    return None if dated and column_kind(cells) else read_numerals(cells)
+    return None if dated and column_kind(cells) else read_numbers(cells)
 
 
 def _settle_marks(
-    spelt: dict[str, Numerals],
-    columns: Columns,
-    table: Table,
-    options: Options,
-    notes: list[str],
+    written: dict[str, Numbers], columns: Columns, table: Table, options: Options
 ) -> None:
     """Decide `1.234` and `1,234` by the column, then by the table, then by its locale."""
-    separator = table.separator
-    if separator == ",":  # no locale that groups with points parts its fields with commas
-        for numerals in spelt.values():
-            numerals.hint = None if numerals.hint == "," else numerals.hint
-    shown = {numerals.mark for numerals in spelt.values()} | {table.decimal}
-    shown.discard(None)
-    hinted = {numerals.hint for numerals in spelt.values() if numerals.hint}
-    for name, numerals in spelt.items():
-        if len(numerals.open_points) or len(numerals.open_commas):
-            mark = options.decimal or numerals.mark
+    # No locale that groups with points parts its fields with commas.
+    void = (None, ",") if table.separator == "," else (None,)
+    hints = {name: parsed.hint for name, parsed in written.items() if parsed.hint not in void}
+    hinted = set(hints.values())
+    shown = ({parsed.mark for parsed in written.values()} | {table.decimal}) - {None}
+    for name, parsed in written.items():
+        repairs = parsed.repairs
+        if len(parsed.open_points) or len(parsed.open_commas):
+            mark = options.decimal or parsed.mark
             if mark is None and len(shown) == 1:
                 mark = next(iter(shown))
-                if numerals.hint not in (None, mark):
-                    raise _undecided(name, numerals)
-            mark = mark or numerals.hint or (next(iter(hinted)) if len(hinted) == 1 else None)
-            numerals.settle(mark or _by_locale(name, numerals, columns, separator))
-        columns[name].repairs = tuple(dict.fromkeys(numerals.repairs))
-    notes += _repair_notes(columns)
+                if hints.get(name, mark) != mark:
+                    raise _undecided(name, parsed)
+            mark = mark or hints.get(name) or (next(iter(hinted)) if len(hinted) == 1 else None)
+            if mark is None:
+                mark = _by_locale(name, parsed, columns, table.separator)
+                repairs += (_POINT_REPAIR,) if (mark, table.separator) == (".", ";") else ()
+            repairs += parsed.settle(mark)
+        columns[name].repairs = tuple(dict.fromkeys(repairs))
 
 
-def _repair_notes(columns: Columns) -> list[str]:
+def repair_notes(columns: Iterable[Column]) -> Notes:
+    """One note for each kind of repair, naming the columns that needed it."""
     repaired = defaultdict(list)
-    for name, column in columns.items():
+    for column in columns:
         for repair in column.repairs:
-            repaired[repair].append(name)
-    return [repair.format(listed(names)) for repair, names in repaired.items()]
+            repaired[repair].append(column.name)
+    return tuple(repair.with_facts(columns=names) for repair, names in repaired.items())
 
 
-def keep_as_spelt(names: Iterable[str], columns: Columns, notes: list[str]) -> None:
-    """Ids and labels such as 007 are text after all, so what was said of their numbers is void."""
-    before = _repair_notes(columns)
-    for column in (columns[name] for name in names):
-        if column.numbers is not None and column.is_code():
-            column.kind, column.numbers, column.repairs = "text", None, ()
-    after = _repair_notes(columns)
-    notes[:] = [note for note in notes if note in after or note not in before]
-    notes += [note for note in after if note not in before]
-
-
-def _by_locale(name: str, numerals: Numerals, columns: Columns, separator: str | None) -> str:
-    dates: list[Any] = [probe(c.cells, 4) for c in columns.values() if c.kind == "date"]
+def _by_locale(name: str, parsed: Numbers, columns: Columns, separator: str | None) -> str:
+    dates: list[Any] = [sample_of(c.cells, 4) for c in columns.values() if c.kind == "date"]
     dotted = any(re.match(r"\s*\d\d?\.\d\d?\.", str(date)) for few in dates for date in few)
-    if not len(numerals.open_commas):
+    if not len(parsed.open_commas):
         if not (dotted and separator == ";"):
-            if separator == ";":
-                numerals.repairs.append("Read the point as the decimal mark in {} (--decimal).")
             return "."
-    elif not len(numerals.open_points):
+    elif not len(parsed.open_points):
         if separator == "," and not dotted:
             return "."
         if separator == ";" or (dotted and separator != ","):
             return ","
-    raise _undecided(name, numerals)
+    raise _undecided(name, parsed)
 
 
-def _undecided(name: str, numerals: Numerals) -> InputError:
-    digits = numerals.example.replace(",", ".")
+def _undecided(name: str, parsed: Numbers) -> InputError:
+    digits = parsed.example.replace(",", ".")
     return InputError(
-        f"{numerals.example!r} in column {name!r} is {digits} or {digits.replace('.', '')}, and "
+        f"{parsed.example!r} in column {name!r} is {digits} or {digits.replace('.', '')}, and "
         "the file does not settle which. Name the decimal mark: --decimal . or --decimal ,"
     )

@@ -1,18 +1,26 @@
 """Which columns name the series of a long table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from posenc.core.notes import listed
-from posenc.data.cells import probe
-from posenc.data.names import declined, match, part_of, says_id, says_season, says_time, words
+from posenc.core.notes import Note, Notes
+from posenc.data.cells import sample_of
+from posenc.data.names import (
+    declined,
+    match,
+    named_for_id,
+    named_for_season,
+    named_for_time,
+    part_of,
+    words,
+)
 from posenc.data.options import Options
 from posenc.data.steps import find_step
-from posenc.data.tables.columns import Column, Columns
+from posenc.data.tables.columns import FILLED_DOWN, Column, Columns
 
 _Codes = NDArray[np.int32]
 
@@ -25,6 +33,7 @@ class Groups:
     codes: _Codes | None = None  # each row's series; None when there is only one
     names: tuple[str, ...] = ("",)
     columns: tuple[str, ...] = ()
+    notes: Notes = ()
 
 
 def group_by(columns: list[Column]) -> Groups:
@@ -37,9 +46,7 @@ def group_by(columns: list[Column]) -> Groups:
     return Groups(codes, tuple(names), tuple(column.name for column in columns))
 
 
-def find_groups(
-    columns: Columns, times: NDArray[Any] | None, options: Options, notes: list[str]
-) -> Groups:
+def find_groups(columns: Columns, times: NDArray[Any] | None, options: Options) -> Groups:
     """The series of a long table. `columns` are those that do not tell the time."""
     if declined(options.id, columns):
         return Groups()
@@ -51,21 +58,20 @@ def find_groups(
         for name, column in columns.items()
         if name not in options.target
         and (column.kind == "text" or (numeric > 1 and column.is_whole()))
-        and not (part_of(name) or says_season(name) or says_time(name))
+        and not (part_of(name) or named_for_season(name) or named_for_time(name))
     ]
     filled = [column for column in candidates if _fill_down(column)]
-    candidates.sort(key=lambda column: (not says_id(column.name), column.kind != "text"))
+    candidates.sort(key=lambda column: (not named_for_id(column.name), column.kind != "text"))
     chosen = _telling_apart(candidates, times) if candidates and times is not None else []
     chosen = chosen or _evident(candidates, columns, times)
     if not chosen:
         return Groups()
     groups = group_by(chosen)
+    template = "Split the rows into {count:,} series by {columns:names}"
+    notes: Notes = (Note(template, flag="--id", count=len(groups.names), columns=groups.columns),)
     if blank := [column.name for column in filled if column.name in groups.columns]:
-        notes.append(f"Filled the blank cells of {listed(blank)} from the cell above.")
-    notes.append(
-        f"Split the rows into {len(groups.names):,} series by {listed(groups.columns)} (--id)."
-    )
-    return groups
+        notes = (FILLED_DOWN.with_facts(columns=blank), *notes)
+    return replace(groups, notes=notes)
 
 
 def _fill_down(column: Column) -> bool:
@@ -98,7 +104,7 @@ def _telling_apart(candidates: list[Column], times: NDArray[Any]) -> list[Column
     for column in candidates:
         codes, names = column.groups()
         if 1 < len(names) <= len(times) / 2 and (
-            says_id(column.name) or _runs_on(column, codes[rows], keys)
+            named_for_id(column.name) or _runs_on(column, codes[rows], keys)
         ):
             coded.append((column, codes[rows], len(names)))
     chosen: list[Column] = []
@@ -110,7 +116,7 @@ def _telling_apart(candidates: list[Column], times: NDArray[Any]) -> list[Column
             break
         keys, left = splits[best][0], len(keys) - len(splits[best][1])
         chosen.append(coded.pop(best)[0])
-    return chosen if left < 0.2 * repeats or any(says_id(c.name) for c in chosen) else []
+    return chosen if left < 0.2 * repeats or any(named_for_id(c.name) for c in chosen) else []
 
 
 def _runs_on(column: Column, codes: _Codes, ticks: NDArray[Any]) -> bool:
@@ -130,10 +136,10 @@ def _evident(
 ) -> list[Column]:
     """A column that names series whose times do not coincide."""
     for column in candidates:
-        named = says_id(column.name)
+        named = named_for_id(column.name)
         if not named and (column.kind != "text" or times is None):
             continue
-        if not named and len(set(probe(column.text()))) > 50:
+        if not named and len(set(sample_of(column.text()))) > 50:
             continue
         codes, names = column.groups()
         if not 1 < len(names) <= len(codes) / 3:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
+from posenc.core.notes import Note, Noted
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column
 
@@ -31,19 +32,14 @@ def guess_label(columns: Sequence[Column], cases: int) -> Column | None:
 
 
 def checked_labels(
-    labels: Sequence[str] | None,
-    column: Column | None,
-    names: Sequence[str],
-    options: Options,
-    notes: list[str],
-) -> tuple[str, ...] | None:
+    labels: Sequence[str] | None, column: Column | None, names: Sequence[str], options: Options
+) -> Noted[tuple[str, ...] | None]:
     if labels is None or column is None or not any(labels):
-        return None
+        return None, ()
     if "" in labels:
         raise InputError(
             f"Case {names[labels.index('')]!r} has no label in {column.name!r}. Label or delete "
             "it, or add --label none to read the cases without labels."
         )
-    if not options.label:
-        notes.append(f"Took the labels from column {column.name!r} (--label).")
-    return tuple(labels)
+    note = Note("Took the labels from column {column!r}", flag="--label", column=column.name)
+    return tuple(labels), () if options.label else (note,)

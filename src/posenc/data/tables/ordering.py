@@ -9,28 +9,27 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
-from posenc.core.notes import counted
-from posenc.data.options import Options
-from posenc.data.tables.columns import Column
+from posenc.core.notes import Note, Notes
+from posenc.data.datasets import Others
+from posenc.data.options import Merge, Options
 from posenc.data.tables.groups import Groups
 
 
 @dataclass(frozen=True)
 class Ordered:
     values: NDArray[np.float64]
+    others: Others
     times: NDArray[Any]
     bounds: NDArray[np.int64]
+    notes: Notes
 
 
 def put_in_order(
-    targets: list[Column],
-    times: NDArray[Any] | None,
-    groups: Groups,
-    options: Options,
-    notes: list[str],
+    arrays: Others, targets: list[str], times: NDArray[Any] | None, groups: Groups, options: Options
 ) -> Ordered:
-    """Stack `targets`, whose numbers are given up on the way so that none is held twice."""
-    rows, codes = targets[0].rows, groups.codes
+    """Stack the `targets`. `arrays` is emptied on the way, so that none is held twice."""
+    rows, codes = len(arrays[targets[0]]), groups.codes
+    notes: Notes = ()
     order = None
     bounds = np.array([0, rows])
     if codes is not None:
@@ -42,17 +41,19 @@ def put_in_order(
         if codes is not None:
             times -= np.repeat(bounds[:-1], np.diff(bounds))
     else:
-        times, order = _by_time(times, order, codes, bounds, notes)
+        times, order, notes = _by_time(times, order, codes, bounds)
 
-    values = np.empty((rows, len(targets))) if len(targets) > 1 else np.empty(0)
-    for place, column in enumerate(targets):
-        numbers, column.numbers, column.cells = np.asarray(column.numbers), None, None
-        numbers = numbers if order is None else numbers[order]
-        if len(targets) > 1:
-            values[:, place] = numbers
-        else:
-            values = numbers[:, None]
-    return _merged(Ordered(values, times, bounds), options, notes)
+    def take(name: str) -> Any:
+        return arrays.pop(name) if order is None else arrays.pop(name)[order]
+
+    if len(targets) == 1:
+        values = take(targets[0])[:, None]
+    else:
+        values = np.empty((rows, len(targets)))
+        for place, name in enumerate(targets):
+            values[:, place] = take(name)
+    others = {name: take(name) for name in list(arrays)}
+    return _merged(Ordered(values, others, times, bounds, notes), options.repeats or "mean")
 
 
 def _by_time(
@@ -60,44 +61,45 @@ def _by_time(
     order: NDArray[np.intp] | None,
     codes: NDArray[np.int32] | None,
     bounds: NDArray[np.int64],
-    notes: list[str],
-) -> tuple[NDArray[Any], NDArray[np.intp] | None]:
+) -> tuple[NDArray[Any], NDArray[np.intp] | None, Notes]:
     grouped = times if order is None else times[order]
     back, on = grouped[1:] < grouped[:-1], grouped[1:] > grouped[:-1]
     back[bounds[1:-1] - 1] = on[bounds[1:-1] - 1] = False
     if not back.any():
-        return grouped, order
+        return grouped, order, ()
     del grouped
-    notes.append(
-        f"Sorted the rows by time; they were {'out of order' if on.any() else 'newest first'}."
-    )
+    was = "out of order" if on.any() else "newest first"
     order = np.argsort(times, kind="stable") if codes is None else np.lexsort((times, codes))
-    return times[order], order
+    return times[order], order, (Note("Sorted the rows by time; they were {was}", was=was),)
 
 
-def _merged(rows: Ordered, options: Options, notes: list[str]) -> Ordered:
+def _merged(rows: Ordered, how: Merge) -> Ordered:
     fresh = np.concatenate(([True], rows.times[1:] != rows.times[:-1]))
     fresh[rows.bounds[:-1]] = True
     if fresh.all():
         return rows
     shared = np.flatnonzero(~(fresh & np.append(fresh[1:], True)))
-    how = options.repeats or "mean"
-    grouped = pd.DataFrame(rows.values[shared]).groupby(fresh[shared].cumsum())
-    merged = grouped.sum(min_count=1) if how == "sum" else grouped.agg(how)
-    rows.values[shared[fresh[shared]]] = merged.to_numpy()
+    for column in (*rows.values.T, *rows.others.values()):
+        # Booleans and categories have no mean or sum.
+        way = how if isinstance(column, np.ndarray) or how == "last" else "first"
+        grouped = pd.Series(column[shared]).groupby(fresh[shared].cumsum())
+        merged = grouped.sum(min_count=1) if way == "sum" else grouped.agg(way)
+        column[shared[fresh[shared]]] = merged.array
     extra = np.flatnonzero(~fresh)
     example = rows.times[extra[0]]
-    example = pd.Timestamp(example).isoformat(" ") if rows.times.dtype.kind == "M" else example
-    cause = "--id, --time" if len(extra) > 0.1 * len(fresh) else "--timezone"
-    notes.append(
-        f"Merged {counted(len(extra), 'row')} whose time repeats, such as {example}, by taking "
-        f"the {how} (--repeats, {cause})."
+    note = Note(
+        "Merged {rows:#row} whose time repeats, such as {example}, by taking the {how}",
+        flag="--repeats, " + ("--id, --time" if len(extra) > 0.1 * len(fresh) else "--timezone"),
+        rows=len(extra),
+        example=pd.Timestamp(example) if rows.times.dtype.kind == "M" else example,
+        how=how,
     )
+    others = {name: column[fresh] for name, column in rows.others.items()}
     bounds = rows.bounds - np.searchsorted(extra, rows.bounds)
-    return Ordered(rows.values[fresh], rows.times[fresh], bounds)
+    return Ordered(rows.values[fresh], others, rows.times[fresh], bounds, (*rows.notes, note))
 
 
-def to_utc(times: NDArray[Any], groups: Groups, zone: str, notes: list[str]) -> NDArray[Any]:
+def to_utc(times: NDArray[Any], groups: Groups, zone: str) -> NDArray[Any]:
     """Clock times of `zone` in UTC. Of an hour that comes twice, the earlier rows are summer's."""
     try:
         rules = ZoneInfo(zone)
@@ -116,5 +118,4 @@ def to_utc(times: NDArray[Any], groups: Groups, zone: str, notes: list[str]) -> 
             f"The clocks of {zone} skipped {pd.Timestamp(times[zoned.isna()][0])}, so the times "
             "are not in that zone. Change or leave out --timezone."
         )
-    notes.append(f"Converted the times from {zone} to UTC.")
     return zoned.tz_convert(None).to_numpy()

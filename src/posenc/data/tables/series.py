@@ -2,58 +2,46 @@
 
 import pandas as pd
 
-from posenc.core.notes import listed
+from posenc.core.notes import Note, Noted
 from posenc.data.cells import Table
 from posenc.data.datasets import SeriesSet
-from posenc.data.names import part_of, says_date, says_season, says_time
+from posenc.data.names import named_for_date, named_for_season, named_for_time, part_of
 from posenc.data.options import Options
-from posenc.data.steps import find_step
 from posenc.data.tables.assembly import assemble
-from posenc.data.tables.columns import Columns, type_columns
+from posenc.data.tables.columns import Columns, repair_notes, type_columns
 from posenc.data.tables.groups import Groups, find_groups
 from posenc.data.tables.targets import with_exact_targets
-from posenc.data.tables.timeline import Timeline, find_timeline, unreadable
+from posenc.data.tables.timeline import find_timeline, unreadable
 from posenc.data.tables.unpivot import unpivot
-from posenc.data.values.stamps import at_midnight
+from posenc.data.values.times import Timeline, at_midnight
 
 _JUDGED_ROWS = 100_000
+_UNTIMED = Note("Found no column of times, so the rows are taken in order", flag="--time")
 
 
-def as_series(table: Table, options: Options, notes: list[str]) -> SeriesSet:
-    table = unpivot(table, options, notes)
-    columns = type_columns(table, options, notes)
+def as_series(table: Table, options: Options) -> Noted[SeriesSet]:
+    table, notes = unpivot(table, options)
+    columns = type_columns(table, options)
+    aside = {name: columns.pop(name) for name in table.aside}
     options = with_exact_targets(options, columns)
-    timeline = find_timeline(columns, table.named, options, notes)
-    if timeline is None and not options.time:
-        notes.append("Found no column of times, so the rows are taken in order (--time).")
-    timed = timeline.columns if timeline else ()
-    groups = find_groups(
-        {name: column for name, column in columns.items() if name not in timed},
-        timeline.times if timeline else None,
-        options,
-        notes,
-    )
+    timeline = find_timeline(columns, table.named, options)
+    times, timed = (timeline.times, timeline.columns) if timeline else (None, ())
+    groups = find_groups({n: c for n, c in columns.items() if n not in timed}, times, options)
+    for name in groups.columns:
+        columns[name].take_as_key()
+    notes += repair_notes((columns | aside).values())
+    notes += timeline.notes if timeline else () if options.time else (_UNTIMED,)
+    notes += groups.notes
+    if timeline and timeline.kept is not None:
+        for column in aside.values():
+            column.keep(timeline.kept)
     if timeline and not options.time and not options.repeats and _mostly_repeats(timeline, groups):
         _refuse_finer_times(timeline, columns)
         if timeline.times.dtype.kind != "M":
-            notes.append(f"Kept the order of the rows instead, since {listed(timed)} repeats.")
-            timeline, timed = None, ()
-    assembly = assemble(table.name, columns, timeline, groups, None, options, notes)
-    rows = assembly.rows
-    return SeriesSet(
-        source=table.name,
-        values=rows.values,
-        times=rows.times,
-        bounds=rows.bounds,
-        step=find_step(rows.times, rows.bounds),
-        columns=assembly.targets,
-        names=groups.names,
-        time_column=",".join(timed) or None,
-        id_column=",".join(groups.columns) or None,
-        zone="UTC" if assembly.utc else None,
-        notes=tuple(notes),
-        survey=assembly.survey,
-    )
+            template = "Kept the order of the rows instead, since {columns:names} repeats"
+            timeline, notes = None, (*notes, Note(template, columns=timed))
+    series, on_rows = assemble(table.name, columns, aside, timeline, groups, None, options)
+    return series, notes + on_rows
 
 
 def _mostly_repeats(timeline: Timeline, groups: Groups) -> bool:
@@ -70,7 +58,7 @@ def _refuse_finer_times(timeline: Timeline, columns: Columns) -> None:
     yearly = (times == times.astype("M8[Y]")).all()
     for name, column in columns.items():
         part = part_of(name)
-        finer = part == "hour" or (says_time(name) and not part and not says_date(name))
-        finer |= bool(yearly) and (says_season(name) or part not in (None, "year"))
+        finer = part == "hour" or (named_for_time(name) and not part and not named_for_date(name))
+        finer |= bool(yearly) and (named_for_season(name) or part not in (None, "year"))
         if finer and name not in timeline.columns and len(column.groups()[1]) > 1:
             raise unreadable(column, 0)

@@ -1,6 +1,5 @@
 """A record of a table as it was read, before rows are merged and columns chosen."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,28 +9,19 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posenc.data.cells import is_text
-from posenc.data.datasets import ColumnSurvey, Survey
+from posenc.data.datasets import ColumnSurvey, Role, Survey
 from posenc.data.tables.columns import Column, Columns
 
 
-def take_survey(columns: Columns, times: NDArray[Any] | None, roles: dict[str, str]) -> Survey:
-    found = {
-        name: survey_numbers(column.numbers, roles.get(name, "unused"))
-        if column.numbers is not None
-        else ColumnSurvey(roles.get(name, "unused"), _count(column, roles.get(name)))
-        for name, column in columns.items()
-    }
+def take_survey(columns: Columns, times: NDArray[Any] | None, roles: dict[str, Role]) -> Survey:
+    found = {}
+    for name, column in columns.items():
+        role = "unused" if roles[name] == "other" else roles[name]
+        if column.numbers is None:
+            found[name] = ColumnSurvey(role, _count(column, role))
+        else:
+            found[name] = survey_numbers(column.numbers, role)
     return Survey(next(iter(columns.values())).rows, *span_of(times), found)
-
-
-def narrowed(survey: Survey, targets: tuple[str, ...]) -> Survey:
-    """`survey` once only these of its targets are kept."""
-    dropped = {
-        name: replace(column, role="unused")
-        for name, column in survey.columns.items()
-        if column.role == "target" and name not in targets
-    }
-    return replace(survey, columns=survey.columns | dropped)
 
 
 def survey_numbers(values: NDArray[np.float64], role: str) -> ColumnSurvey:
@@ -53,7 +43,7 @@ def span_of(times: NDArray[Any] | None) -> tuple[str | float | None, str | float
     return float(times.min()), float(times.max())
 
 
-def _count(column: Column, role: str | None) -> int:
+def _count(column: Column, role: str) -> int:
     cells = column.text()
     if role == "time":
         return len(cells)

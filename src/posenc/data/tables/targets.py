@@ -1,7 +1,7 @@
 """Which columns hold the readings."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
-from posenc.core.notes import listed
-from posenc.data.cells import Values, probe
-from posenc.data.names import match, mentions_time, part_of, says_counter, stem, vocabulary
+from posenc.core.notes import Note, Noted, listed
+from posenc.data.cells import Values, sample_of
+from posenc.data.names import match, mentions_time, named_for_counter, part_of, stem, vocabulary
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
 from posenc.data.tables.groups import Groups
@@ -37,7 +37,7 @@ def named_targets(columns: Columns, others: Columns, options: Options) -> list[s
                 "Choose another with --target."
             )
         if others[name].numbers is None:
-            example = listed(map(str, probe(others[name].text(), 4)[:2]))
+            example = listed(map(str, sample_of(others[name].text(), 4)[:2]))
             raise InputError(
                 f"Column {name!r} is not numeric: it holds {example}. Choose another with "
                 "--target, or name the words that mean no reading with --missing."
@@ -51,8 +51,7 @@ def default_targets(
     times: NDArray[Any] | None,
     groups: Groups,
     foreign: tuple[str, ...],
-    notes: list[str],
-) -> list[str]:
+) -> Noted[list[str]]:
     calendar = _Calendar(times) if times is not None and times.dtype.kind == "M" else None
     by_reason: dict[str | None, list[str]] = defaultdict(list)
     for name, column in columns.items():
@@ -61,15 +60,22 @@ def default_targets(
     targets = by_reason.pop(None, [])
     if not targets and by_reason[_ROW_NUMBER]:
         targets = [by_reason[_ROW_NUMBER].pop()]
-    account = "; ".join(f"{listed(names)} ({why})" for why, names in by_reason.items() if names)
+    unused = _Unused({why: names for why, names in by_reason.items() if names})
     if not targets:
         raise InputError(
-            f"{source} has no column of numbers that vary. It has {account or 'only times'}. "
+            f"{source} has no column of numbers that vary. It has {str(unused) or 'only times'}. "
             "Name one with --target, or check --separator, --header and --decimal."
         )
-    if account:
-        notes.append(f"Did not use {account} (--target).")
-    return targets
+    notes = (Note("Did not use {columns}", flag="--target", columns=unused),)
+    return targets, notes if unused.by_reason else ()
+
+
+@dataclass(frozen=True)
+class _Unused:
+    by_reason: dict[str | None, list[str]]
+
+    def __str__(self) -> str:
+        return "; ".join(f"{listed(names)} ({why})" for why, names in self.by_reason.items())
 
 
 class _Calendar:
@@ -122,7 +128,7 @@ def _unfit(column: Column, calendar: _Calendar | None, groups: Groups) -> str | 
         or (calendar and calendar.is_restated_by(values))
     ):
         return "calendar"
-    if says_counter(name) and column.is_whole():
+    if named_for_counter(name) and column.is_whole():
         rising = np.diff(values[: 100 * _JUDGED_ROWS])
         shuffled = high == low + len(values) - 1 and len(np.unique(values)) == len(values)
         filtered = name in ("0", "index", "Unnamed: 0") and low >= 0 and (rising > 0).all()

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
-from posenc.core.notes import counted, listed
-from posenc.data.cells import MISSING, blank_missing, encode, probe, to_array
-from posenc.data.names import declined, match, mentions_time, part_of, says_date, says_time, stem
+from posenc.core.notes import Note, counted, listed
+from posenc.data.cells import MISSING, blank_missing, encode, sample_of, to_array
+from posenc.data.names import (
+    declined,
+    match,
+    mentions_time,
+    named_for_date,
+    named_for_time,
+    part_of,
+    stem,
+)
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns
-from posenc.data.tables.parts import carried_down, date_from_parts, time_of_day
+from posenc.data.tables.time_parts import date_from_parts, fill_down, time_of_day
 from posenc.data.values.epochs import DIGITS, guess_format, read_epochs
-from posenc.data.values.stamps import Stamps, at_midnight, read_stamps
+from posenc.data.values.times import Timeline, at_midnight, read_times
 
 _MOST_UNREAD = 0.05  # of the rows; more is a format not understood, rather than a slip
 _RANKED_ROWS = 100_000
@@ -35,17 +43,7 @@ _DESCRIBED = {
 }
 
 
-@dataclass(frozen=True)
-class Timeline:
-    times: NDArray[Any]  # datetime64 or numbers, one for each row
-    columns: tuple[str, ...]
-    utc: bool = False
-    foreign: tuple[str, ...] = ()  # columns that go with other times, in a table alongside
-
-
-def find_timeline(
-    columns: Columns, named: bool, options: Options, notes: list[str]
-) -> Timeline | None:
+def find_timeline(columns: Columns, named: bool, options: Options) -> Timeline | None:
     """The time of each row. Rows that have none are removed from `columns`."""
     if declined(options.time, columns):
         return None
@@ -56,21 +54,21 @@ def find_timeline(
         for asked in (options.id, [options.label] if options.label else []):
             claimed.update(() if declined(asked, columns) else match(asked, columns))
         candidates = {name: column for name, column in columns.items() if name not in claimed}
-    found: list[str] = []
-    timeline = _search(candidates, named and not options.time, options, found)
+    timeline = _search(candidates, named and not options.time, options)
     if options.time and (timeline is None or len(timeline.columns) < len(candidates)):
         unused = [name for name in candidates if timeline is None or name not in timeline.columns]
         raise unreadable(columns[unused[0]], 0)
     if timeline is None:
         _refuse_unread_dates(candidates)
         return None
+    notes = timeline.notes
     if not options.time:
-        notes.append(f"Took the time from {listed(timeline.columns)} (--time).")
-    notes += found
+        template = "Took the time from {columns:names}"
+        notes = (Note(template, flag="--time", columns=timeline.columns), *notes)
     if timeline.utc:
-        notes.append("The times are in UTC; any offsets were applied.")
-    timeline = replace(timeline, foreign=_foreign(timeline.columns[0], columns))
-    timeline = _without_untimed(timeline, columns, options, notes)
+        notes += (Note("The times are in UTC; any offsets were applied"),)
+    timeline = replace(timeline, notes=notes, foreign=_foreign(timeline.columns[0], columns))
+    timeline = _without_untimed(timeline, columns, options)
     # The timeline has all that these columns said, so their memory is given back.
     for name in timeline.columns if timeline.times.dtype.kind == "M" else ():
         columns[name].cells = pa.chunked_array([pa.nulls(len(timeline.times))])
@@ -79,14 +77,14 @@ def find_timeline(
     return timeline
 
 
-def _search(columns: Columns, named: bool, options: Options, notes: list[str]) -> Timeline | None:
+def _search(columns: Columns, named: bool, options: Options) -> Timeline | None:
     """Dates, from one column or from parts, plus any time of day; failing that, `_undated`."""
     forced = bool(options.time)
-    form = options.time_format
-    if form and "%" in form and forced and not any(c.is_timestamp() for c in columns.values()):
+    patterned = "%" in (options.time_format or "")
+    if patterned and forced and not any(c.is_timestamp() for c in columns.values()):
         texts = [blank_missing(column.text()) for column in columns.values()]
-        stamps = read_stamps("", pc.binary_join_element_wise(*texts, " "), options, notes)
-        return Timeline(stamps.values, tuple(columns), stamps.utc)
+        joined = pc.binary_join_element_wise(*texts, " ")
+        return replace(read_times("", joined, options), columns=tuple(columns))
 
     leading = list(columns)[: None if forced else 1 if named else 2]
     forms = {
@@ -101,27 +99,22 @@ def _search(columns: Columns, named: bool, options: Options, notes: list[str]) -
     dated = [c for c in columns.values() if c.kind == "date" and (forced or not _is_sparse(c))]
     dated += [columns[name] for name in forms if forms[name] not in ("years", "number")]
     varied = [column for column in dated if _distinct(column) > 1]
-    by_parts = None if varied else date_from_parts(columns, not named, options, notes)
-    if by_parts:
-        timeline = Timeline(*by_parts)
-    elif dated:
-        column = _best(varied or dated)
-        stamps = _read(column, form or forms.get(column.name), options, notes)
-        timeline = Timeline(stamps.values, (column.name,), stamps.utc)
-    else:
-        return _undated(columns, forms, options, notes)
+    by_parts = None if varied else date_from_parts(columns, not named, options)
+    if not by_parts and not dated:
+        return _undated(columns, forms, options)
+    timeline = by_parts or _read(_best(varied or dated), forms, options)
     rest = {name: column for name, column in columns.items() if name not in timeline.columns}
     clock = None
     if timeline.times.dtype.kind == "M" and at_midnight(timeline.times):
-        clock = time_of_day(timeline.times, rest, not named, options, notes)
+        clock = time_of_day(timeline.times, rest, not named, options)
     if clock is None:
         if by_parts or varied or forced or len(timeline.times) == 1:
             return timeline
         # One date on every row is that of the export, and would merge the rows into one.
-        notes.clear()
-        return _undated(rest, {n: f for n, f in forms.items() if n in rest}, options, notes)
-    days = carried_down(timeline.times, columns[timeline.columns[0]], notes)
-    return replace(timeline, times=days + clock[0], columns=timeline.columns + clock[1])
+        return _undated(rest, {n: f for n, f in forms.items() if n in rest}, options)
+    days, filled = fill_down(timeline.times, columns[timeline.columns[0]])
+    notes = timeline.notes + clock.notes + filled
+    return Timeline(days + clock.times, timeline.columns + clock.columns, timeline.utc, notes)
 
 
 def _foreign(time: str, columns: Columns) -> tuple[str, ...]:
@@ -139,7 +132,7 @@ def _foreign(time: str, columns: Columns) -> tuple[str, ...]:
 def _is_sparse(column: Column) -> bool:
     """Whether dates are a remark on some rows, such as the day of a repair."""
     head = blank_missing(column.text()[:_RANKED_ROWS])
-    return not says_time(column.name) and head.null_count > len(head) / 2
+    return not named_for_time(column.name) and head.null_count > len(head) / 2
 
 
 def _distinct(column: Column) -> int:
@@ -155,10 +148,11 @@ def _best(columns: list[Column]) -> Column:
     columns = [column for column in columns if not _BOOKKEEPING.search(column.name)] or columns
     counts = [_distinct(column) for column in columns]
     fine = [c for c, count in zip(columns, counts, strict=True) if count >= 0.9 * max(counts)]
-    return max(fine, key=lambda column: says_time(column.name))
+    return max(fine, key=lambda column: named_for_time(column.name))
 
 
-def _read(column: Column, form: str | None, options: Options, notes: list[str]) -> Stamps:
+def _read(column: Column, forms: dict[str, str], options: Options) -> Timeline:
+    form = options.time_format or forms.get(column.name)
     if form == DIGITS:
         padded = pc.utf8_lpad(
             blank_missing(column.text()),
@@ -166,51 +160,51 @@ def _read(column: Column, form: str | None, options: Options, notes: list[str]) 
             "0",
         )
         dashed = pc.replace_substring_regex(padded, r"^(\d\d)(\d\d)", r"\1-\2-")
-        return read_stamps(column.name, dashed, options, notes)
+        return read_times(column.name, dashed, options)
     if column.numbers is None or (form and "%" in form):
-        return read_stamps(column.name, column.text(), options, notes)
+        return read_times(column.name, column.text(), options)
     values: NDArray[Any] = column.numbers
     if np.isnan(values).all():
         raise unreadable(column, 0)
     if form == "unix-ns" and column.cells is not None and not np.isnan(values).any():
         with suppress(pa.ArrowInvalid):  # if written with an exponent, the float has every digit
             values = to_array(column.cells.cast(pa.int64()), np.int64)
-    if not options.time_format:
-        described = _DESCRIBED.get(form or "", form)
-        notes.append(f"Read the numbers in {column.name!r} as {described} (--time-format).")
-    return read_epochs(values, form or "number")
+    form = form or "number"
+    template = "Read the numbers in {column!r} as {form}"
+    note = Note(template, flag="--time-format", column=column.name, form=_DESCRIBED.get(form, form))
+    notes = () if options.time_format else (note,)
+    return Timeline(read_epochs(values, form), (column.name,), form.startswith("unix"), notes)
 
 
-def _undated(
-    columns: Columns, forms: dict[str, str], options: Options, notes: list[str]
-) -> Timeline | None:
+def _undated(columns: Columns, forms: dict[str, str], options: Options) -> Timeline | None:
     """Years, elapsed time or the time of day alone."""
     clocks = [column for column in columns.values() if column.kind == "clock"]
     leads = bool(clocks) and clocks[0] is next(iter(columns.values()))
     if clocks and not forms and (options.time or leads or mentions_time(clocks[0].name)):
-        clock = read_stamps(clocks[0].name, clocks[0].cells, options, notes).values
-        seconds = clock / np.timedelta64(1, "s")
+        clock = read_times(clocks[0].name, clocks[0].cells, options)
+        seconds = clock.times / np.timedelta64(1, "s")
         seconds[1:] += _DAY_SECONDS * np.cumsum(np.diff(seconds) < -_DAY_SECONDS / 2)
-        notes.append(
-            f"{clocks[0].name!r} has no date, so times are seconds from the first midnight."
-        )
-        return Timeline(seconds, (clocks[0].name,))
+        template = "{column!r} has no date, so times are seconds from the first midnight"
+        notes = (*clock.notes, Note(template, column=clocks[0].name))
+        return Timeline(seconds, (clocks[0].name,), notes=notes)
     if not forms and (options.time or options.time_format):
         names = [n for n in columns if options.time or mentions_time(n)][:1]
         forms = {n: "number" for n in names if columns[n].kind == "number" or options.time_format}
     if not forms:
         return None
-    column = _best([columns[name] for name in forms])
-    stamps = _read(column, options.time_format or forms[column.name], options, notes)
-    return Timeline(stamps.values, (column.name,), stamps.utc)
+    return _read(_best([columns[name] for name in forms]), forms, options)
 
 
 def _refuse_unread_dates(columns: Columns) -> None:
     """Falling back on the order of the rows would hide that the dates were not understood."""
     for name, column in columns.items():
-        named = says_time(name) and not part_of(name) and says_date(name)
+        named = named_for_time(name) and not part_of(name) and named_for_date(name)
         named |= stem(name) in ("time", "data")  # "data" is the date in several languages
-        if named and column.kind == "text" and re.search(r"\d", "".join(probe(column.text(), 20))):
+        if (
+            named
+            and column.kind == "text"
+            and re.search(r"\d", "".join(sample_of(column.text(), 20)))
+        ):
             raise unreadable(column, 0)
 
 
@@ -225,9 +219,7 @@ def unreadable(column: Column, row: int, count: int | None = None) -> InputError
     )
 
 
-def _without_untimed(
-    timeline: Timeline, columns: Columns, options: Options, notes: list[str]
-) -> Timeline:
+def _without_untimed(timeline: Timeline, columns: Columns, options: Options) -> Timeline:
     """Drop the rows with no time, unless too many of them have one that was not understood."""
     untimed = np.isnan(timeline.times)
     if not untimed.any():
@@ -241,14 +233,11 @@ def _without_untimed(
     allowed = len(untimed) if options.date_order else max(2, _MOST_UNREAD * len(untimed))
     if written.sum() > allowed or untimed.all():
         raise unreadable(first, int(written.argmax()), int(untimed.sum()))
-    example = ""
-    if written.any():
-        cells = (str(columns[name].text()[int(written.argmax())]) for name in timeline.columns)
-        example = f", such as {' '.join(cells)!r}"
-    notes.append(
-        f"Left out {counted(int(untimed.sum()), 'row')} with no readable time{example} "
-        "(--time-format)."
-    )
+    template = "Left out {rows:#row} with no readable time"
+    template += ", such as {example!r}" if written.any() else ""
+    cells = (str(columns[name].text()[int(written.argmax())]) for name in timeline.columns)
+    note = Note(template, flag="--time-format", rows=int(untimed.sum()), example=" ".join(cells))
+    kept = ~untimed
     for column in columns.values():
-        column.keep(~untimed)
-    return replace(timeline, times=timeline.times[~untimed])
+        column.keep(kept)
+    return replace(timeline, times=timeline.times[kept], notes=(*timeline.notes, note), kept=kept)

@@ -5,27 +5,27 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from posenc.core.notes import counted
-from posenc.data.cells import Table, blank_missing, is_text, probe
-from posenc.data.files.layout import kind
-from posenc.data.names import distinct, part_of, says_time
+from posenc.core.notes import Note, Noted
+from posenc.data.cells import Table, blank_missing, is_text, sample_of
+from posenc.data.files.structure import kind
+from posenc.data.names import distinct, named_for_time, part_of
 from posenc.data.options import Options
 from posenc.data.values.dates import month_number
-from posenc.data.values.stamps import column_kind, time_kind
+from posenc.data.values.times import column_kind, time_kind
 
 
-def unpivot(table: Table, options: Options, notes: list[str]) -> Table:
+def unpivot(table: Table, options: Options) -> Noted[Table]:
     """`table` itself, or one row for each of its cells if the header is a run of times."""
     if options.layout == "down" or not table.rows:
-        return table
+        return table, ()
     axis, across = _axis(table)
     if options.layout != "across" and (not across or (options.target and not _is_ours(options))):
-        return table
+        return table, ()
     if not across:
         numeric = [name for name, cells in table.columns.items() if _is_numeric(cells)]
         axis, across = "step", {name: str(step) for step, name in enumerate(numeric)}
         if not across:
-            return table
+            return table, ()
     stacked = [table.columns[name] for name in across]
     if any(map(is_text, stacked)):
         stacked = [blank_missing(cells) for cells in stacked]
@@ -37,23 +37,22 @@ def unpivot(table: Table, options: Options, notes: list[str]) -> Table:
     present = values.is_valid().to_numpy()
     rows, steps = rows[present], steps[present]
 
-    keys = {
-        name: cells.take(rows)
-        for name, cells in table.columns.items()
-        if name not in across and (not _is_numeric(cells) or _is_key(name, table))
-    }
+    keys = {name: cells.take(rows) for name, cells in table.columns.items() if name not in across}
+    # A latitude or a year's total is no reading of the series that lies beside it.
+    numeric = [name for name in keys if _is_numeric(table.columns[name])]
+    aside = {name: keys.pop(name) for name in numeric if not _is_key(name, table)}
     if axis == "month" and not any(part_of(name) == "year" for name in keys):
         keys = {"year" if _counts_years(table.columns[n]) else n: keys[n] for n in keys}
     if not keys and table.rows > 1:
         keys["series"] = pa.chunked_array([rows + 1])
-    cells = [*keys.values(), pa.chunked_array([pa.array(across.values()).take(steps)])]
-    names = distinct([*keys, axis, "value"])
-    notes.append(
-        f"Time runs across {counted(len(across), 'column')}; stacked them into {names[-2]!r} and "
-        f"{names[-1]!r} (--layout)."
-    )
-    columns = dict(zip(names, [*cells, values.drop_null()], strict=True))
-    return Table(table.name, columns, separator=table.separator)
+    times = pa.chunked_array([pa.array(across.values()).take(steps)])
+    names = distinct([*keys, axis, "value", *aside])
+    axis, value, *rest = names[len(keys) :]
+    every = [*keys.values(), times, values.drop_null(), *aside.values()]
+    columns = dict(zip(names, every, strict=True))
+    template = "Time runs across {count:#column}; stacked them into {axis!r} and {value!r}"
+    note = Note(template, flag="--layout", count=len(across), axis=axis, value=value)
+    return Table(table.name, columns, separator=table.separator, aside=tuple(rest)), (note,)
 
 
 def _is_ours(options: Options) -> bool:
@@ -61,7 +60,7 @@ def _is_ours(options: Options) -> bool:
 
 
 def _is_numeric(cells: pa.ChunkedArray) -> bool:
-    kinds = [kind(str(cell)) for cell in probe(cells, 20)]
+    kinds = [kind(str(cell)) for cell in sample_of(cells, 20)]
     return kinds.count("text") + kinds.count("date") <= kinds.count("number")
 
 
@@ -94,7 +93,7 @@ def _axis(table: Table) -> tuple[str, dict[str, str]]:
     clocks = {name: text for name, text in spelt.items() if time_kind(text) == "clock"}
     if dated and len(clocks) >= 12:
         return "time", clocks
-    if dated or any(map(says_time, others)) or column_kind(table.columns[names[0]]):
+    if dated or any(map(named_for_time, others)) or column_kind(table.columns[names[0]]):
         return "", {}
     years = {
         name: found[1]

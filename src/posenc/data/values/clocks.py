@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from posenc.data.cells import Cells, blocks, encode, probe, to_array
-from posenc.data.values.dates import meanings
+from posenc.core.notes import Note, Noted
+from posenc.data.cells import Cells, blocks, encode, sample_of, to_array
+from posenc.data.values.dates import possible_dates
 
 _ZONE = r"\s*(?P<zone>[a-z]{1,5}|[a-z]+/[a-z_/]+)?\s*(?P<offset>[+-]\d{1,2}(?::?\d\d)?)?"
-_SPELT = (
+_SEPARATED = (
     r"^(?P<date>.*?)(?:^|[t\s,_@:-]+)(?P<hour>\d{1,2})[:.h時时](?P<minute>\d\d)"
     r"(?:[:.分](?P<second>\d\d)秒?(?:[.,:](?P<fraction>\d+))?)?分?\s*(?:(?P<half>[ap])\.?\s?m\.?)?"
     rf"{_ZONE}(?P<year>\s\d{{4}})?\s*(?:\(.*\)|\[.*\]|(?:-|to|bis)\s.*)?$"
@@ -23,7 +24,7 @@ _COMPACT = (
     r"(?:(?P<second>\d\d)(?:\.(?P<fraction>\d+))?)?)?\s*(?:(?P<half>[ap])m)?"
     rf"{_ZONE}(?P<year>)$"
 )
-CLOCK_PATTERNS = (re.compile(_SPELT), re.compile(_COMPACT))
+CLOCK_PATTERNS = (re.compile(_SEPARATED), re.compile(_COMPACT))
 _HOURS_EAST = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "mez": 1}
 _HOURS_EAST |= {"cest": 2, "mesz": 2, "eet": 2, "eest": 3, "aest": 10, "aedt": 11, "nzst": 12}
 _HOURS_EAST |= {"nzdt": 13, "est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6}
@@ -43,8 +44,8 @@ class Clocks:
 
 def split_clocks(text: Cells, clock_only: bool) -> Clocks:
     """Split `text` a block at a time, since its pieces take several times its own memory."""
-    sample = _plain(pa.array(probe(text), pa.string())).to_pylist()
-    sample = [cell for cell in sample if clock_only or not any(meanings(cell))]
+    sample = _plain(pa.array(sample_of(text), pa.string())).to_pylist()
+    sample = [cell for cell in sample if clock_only or not any(possible_dates(cell))]
     pattern = max(CLOCK_PATTERNS, key=lambda p: sum(bool(p.match(cell)) for cell in sample))
     timed, times = np.empty(len(text), bool), np.empty(len(text), "m8[us]")
     dates: list[Cells] = []
@@ -89,25 +90,28 @@ def _since_midnight(part: dict[str, Cells], dated: NDArray[np.bool_]) -> NDArray
     return clock
 
 
-def minutes_east(name: str, clocks: Clocks, notes: list[str]) -> NDArray[np.float64] | None:
+def minutes_east(name: str, clocks: Clocks) -> Noted[NDArray[np.float64] | None]:
     """Each time's offset from UTC: NaN where it does not say, and None if none does."""
     (offset_codes, offsets), (zone_codes, zones) = encode(clocks.offsets), encode(clocks.zones)
     named = set(zones) - {"", "h", "uhr", "hrs"}
     if not any(offsets) and not named:
-        return None
+        return None, ()
     east = np.array([_minutes(offset) for offset in offsets])[offset_codes]
     if len(offsets) > 2:  # in 00:00-01:00, what looks like an offset is the end of the interval
         lengths = (-east - clocks.times / np.timedelta64(1, "m")) % 1440
         if np.nanmax(east) <= 0 and np.nanmin(lengths) == np.nanmax(lengths):
-            return None
+            return None, ()
     # One name alone can be unclear (CST) and changes no distance between the times.
     if named <= {"z", "utc", "gmt"} or (len(named) > 1 and named <= set(_HOURS_EAST)):
         by_name = np.array([60 * _HOURS_EAST.get(zone, np.nan) for zone in zones])[zone_codes]
-        return np.where(np.isnan(east), by_name, east)
-    if not any(offsets):
-        shown = ", ".join(sorted(named)).upper()
-        notes.append(f"Kept the times in {name!r} as written, in {shown} (--timezone).")
-    return east
+        return np.where(np.isnan(east), by_name, east), ()
+    if any(offsets):
+        return east, ()
+    template, shown = (
+        "Kept the times in {column!r} as written, in {zones}",
+        ", ".join(sorted(named)),
+    )
+    return east, (Note(template, flag="--timezone", column=name, zones=shown.upper()),)
 
 
 def _minutes(offset: str) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
-from posenc.core.notes import listed
+from posenc.core.notes import Note, Noted
 from posenc.data.names import fold, vocabulary
 from posenc.data.options import DateOrder
 from posenc.data.steps import find_step
@@ -61,7 +61,7 @@ def month_number(word: str) -> int | None:
 
 
 @lru_cache(maxsize=4096)
-def meanings(text: str) -> tuple[_Ymd | None, ...]:
+def possible_dates(text: str) -> tuple[_Ymd | None, ...]:
     """What `text` means day first, month first and year first."""
     text = re.split(r"(?<=\d{4}) (?:-|to) |(?<=-\d\d)(?: - | to |/)(?=\d{4})", text)[0]  # a span
     if len(text) > 48 or re.search(r"[^\w\s.,/'-]|\d,\d{1,3}(?!\d)|^-", text):
@@ -150,10 +150,14 @@ def widen_years(years: NDArray[Any]) -> NDArray[Any]:
     return np.where((years >= 0) & (years < 100), end - (end - years) % 100, years)
 
 
-def read_dates(name: str, texts: Sequence[str], order: DateOrder | None, notes: list[str]) -> _Days:
+def read_dates(name: str, texts: Sequence[str], order: DateOrder | None) -> Noted[_Days]:
     """The distinct `texts` of column `name`, as dates; NaT for those that are none."""
-    texts = _without_fiscal_years(texts, name, notes)
-    parts = np.array([[ymd or (-1, 0, 0) for ymd in meanings(text)] for text in texts])
+    notes = []
+    if _are_fiscal_years(texts):
+        texts = [text and f"{text[:4]}-01" for text in texts]
+        template = "Dated each span of two years in {column!r} to the start of its first year"
+        notes.append(Note(template))
+    parts = np.array([[ymd or (-1, 0, 0) for ymd in possible_dates(text)] for text in texts])
     days = {
         choice: from_parts(widen_years(parts[:, place, 0]), *parts[:, place, 1:].T)
         for place, choice in enumerate(_ORDERS)
@@ -163,20 +167,23 @@ def read_dates(name: str, texts: Sequence[str], order: DateOrder | None, notes: 
     if differ.any() and order is None:
         unsure = [text for text, differs in zip(texts, differ, strict=True) if differs]
         chosen, reason = _choose(name, texts, unsure, days)
-        notes.append(f"Read the dates in {name!r} {_ORDERS[chosen]}, {reason} (--date-order).")
+        template = "Read the dates in {column!r} {order}, {reason}"
+        notes.append(Note(template, flag="--date-order", order=_ORDERS[chosen], reason=reason))
     result, years = days[chosen], parts[:, list(_ORDERS).index(chosen), 0]
     if len(short := result[(years >= 0) & (years < 100) & ~np.isnat(result)]):
         first, last = short.min().astype("M8[Y]"), short.max().astype("M8[Y]")
-        notes.append(f"Took the two-digit years in {name!r} as {first} to {last} (--time-format).")
-    return result if order else _unswapped(name, texts, result, notes)
+        template = "Took the two-digit years in {column!r} as {first!s} to {last!s}"
+        notes.append(Note(template, flag="--time-format", first=first, last=last))
+    if order is None and (swapped := _swapped_back(texts, result)) is not None:
+        result = swapped
+        template = "Swapped day and month back where a spreadsheet had converted {column!r}"
+        notes.append(Note(template + " in the wrong order", flag="--date-order"))
+    return result, tuple(note.with_facts(column=name) for note in notes)
 
 
-def _without_fiscal_years(texts: Sequence[str], name: str, notes: list[str]) -> Sequence[str]:
+def _are_fiscal_years(texts: Sequence[str]) -> bool:
     spans = [re.fullmatch(r"(\d{4})[-/](?:\d\d)?(\d\d)", text) for text in texts if text]
-    if len(spans) > 1 and all(s and (int(s[1]) + 1) % 100 == int(s[2]) for s in spans):
-        notes.append(f"Dated each span of two years in {name!r} to the start of its first year.")
-        return [text and f"{text[:4]}-01" for text in texts]
-    return texts
+    return len(spans) > 1 and all(s and (int(s[1]) + 1) % 100 == int(s[2]) for s in spans)
 
 
 def _choose(
@@ -234,23 +241,18 @@ def _fullness(days: _Days) -> float:
     return float(len(days) / (step.count(days[-1:], days[0])[0] + 1))
 
 
-def _unswapped(name: str, texts: Sequence[str], days: _Days, notes: list[str]) -> _Days:
+def _swapped_back(texts: Sequence[str], days: _Days) -> _Days | None:
     """Undo a spreadsheet's misreading: it swaps the dates that it can, and leaves the rest text."""
     seen = ~np.isnat(days)
     converted = seen & np.array([bool(_YEAR_FIRST.match(text)) for text in texts])
     months = days.astype("M8[M]")
     day = (days - months).astype(np.int64) + 1
     if converted.all() or converted.sum() < 2 or not np.array_equal(converted, seen & (day <= 12)):
-        return days
+        return None
     years, month = np.divmod(months.astype(np.int64), 12)
     swapped = np.where(converted, from_parts(years + 1970, day, month + 1), days)
-    if not np.abs(np.diff(swapped[seen])).sum() < np.abs(np.diff(days[seen])).sum():
-        return days
-    notes.append(
-        f"Swapped day and month back where a spreadsheet had converted {listed([name])} in the "
-        "wrong order (--date-order)."
-    )
-    return swapped
+    smoother = np.abs(np.diff(swapped[seen])).sum() < np.abs(np.diff(days[seen])).sum()
+    return swapped if smoother else None
 
 
 def from_weeks(years: NDArray[Any], weeks: NDArray[Any]) -> NDArray[np.datetime64]:

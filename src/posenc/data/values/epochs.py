@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from posenc.core.errors import unknown
 from posenc.data.cells import Values
-from posenc.data.names import mentions_time, part_of, says_date, says_time, words
-from posenc.data.values.dates import from_parts, from_weeks, meanings
-from posenc.data.values.stamps import Stamps
+from posenc.data.names import mentions_time, named_for_date, named_for_time, part_of, words
+from posenc.data.values.dates import from_parts, from_weeks, possible_dates
 
 DIGITS = "digits"  # 31012024 or 240131, whose order is still to be found
 _PER_SECOND = {"unix-s": 1, "unix-ms": 10**3, "unix-us": 10**6, "unix-ns": 10**9}
@@ -24,7 +23,7 @@ _MOST_SECONDS = 2.5e11  # the year 9999
 def guess_format(name: str, values: Values, leading: bool) -> str | None:
     """How numbers stand for times, if they do. A first column needs less help from its name."""
     weekly = part_of(name) == "week" or bool({"week", "yearweek"} & set(words(name)))
-    hinted = mentions_time(name) or says_date(name) or weekly
+    hinted = mentions_time(name) or named_for_date(name) or weekly
     if not hinted and not leading and part_of(name) != "year":
         return None
     seen = values[:: len(values) // 100_000 + 1]
@@ -36,7 +35,7 @@ def guess_format(name: str, values: Values, leading: bool) -> str | None:
         return _WEEKS
     return (
         _packed_format(distinct, hinted)
-        or (DIGITS if says_date(name) and _are_digits_of_dates(distinct) else None)
+        or (DIGITS if named_for_date(name) and _are_digits_of_dates(distinct) else None)
         or _unix_format(name, values, distinct, hinted)
         or _counted_format(name, values, distinct, leading)
     )
@@ -68,7 +67,7 @@ def _packed_format(distinct: Values, hinted: bool) -> str | None:
 def _unix_format(name: str, values: Values, distinct: Values, hinted: bool) -> str | None:
     low, high = distinct[0], distinct[-1]
     steps, even = _spacing(values)
-    named = says_time(name) or says_date(name) or (hinted and rises(values))
+    named = named_for_time(name) or named_for_date(name) or (hinted and rises(values))
     for unit, per_second in _PER_SECOND.items():
         whole_days = len(distinct) > 1 and not (distinct % (86_400 * per_second)).any()
         recent = low >= 1e8 * per_second or low <= -1e7 * per_second or whole_days
@@ -85,18 +84,18 @@ def _counted_format(name: str, values: Values, distinct: Values, leading: bool) 
     low, high = distinct[0], distinct[-1]
     steps, even = _spacing(values)
     anonymous = leading and (name.isdigit() or name in ("index", "Unnamed: 0"))
-    timed = says_time(name) and not _DURATION_UNITS & set(words(name.replace("(", " ")))
+    timed = named_for_time(name) and not _DURATION_UNITS & set(words(name.replace("(", " ")))
     if low >= 1000 and high <= 2200:
         yearly = even and low >= 1600 and np.median(steps) <= 10 and rises(values)
-        if part_of(name) == "year" or ((timed or anonymous or says_date(name)) and yearly):
+        if part_of(name) == "year" or ((timed or anonymous or named_for_date(name)) and yearly):
             return "years"
     if high < 80_000 and (
-        (says_date(name) and low >= 10_000)
+        (named_for_date(name) and low >= 10_000)
         or (timed and low >= 25_000 and high < 55_000 and rises(values))
         or (anonymous and low >= 30_000 and high < 50_000 and even and np.median(steps) <= 31)
     ):
         return "excel"
-    if says_time(name) and len(distinct) > 1 and (rises(values) or even):
+    if named_for_time(name) and len(distinct) > 1 and (rises(values) or even):
         return "number"
     return None
 
@@ -107,7 +106,7 @@ def _are_digits_of_dates(distinct: Values) -> bool:
     width = 8 if distinct[-1] >= 1e6 else 6
     digits = [f"{number:0{width}.0f}" for number in distinct[:: len(distinct) // 200 + 1]]
     return not (distinct % 1).any() and all(
-        any(meanings(f"{d[:2]}-{d[2:4]}-{d[4:]}")) for d in digits
+        any(possible_dates(f"{d[:2]}-{d[2:4]}-{d[4:]}")) for d in digits
     )
 
 
@@ -126,26 +125,26 @@ def known_format(form: str) -> str:
     return spellings.get(form.lower(), form)
 
 
-def read_epochs(values: NDArray[Any], form: str) -> Stamps:
+def read_epochs(values: NDArray[Any], form: str) -> NDArray[Any]:
     """`values` may be integers, where a float would lose nanoseconds."""
     if form == "number":
-        return Stamps(values)
+        return values
     if form == "years":
-        return Stamps(_years(values))
+        return _years(values)
     if form == _WEEKS:
-        return Stamps(from_weeks(*np.divmod(values, 100)).astype("M8[us]"))
+        return from_weeks(*np.divmod(values, 100)).astype("M8[us]")
     if form in _PACKED.values():
-        return Stamps(_packed(values, len(form)))
+        return _packed(values, len(form))
     if form in _EXCEL:
         seconds = values * 86_400.0
         # A day's fraction is often saved to five places, which is not quite a second.
         coarse = np.nanmedian(np.abs(np.diff(seconds[:1000], append=np.inf))) >= 0.9
         minutes = np.nanmax(np.abs((seconds + 30) % 60 - 30)) < 1 and coarse
         grain = 60 if minutes else 1 if coarse else 1e-3
-        return Stamps(np.datetime64(_EXCEL[form]) + _micro(np.rint(seconds / grain) * grain, 1))
+        return np.datetime64(_EXCEL[form]) + _micro(np.rint(seconds / grain) * grain, 1)
     if form == "unix-ns" and values.dtype.kind == "i":
-        return Stamps(values.astype("M8[ns]"), utc=True)
-    return Stamps(np.datetime64(0, "us") + _micro(values, _PER_SECOND[form]), utc=True)
+        return values.astype("M8[ns]")
+    return np.datetime64(0, "us") + _micro(values, _PER_SECOND[form])
 
 
 def _micro(values: NDArray[Any], per_second: int) -> NDArray[np.timedelta64]:

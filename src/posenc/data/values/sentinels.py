@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from posenc.core.notes import counted, listed
+from posenc.core.notes import Note, Notes
 from posenc.data.cells import Values
 from posenc.data.options import Options
 
@@ -19,6 +19,7 @@ _LOW = (-9, -9.9, -9.99, -99, -99.9, -99.99, -200, -888, -1, -0.99)
 _HIGH = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999, 32767, 65535)
 _CONVENTIONAL = np.array(_PLAIN + _LOW + _HIGH)
 _FLOAT32 = 2e-7  # a sentinel may have passed through single precision
+_TAKEN = Note("Took {value:.7g} as missing in {columns:names}: {n:#cell}", flag="--keep-sentinels")
 
 
 def blank_given(values: Values, options: Options) -> None:
@@ -29,10 +30,10 @@ def blank_given(values: Values, options: Options) -> None:
             values[values == float(text)] = np.nan
 
 
-def blank_sentinels(columns: Mapping[str, Values], options: Options, notes: list[str]) -> None:
+def blank_sentinels(columns: Mapping[str, Values], options: Options) -> Notes:
     """Put NaN, in place, for each sentinel that lies far outside the rest of its column."""
     if options.keep_sentinels:
-        return
+        return ()
     found: dict[float, dict[str, int]] = defaultdict(dict)
     rows: dict[float, NDArray[np.bool_]] = {}
     # What is plain in one column settles a doubt in another, hence the second round.
@@ -44,12 +45,11 @@ def blank_sentinels(columns: Mapping[str, Values], options: Options, notes: list
                 found[sentinel][name] = int(where.sum())
                 rows[sentinel] = where | rows.get(sentinel, False)
         if not found:
-            return
-    for sentinel, counts in found.items():
-        notes.append(
-            f"Took {sentinel:.7g} as missing in {listed(counts)}: "
-            f"{counted(sum(counts.values()), 'cell')} (--keep-sentinels)."
-        )
+            break
+    return tuple(
+        _TAKEN.with_facts(value=value, columns=list(counts), n=sum(counts.values()))
+        for value, counts in found.items()
+    )
 
 
 def _next_sentinel(

@@ -1,7 +1,7 @@
 """Columns of text that hold dates, times of day or both."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,23 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
-from posenc.data.cells import Cells, blank_missing, encode, probe, to_array
+from posenc.core.notes import Note, Notes
+from posenc.data.cells import Cells, blank_missing, encode, sample_of, to_array
 from posenc.data.options import Options
 from posenc.data.values.clocks import CLOCK_PATTERNS, minutes_east, split_clocks
-from posenc.data.values.dates import meanings, read_dates
+from posenc.data.values.dates import possible_dates, read_dates
 
 
 @dataclass(frozen=True)
-class Stamps:
-    values: NDArray[Any]  # datetime64, or timedelta64 for times of day; NaT where there is none
+class Timeline:
+    """The time of each row of a table."""
+
+    times: NDArray[Any]  # datetime64, timedelta64 for times of day, or numbers; NaT or NaN for none
+    columns: tuple[str, ...]  # that they come from
     utc: bool = False  # they had offsets and were converted
+    notes: Notes = ()
+    foreign: tuple[str, ...] = ()  # columns that go with other times, in a table alongside
+    kept: NDArray[np.bool_] | None = None  # the rows that are left, if some had no time
 
 
 def time_kind(cell: str) -> str | None:
@@ -28,13 +35,13 @@ def time_kind(cell: str) -> str | None:
     text = " ".join(cell.lower().replace("\u2013", "-").split())
     if len(text) > 80:
         return None
-    if any(meanings(text)):
+    if any(possible_dates(text)):
         return "date"
     for pattern in CLOCK_PATTERNS:
         if parts := pattern.match(text):
             if not parts["date"]:
                 return "clock"
-            if any(meanings(parts["date"] + (parts["year"] or ""))):
+            if any(possible_dates(parts["date"] + (parts["year"] or ""))):
                 return "date"
     return "date" if re.fullmatch(r"\d{4}[-/](\d\d|\d{4})", text) else None
 
@@ -44,7 +51,9 @@ def column_kind(cells: Cells) -> str | None:
         return "date"
     if pa.types.is_duration(cells.type):
         return "clock"
-    seen = {cell for cell in probe(cells, 100) if isinstance(cell, str) and re.search(r"\d", cell)}
+    seen = {
+        cell for cell in sample_of(cells, 100) if isinstance(cell, str) and re.search(r"\d", cell)
+    }
     kinds = [time_kind(cell) for cell in seen]
     if not seen or kinds.count(None) > len(kinds) / 2 or _lacks_year(seen):
         return None
@@ -63,21 +72,21 @@ def _lacks_year(seen: set[str]) -> bool:
     return numbers > 26 or (numbers > months and 1 < months < 12) or (months == 1 and numbers > 1)
 
 
-def read_stamps(name: str, cells: Cells, options: Options, notes: list[str]) -> Stamps:
+def read_times(name: str, cells: Cells, options: Options) -> Timeline:
     if pa.types.is_duration(cells.type):
-        return Stamps(to_array(cells, "m8[us]"))
+        return Timeline(to_array(cells, "m8[us]"), (name,))
     if pa.types.is_timestamp(cells.type):
-        return _typed(name, cells, notes)
+        return _typed(name, cells)
     clock_only = column_kind(cells) == "clock"
     text = blank_missing(cells)
     if options.time_format and "%" in options.time_format and not clock_only:
-        return _formatted(text, options.time_format)
-    if (iso := iso_type(probe(text))) is not None:
+        return _formatted(name, text, options.time_format)
+    if (iso := iso_type(sample_of(text))) is not None:
         try:
-            return _typed(name, text.cast(iso), notes)
+            return _typed(name, text.cast(iso))
         except pa.ArrowInvalid:
             pass
-    return _spelt(name, text, clock_only, options, notes)
+    return _any_spelling(name, text, clock_only, options)
 
 
 def iso_type(sample: list[str]) -> Any:
@@ -92,51 +101,54 @@ def iso_type(sample: list[str]) -> Any:
     return None
 
 
-def _typed(name: str, cells: Cells, notes: list[str]) -> Stamps:
+def _typed(name: str, cells: Cells) -> Timeline:
     values = to_array(cells, "M8[ns]" if cells.type.unit == "ns" else "M8[us]")
     if cells.type.unit == "ns" and not (values.view(np.int64)[~np.isnat(values)] % 1000).any():
         values = values.astype("M8[us]")
     if cells.type.tz in (None, "UTC"):
-        return Stamps(values, cells.type.tz is not None)
-    return _in_utc(name, to_array(pc.local_timestamp(cells), values.dtype), values, notes)
+        return Timeline(values, (name,), cells.type.tz is not None)
+    return _in_utc(name, to_array(pc.local_timestamp(cells), values.dtype), values)
 
 
-def _in_utc(name: str, local: NDArray[Any], utc: NDArray[Any], notes: list[str]) -> Stamps:
+def _in_utc(name: str, local: NDArray[Any], utc: NDArray[Any]) -> Timeline:
     seen = ~np.isnat(local)
     if at_midnight(local[seen]) and (local != utc)[seen].any():
         # In UTC, Monday's reading would fall on Sunday and January's in December.
-        notes.append(f"Kept the local dates in {name!r}, since every time is midnight there.")
-        return Stamps(local)
-    return Stamps(utc, utc=True)
+        template = "Kept the local dates in {column!r}, since every time is midnight there"
+        return Timeline(local, (name,), notes=(Note(template, column=name),))
+    return Timeline(utc, (name,), utc=True)
 
 
 def at_midnight(times: NDArray[Any]) -> bool:
     return not any((part > part.astype("M8[D]")).any() for part in (times[:1000], times))
 
 
-def _formatted(text: Cells, pattern: str) -> Stamps:
+def _formatted(name: str, text: Cells, pattern: str) -> Timeline:
     zoned = "%z" in pattern.lower()
     try:
         times = pd.to_datetime(text.to_pandas(), format=pattern, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
         raise InputError(f"--time-format {pattern!r} is not valid: {error}") from None
-    return Stamps(times.dt.tz_localize(None).to_numpy("M8[us]", copy=True), zoned)
+    return Timeline(times.dt.tz_localize(None).to_numpy("M8[us]", copy=True), (name,), zoned)
 
 
-def _spelt(name: str, text: Cells, clock_only: bool, options: Options, notes: list[str]) -> Stamps:
+def _any_spelling(name: str, text: Cells, clock_only: bool, options: Options) -> Timeline:
     """Times in any other spelling. Each distinct date is read once, and its clock is added."""
     clocks = split_clocks(text, clock_only)
-    east = minutes_east(name, clocks, notes)
+    east, notes = minutes_east(name, clocks)
     if clock_only:
-        return Stamps(np.where(clocks.timed, clocks.times, np.timedelta64("NaT", "us")))
+        clock = np.where(clocks.timed, clocks.times, np.timedelta64("NaT", "us"))
+        return Timeline(clock, (name,), notes=notes)
     codes, texts = encode(clocks.dates)
-    local = read_dates(name, texts, options.date_order, notes).astype("M8[us]")[codes]
+    days, on_dates = read_dates(name, texts, options.date_order)
+    local, notes = days.astype("M8[us]")[codes], notes + on_dates
     np.add(local, clocks.times, out=local, where=clocks.timed)
     if east is None or not (zoned := clocks.timed & ~np.isnan(east)).any():
-        return Stamps(local)
+        return Timeline(local, (name,), notes=notes)
     if (bare := ~zoned & ~np.isnat(local)).any() and np.nanmax(np.abs(east)):
         raise InputError(
             f"Some times in {name!r} have an offset from UTC and some, such as "
             f"{text[int(bare.argmax())].as_py()!r}, have none. Write them all one way."
         )
-    return _in_utc(name, local, local - np.where(zoned, east, 0).astype("m8[m]"), notes)
+    times = _in_utc(name, local, local - np.where(zoned, east, 0).astype("m8[m]"))
+    return replace(times, notes=notes + times.notes)

@@ -2,19 +2,21 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from posenc.core.notes import counted, listed
-from posenc.data.cells import MISSING, Cells, as_text, blank_missing, probe, to_array
+from posenc.core.notes import Note, Notes
+from posenc.data.cells import MISSING, Cells, as_text, blank_missing, sample_of, to_array
 
 _BARE_COMMA = r"^-?[0-9]+(,[0-9]+)?$"
-COMMA_REPAIR = "Read the comma as the decimal mark in {} (--decimal)."
-_GROUP_REPAIR = "Removed thousands separators in {} (--decimal)."
+COMMA_REPAIR = Note("Read the comma as the decimal mark in {columns:names}", flag="--decimal")
+_GROUP_REPAIR = Note("Removed thousands separators in {columns:names}", flag="--decimal")
+_CURRENCY_REPAIR = Note("Removed currency signs in {columns:names}")
+_SIGN_REPAIR = Note("Read numbers in brackets or before a minus as negative in {columns:names}")
 _CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽₺₪฿₫₱]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|Rs\\.?|kr\\.?"
 _PARTS = (
     rf"^(?P<lead>[(+-]?) ?(?P<currency>{_CURRENCY})? ?(?P<sign>[(+-]?)"
@@ -30,8 +32,8 @@ _SCALES = {"K": 3, "k": 3, "M": 6, "m": 6, "mn": 6, "Mio.": 6, "Mio": 6, "B": 9,
 _FOOTNOTES = re.compile(r"\*+|†|\(?[a-z]\)?|[EPR]|ep|CR|DR|[$€£¥%]")
 
 
-@dataclass
-class Numerals:
+@dataclass(frozen=True)
+class Numbers:
     """A column read as numbers, with the cells that could be read two ways still open."""
 
     values: NDArray[np.float64]  # NaN where missing; `1.234` and `1,234` are read as 1.234
@@ -40,17 +42,15 @@ class Numerals:
     example: str = ""  # one of the open cells
     mark: str | None = None  # the decimal mark that the other cells show
     hint: str | None = None  # the mark that weaker signs suggest
-    repairs: list[str] = field(default_factory=list)  # each with {} for the column's name
+    repairs: Notes = ()  # each still lacks its `columns`
 
-    def settle(self, mark: str) -> None:
-        """Read the open cells with `mark` as the decimal one."""
+    def settle(self, mark: str) -> Notes:
+        """Read the open cells, in place, with `mark` as the decimal one."""
         grouped = self.open_commas if mark == "." else self.open_points
         # Rounding to 15 digits gives the number that the digits spell, not one a bit off.
         self.values[grouped] = [float(f"{value * 1000:.15g}") for value in self.values[grouped]]
-        if len(grouped):
-            self.repairs.append(_GROUP_REPAIR)
-        if mark == "," and len(self.open_commas):
-            self.repairs.append(COMMA_REPAIR)
+        repairs = {_GROUP_REPAIR: len(grouped), COMMA_REPAIR: mark == "," and len(self.open_commas)}
+        return tuple(repair for repair, made in repairs.items() if made)
 
 
 def is_number(cell: str) -> bool:
@@ -58,41 +58,37 @@ def is_number(cell: str) -> bool:
     return bool(parts and (re.match(_POINT, parts["body"]) or re.match(_COMMA, parts["body"])))
 
 
-def read_numerals(cells: Cells) -> Numerals | None:
+def read_numbers(cells: Cells) -> Numbers | None:
     """The numbers in a column of text, or None if it is not a column of numbers."""
     try:
         return _plain(cells.cast(pa.string()))
     except pa.ArrowInvalid:
         pass
-    seen = {cell for cell in map(str.strip, probe(cells)) if cell.lower() not in MISSING}
+    seen = {cell for cell in map(str.strip, sample_of(cells)) if cell.lower() not in MISSING}
     if len(seen) > 5 and sum(map(is_number, seen)) < len(seen) / 4:
         return None
     text = blank_missing(cells)
     try:
-        numerals = _plain(text)
+        parsed = _plain(text)
     except pa.ArrowInvalid:
-        numerals = _bare_commas(text) or _decorated(text)
-    unread = text.filter(pa.array(np.isnan(numerals.values))).drop_null()
+        parsed = _bare_commas(text) or _decorated(text)
+    repairs = list(parsed.repairs)
+    unread = text.filter(pa.array(np.isnan(parsed.values))).drop_null()
     if len(unread):
         kinds = pc.unique(unread)
         read = len(text) - text.null_count - len(unread)
         worded = len(kinds) <= 3 and not pc.any(pc.match_substring_regex(kinds, r"\d")).as_py()
         if read < 2 * len(unread) and not (worded and len(pc.unique(text)) > 2 * len(kinds) + 1):
             return None
-        examples = _quoted(kinds[:3].to_pylist())
-        numerals.repairs.append(
-            f"Took {counted(len(unread), 'cell')} of {{}} as missing, since no number could be "
-            f"read in them, such as {examples}."
+        template = (
+            "Took {count:#cell} of {columns:names} as missing, since no number could be read in "
+            "them, such as {cells:names}"
         )
-    spellings = set(pc.unique(as_text(cells).filter(text.is_null())).to_pylist()) - {"", None}
-    if spellings:
-        numerals.repairs.append(f"Took {listed(sorted(spellings))} as missing in {{}}.")
-    return numerals
-
-
-def _quoted(cells: list[str]) -> str:
-    """Cells for a repair, which is a format string."""
-    return listed(cells).replace("{", "{{").replace("}", "}}")
+        repairs.append(Note(template, count=len(unread), cells=kinds[:3].to_pylist()))
+    if words := set(pc.unique(as_text(cells).filter(text.is_null())).to_pylist()) - {"", None}:
+        template = "Took {words:names} as missing in {columns:names}"
+        repairs.append(Note(template, words=sorted(words)))
+    return replace(parsed, repairs=tuple(repairs))
 
 
 def _where(mask: Cells) -> NDArray[np.bool_]:
@@ -103,49 +99,48 @@ def _matches(text: Cells, pattern: str) -> NDArray[np.bool_]:
     return _where(pc.match_substring_regex(text, pattern))
 
 
-def _plain(text: Cells) -> Numerals:
-    numerals = Numerals(to_array(text.cast(pa.float64()), np.float64))
+def _plain(text: Cells) -> Numbers:
+    values = to_array(text.cast(pa.float64()), np.float64)
     pointed = _where(pc.match_substring(text, "."))
-    if pointed.any():
-        unsure = _matches(text, _TWO_WAYS)
-        numerals.open_points = np.flatnonzero(unsure)
-        if (pointed & ~unsure & ~_where(pc.ends_with(text, "e0"))).any():
-            numerals.mark = "."
-        _weigh(numerals, text, ~pointed)
-    return numerals
+    if not pointed.any():
+        return Numbers(values)
+    unsure = _matches(text, _TWO_WAYS)
+    sure = (pointed & ~unsure & ~_where(pc.ends_with(text, "e0"))).any()
+    parsed = Numbers(values, open_points=np.flatnonzero(unsure), mark="." if sure else None)
+    return _with_hint(parsed, text, ~pointed)
 
 
-def _bare_commas(text: Cells) -> Numerals | None:
+def _bare_commas(text: Cells) -> Numbers | None:
     """A short cut for the commonest decoration of all."""
     if not pc.all(pc.match_substring_regex(text, _BARE_COMMA)).as_py():
         return None
     plain = _plain(pc.replace_substring(text, ",", "."))
-    return Numerals(
+    return Numbers(
         plain.values,
         open_commas=plain.open_points,
         example=plain.example.replace(".", ","),
         mark="," if plain.mark else None,
         hint="." if plain.hint else None,
-        repairs=[COMMA_REPAIR] if plain.mark else [],
+        repairs=(COMMA_REPAIR,) if plain.mark else (),
     )
 
 
-def _weigh(numerals: Numerals, digits: Cells, whole: NDArray[np.bool_]) -> None:
+def _with_hint(parsed: Numbers, digits: Cells, whole: NDArray[np.bool_]) -> Numbers:
     """Look for a sign in a column whose only marks are open ones."""
-    unsure = np.concatenate((numerals.open_points, numerals.open_commas))
-    if not len(unsure) or numerals.mark:
-        return
-    numerals.example = digits[unsure[0]].as_py()
-    bare = np.unique(numerals.values[whole & np.isfinite(numerals.values)])
+    unsure = np.concatenate((parsed.open_points, parsed.open_commas))
+    if not len(unsure) or parsed.mark:
+        return parsed
+    bare = np.unique(parsed.values[whole & np.isfinite(parsed.values)])
     padded = _where(pc.ends_with(digits, "0"))[unsure].any()
     small = bare[(bare > 0) & (bare < 999)]
     # What writes 950 with no decimals would not pad 1.02 to 1.020; nor does 1.02 follow 950.
-    apart = len(small) and np.median(small) > 50 * np.abs(numerals.values[unsure]).min()
-    if np.abs(bare).max(initial=0) < 1000 and ((padded and len(small) > 2) or apart):
-        numerals.hint = "," if len(numerals.open_points) else "."
+    apart = len(small) and np.median(small) > 50 * np.abs(parsed.values[unsure]).min()
+    grouped = np.abs(bare).max(initial=0) < 1000 and ((padded and len(small) > 2) or apart)
+    hint = ("," if len(parsed.open_points) else ".") if grouped else parsed.hint
+    return replace(parsed, example=digits[unsure[0]].as_py(), hint=hint)
 
 
-def _decorated(text: Cells) -> Numerals:
+def _decorated(text: Cells) -> Numbers:
     """Numbers with any of grouping, currency, brackets and suffixes."""
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.utf8_normalize(text, "NFKC")
@@ -164,64 +159,54 @@ def _decorated(text: Cells) -> Numerals:
         pc.replace_substring(pc.replace_substring_regex(body, "[.' ]", ""), ",", "."),
         pc.replace_substring_regex(body, "[,' ]", ""),
     )
-    repairs: list[str] = []
-    values, readable = _values(part, digits, point | comma, text, repairs)
+    scales, strange, on_suffixes = _suffixes(part["suffix"], text)
+    readable = (point | comma) & ~_where(pc.is_in(part["suffix"], pa.array(strange, pa.string())))
+    values, readable = _values(part, digits, readable, scales)
 
     marked = readable & (has_point | has_comma) & ~unsure & ~_where(pc.equal(part["power"], "e0"))
     commas, points = int((marked & by_comma).sum()), int((marked & ~by_comma).sum())
-    numerals = Numerals(
+    repairs = {
+        COMMA_REPAIR: marked & by_comma & has_comma,
+        _GROUP_REPAIR: readable & ~unsure & _matches(body, r"[' ]|[.,].*[.,]"),
+        _CURRENCY_REPAIR: _where(pc.not_equal(part["currency"], "")),
+        _SIGN_REPAIR: readable & _where(pc.not_equal(part["close"], "")),
+    }
+    parsed = Numbers(
         values,
         open_points=np.flatnonzero(readable & unsure & has_point),
         open_commas=np.flatnonzero(readable & unsure & has_comma),
         mark="," if commas > points else "." if points else None,
-        repairs=repairs,
+        hint="." if _matches(part["currency"], r"^[$£¥]$").any() else None,
+        repairs=(*on_suffixes, *(repair for repair, rows in repairs.items() if rows.any())),
     )
-    if (marked & by_comma & has_comma).any():
-        repairs.append(COMMA_REPAIR)
-    if (readable & ~unsure & _matches(body, r"[' ]|[.,].*[.,]")).any():
-        repairs.append(_GROUP_REPAIR)
-    if _where(pc.not_equal(part["currency"], "")).any():
-        repairs.append("Removed currency signs in {}.")
-    if (readable & _where(pc.not_equal(part["close"], ""))).any():
-        repairs.append("Read numbers in brackets or before a minus as negative in {}.")
-    _weigh(numerals, body, ~(has_point | has_comma))
-    if numerals.hint is None and _matches(part["currency"], r"^[$£¥]$").any():
-        numerals.hint = "."
-    return numerals
+    return _with_hint(parsed, body, ~(has_point | has_comma))
 
 
 def _values(
-    part: dict[str, Cells],
-    digits: Cells,
-    readable: NDArray[np.bool_],
-    text: Cells,
-    repairs: list[str],
+    part: dict[str, Cells], digits: Cells, readable: NDArray[np.bool_], scales: dict[str, int]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """`digits` with the signs, powers and suffixes around them, and which cells were readable."""
-    suffixes, kinds = part["suffix"], pc.value_counts(part["suffix"].drop_null()).to_pylist()
-    scales, strange = _suffixes({kind["values"]: kind["counts"] for kind in kinds}, text, repairs)
+    suffixes = part["suffix"]
     powers = pc.replace_substring(part["power"], "D", "e")
     unscaled = _where(pc.equal(powers, ""))
     for suffix, scale in scales.items():
         scaled = pa.array(_where(pc.equal(suffixes, suffix)) & unscaled)
         powers = pc.if_else(scaled, f"e{scale}", powers)
-    readable = readable & ~_where(pc.is_in(suffixes, pa.array(strange, pa.string())))
     signs = pc.binary_join_element_wise(part["lead"], part["sign"], part["close"], "")
-    readable &= _where(pc.is_in(signs, pa.array(["", "+", "-", "()"])))
+    readable = readable & _where(pc.is_in(signs, pa.array(["", "+", "-", "()"])))
     spelt = pc.if_else(pa.array(readable), pc.binary_join_element_wise(digits, powers, ""), None)
     values = to_array(spelt.cast(pa.float64()), np.float64)
     values[_matches(signs, "[(-]") | _where(pc.equal(suffixes, "DR"))] *= -1
     return values, readable
 
 
-def _suffixes(
-    counts: dict[str, int], text: Cells, repairs: list[str]
-) -> tuple[dict[str, int], list[str]]:
+def _suffixes(suffixes: Cells, text: Cells) -> tuple[dict[str, int], list[str], Notes]:
     """The powers of ten that suffixes stand for, and the suffixes that make a cell unreadable."""
+    counts = {n["values"]: n["counts"] for n in pc.value_counts(suffixes.drop_null()).to_pylist()}
     total = sum(counts.values())
     counts.pop("", None)
     if not counts:
-        return {}, []
+        return {}, [], ()
     usual = max(counts, key=counts.__getitem__)
     # With no other scale beside them, `5m` and `273 K` are metres and kelvins.
     measure = len(counts) == 1 and (
@@ -231,13 +216,12 @@ def _suffixes(
         scales, unit = {}, {usual}
     else:
         scales, unit = {suffix: _SCALES[suffix] for suffix in counts if suffix in _SCALES}, set()
-    notes = {s for s in counts if _FOOTNOTES.fullmatch(s) and s not in scales}
+    footnotes = {s for s in counts if _FOOTNOTES.fullmatch(s) and s not in scales}
     # Beside a unit such as kg, a letter is another unit rather than a footnote.
-    dropped = unit if unit - notes else unit | notes
-    if scales:
-        repairs.append("Multiplied out suffixes such as K and M in {}.")
+    dropped = unit if unit - footnotes else unit | footnotes
+    repairs = [Note("Multiplied out suffixes such as K and M in {columns:names}")] if scales else []
     if dropped:
-        shown = _quoted(sorted(dropped))
+        template = "Removed {words:names} after the numbers in {columns:names}, with no rescaling"
         debits = "; DR is negative" if "DR" in dropped else ""
-        repairs.append(f"Removed {shown} after the numbers in {{}}, with no rescaling{debits}.")
-    return scales, [suffix for suffix in counts if suffix not in dropped and suffix not in scales]
+        repairs.append(Note(template + debits, words=sorted(dropped)))
+    return scales, [s for s in counts if s not in dropped and s not in scales], tuple(repairs)

@@ -7,33 +7,26 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import csv
 
-from posenc.core.errors import InputError
-from posenc.core.notes import listed
+from posenc.core.notes import Noted
 from posenc.data.cells import MISSING, Table
-from posenc.data.files.layout import Layout, Row
+from posenc.data.files.inputs import InputFile
 from posenc.data.files.separators import Splitter
-from posenc.data.files.sources import Source
+from posenc.data.files.structure import Row, Structure
 from posenc.data.limits import check_shape
 from posenc.data.options import Options
-from posenc.data.values.numerals import COMMA_REPAIR
-from posenc.data.values.stamps import iso_type
+from posenc.data.values.numbers import COMMA_REPAIR
+from posenc.data.values.times import iso_type
 
 _LONG_FILE_BYTES = 2 << 20
 _SAMPLE_CELLS = 20_000
 _NULLS = ["NaN", *(spell(word) for word in MISSING for spell in (str, str.upper, str.title))]
 
 
-def read_regular(
-    source: Source,
-    charset: str,
-    splitter: Splitter,
-    layout: Layout,
-    rows: Sequence[Row],
-    options: Options,
-    notes: list[str],
-) -> Table | None:
+def read_with_arrow(
+    file: InputFile, splitter: Splitter, structure: Structure, rows: Sequence[Row], options: Options
+) -> Noted[Table] | None:
     """The table, or None as soon as any row turns out unlike the sample `rows`."""
-    body = _sample(source, charset, splitter, layout, rows, options)
+    body = _sample(file, splitter, structure, rows, options)
     if body is None:
         return None
     columns = [
@@ -44,17 +37,20 @@ def read_regular(
     decimal = options.decimal or ("," if marks.count(",") > marks.count(".") else ".")
     types = [
         pa.float64() if mark == decimal else _other_type(cells, splitter.separator, options)
-        for cells, mark in zip(columns[: layout.width], marks, strict=False)
+        for cells, mark in zip(columns[: structure.width], marks, strict=False)
     ]
-    types += [pa.null()] * (len(columns) - layout.width)
+    types += [pa.null()] * (len(columns) - structure.width)
     keys = list(map(str, range(len(types))))
     block = max(1 << 20, 4000 * len(types))
     try:
-        with pa.OSFile(str(source.path)) as file:
+        with pa.OSFile(str(file.path)) as stream:
             read = csv.read_csv(
-                file,
+                stream,
                 csv.ReadOptions(
-                    skip_rows=layout.first, column_names=keys, encoding=charset, block_size=block
+                    skip_rows=structure.first,
+                    column_names=keys,
+                    encoding=file.charset,
+                    block_size=block,
                 ),
                 csv.ParseOptions(delimiter=splitter.separator.replace("\n", "\x1f")),
                 csv.ConvertOptions(
@@ -65,39 +61,33 @@ def read_regular(
             )
     except (pa.ArrowInvalid, UnicodeError):
         return None
-    check_shape(source.name, read.num_rows, layout.width)
-    marked = [name for name, mark in zip(layout.names, marks, strict=False) if mark == decimal]
-    if marked and decimal == ",":
-        notes.append(COMMA_REPAIR.format(listed(marked)))
-    named = dict(zip(layout.names, read.columns, strict=False))
+    check_shape(file.name, read.num_rows, structure.width)
+    marked = [name for name, mark in zip(structure.names, marks, strict=False) if mark == decimal]
+    notes = (COMMA_REPAIR.with_facts(columns=marked),) if marked and decimal == "," else ()
+    named = dict(zip(structure.names, read.columns, strict=False))
     shown = decimal if marked else None
-    return Table(source.name, named, bool(layout.header), splitter.separator, shown)
+    return Table(file.name, named, bool(structure.header), splitter.separator, shown), notes
 
 
 def _sample(
-    source: Source,
-    charset: str,
-    splitter: Splitter,
-    layout: Layout,
-    rows: Sequence[Row],
-    options: Options,
+    file: InputFile, splitter: Splitter, structure: Structure, rows: Sequence[Row], options: Options
 ) -> list[Row] | None:
     """The first rows of data and the last, if the file is long and they are all alike."""
-    if source.size < _LONG_FILE_BYTES or splitter.separator == " " or options.last_row:
+    if file.size < _LONG_FILE_BYTES or splitter.separator == " " or options.last_row:
         return None
-    broken = any("\n" in cell for row in rows[: layout.first] for cell in row)
-    if broken or max(splitter.loose, default=-1) >= layout.first:
+    broken = any("\n" in cell for row in rows[: structure.first] for cell in row)
+    if broken or max(splitter.stray_quotes, default=-1) >= structure.first:
         return None
-    body = [row for row in rows[layout.first :] if row]
-    body = body[: max(_SAMPLE_CELLS // layout.width, 20)]
-    tail = source.tail(1 << 19).replace(b"\0", b"").strip().splitlines()[-1:]
-    try:
-        last = [line.decode(charset.replace("utf-16", "latin-1"), "replace") for line in tail]
-        body += Splitter(splitter.separator).rows(source.name, last)
-    except (InputError, LookupError):
-        return None
+    body = [row for row in rows[structure.first :] if row]
+    body = body[: max(_SAMPLE_CELLS // structure.width, 20)]
+    # Without its NULs, the UTF-16 or UTF-32 of a row of numbers reads as single bytes.
+    charset = "latin-1" if file.charset.startswith(("utf-16", "utf-32")) else file.charset
+    for line in file.tail(1 << 19).replace(b"\0", b"").strip().splitlines()[-1:]:
+        body.append(Splitter(splitter.separator).split(line.decode(charset, "replace")))
     width = len(body[0])
-    alike = width >= layout.width and all(len(row) == width and layout.fits(row) for row in body)
+    alike = width >= structure.width and all(
+        len(row) == width and structure.fits(row) for row in body
+    )
     return body if alike else None
 
 

@@ -2,18 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from statistics import median_high
 
 from posenc.core.errors import InputError
-from posenc.core.notes import listed
+from posenc.core.notes import Note, Notes
 from posenc.data.cells import MISSING
-from posenc.data.names import distinct, mentions_time, part_of, says_time, vocabulary
+from posenc.data.names import distinct, mentions_time, named_for_time, part_of, vocabulary
 from posenc.data.options import Options
-from posenc.data.values.numerals import is_number
-from posenc.data.values.stamps import time_kind
+from posenc.data.values.numbers import is_number
+from posenc.data.values.times import time_kind
 
 Row = Sequence[str]
 
@@ -25,6 +25,7 @@ _UNITS = vocabulary(
     "count utc ts rn smp avg yyyy-mm-dd dd/mm/yyyy hh:mm hh:mm:ss yr mo dy hr mn"
 )
 _ALSO_NAMES = ("x", "m", "mm", "nd", "missing", "unknown")
+_NO_HEADER = Note("Found no header, so the columns are numbered from 0", flag="--header")
 _MOST_HEADER_ROWS = 12
 _MOST_JUDGED = 64  # columns; enough to tell one kind of row from another
 
@@ -63,25 +64,26 @@ def is_comment(row: Row) -> bool:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The shape of a table. `find_body` gives the first three fields, `find_layout` the rest."""
+class Structure:
+    """Where a table lies, and what it holds. `find_body` gives only the first three fields."""
 
     kinds: tuple[str, ...]  # what each column mostly holds
-    anchor: int  # the column that tells a row of data from any other: the first of dates
+    key_column: int  # the column that tells a row of data from any other: the first of dates
     width: int
     first: int = 0  # the index of the first row of data
     header: Row = ()  # as written
     names: tuple[str, ...] = ()
+    notes: Notes = ()
 
     def fits(self, row: Row) -> bool:
         """Whether `row` is one of data."""
-        if is_comment(row) or len(row) <= self.anchor:
+        if is_comment(row) or len(row) <= self.key_column:
             return False
-        expected, found = self.kinds[self.anchor], kind(row[self.anchor])
+        expected, found = self.kinds[self.key_column], kind(row[self.key_column])
         if found == expected or {found, expected} == {"date", "clock"}:
             return True
         if found == "number":  # a bare year among dates, or 20240131
-            return bool(re.fullmatch(r"\s*(\d{4}|\d{8})\s*", row[self.anchor]))
+            return bool(re.fullmatch(r"\s*(\d{4}|\d{8})\s*", row[self.key_column]))
         if found not in ("empty", "missing"):
             return False
         pairs = [(k, kind(cell)) for k, cell in zip(self.kinds, row, strict=False) if k in TYPED]
@@ -92,14 +94,18 @@ class Layout:
 
     def is_misdated(self, row: Row) -> bool:
         """Whether `row` has readings beside a time that is not understood."""
-        if self.kinds[self.anchor] == "number" or len(row) <= self.anchor or is_comment(row):
+        if (
+            self.kinds[self.key_column] == "number"
+            or len(row) <= self.key_column
+            or is_comment(row)
+        ):
             return False
         pairs = zip(self.kinds, row, strict=False)
         read = any(expected == kind(cell) == "number" for expected, cell in pairs)
-        return read and bool(re.search(r"\d", row[self.anchor]))
+        return read and bool(re.search(r"\d", row[self.key_column]))
 
 
-def find_body(rows: Sequence[Row]) -> Layout | None:
+def find_body(rows: Sequence[Row]) -> Structure | None:
     """What the rows of data look like, or None if no row holds a number or a time."""
     candidates = [row for row in rows if not is_comment(row) and re.search(r"\d", "".join(row))]
     # Titles and export details come first, so the later rows are the better witnesses.
@@ -121,13 +127,15 @@ def find_body(rows: Sequence[Row]) -> Layout | None:
         seen = Counter(kinds[place] for kinds, _ in body if place < len(kinds))
         del seen["empty"], seen["missing"]
         columns.append(seen.most_common(1)[0][0] if seen else "empty")
-    return Layout(tuple(columns), lead[0], median_high(width for _, width in body))
+    return Structure(tuple(columns), lead[0], median_high(width for _, width in body))
 
 
-def find_layout(
-    name: str, rows: Sequence[Row], separator: str | None, options: Options, notes: list[str]
-) -> Layout | None:
+def find_structure(
+    name: str, rows: Sequence[Row], separator: str | None, options: Options
+) -> Structure | None:
     """The table among the first `rows` of `name`, or None if they hold no numbers or times."""
+    if not rows:
+        return None
     start = options.first_row - 1 if options.first_row else options.header or 0
     if start >= len(rows):
         raise InputError(f"{name} has no data below row {start}. Check --header and --first-row.")
@@ -140,24 +148,27 @@ def find_layout(
         first = top = _first_row(rows, body, start, options.header is None)
     above = _rows_above(rows, top, body, separator)
     chosen = _header_row(name, rows, above, body, options.header)
+    notes = []
     if chosen is not None and separator == " " and not _lines_up(rows[chosen], rows[first], body):
-        notes.append(f"The names in row {chosen + 1} do not line up with the columns.")
+        notes.append(Note("The names in row {row} do not line up with the columns", row=chosen + 1))
         chosen = None
     if chosen is None:
         width = max(used(row) for row in rows[first:] if body.fits(row) or row is rows[first])
         header: Row = ()
         names = [""] * width
         if options.header is None:
-            notes.append("Found no header, so the columns are numbered from 0 (--header).")
+            notes.append(_NO_HEADER)
     else:
         header = rows[chosen]
         others = [_uncommented(rows[n]) for n in reversed(above) if n != chosen]
         names = _completed(_names_in(header, rows[first], body, separator), others)
-    _note_skipped(rows, chosen, top, first, notes)
-    return replace(body, width=len(names), first=first, header=header, names=tuple(distinct(names)))
+    notes += _skipped(rows, chosen, top, first)
+    return Structure(
+        body.kinds, body.key_column, len(names), first, header, tuple(distinct(names)), tuple(notes)
+    )
 
 
-def _top_of_data(rows: Sequence[Row], first: int, body: Layout, header: int) -> int:
+def _top_of_data(rows: Sequence[Row], first: int, body: Structure, header: int) -> int:
     """Where the data begins, if `--first-row` leaves some out: none of that can be the header."""
     top = first
     for number in range(first - 1, header - 1, -1):
@@ -169,7 +180,7 @@ def _top_of_data(rows: Sequence[Row], first: int, body: Layout, header: int) -> 
 
 
 def _header_row(
-    name: str, rows: Sequence[Row], above: list[int], body: Layout, given: int | None
+    name: str, rows: Sequence[Row], above: list[int], body: Structure, given: int | None
 ) -> int | None:
     """The index of the header, if there is one. `given` counts from 1, and is 0 for none."""
     if given is None:
@@ -179,11 +190,11 @@ def _header_row(
     return given - 1 if given else None
 
 
-def _lines_up(header: Row, first: Row, body: Layout) -> bool:
+def _lines_up(header: Row, first: Row, body: Structure) -> bool:
     return len(header) == body.width or _has_index(_uncommented(header), first, body)
 
 
-def _names_in(header: Row, first: Row, body: Layout, separator: str | None) -> list[str]:
+def _names_in(header: Row, first: Row, body: Structure, separator: str | None) -> list[str]:
     """One name for each column of the table; blank where the header has none."""
     names = _uncommented(header)
     if _has_index(names, first, body):
@@ -194,7 +205,7 @@ def _names_in(header: Row, first: Row, body: Layout, separator: str | None) -> l
     return [*names, *[""] * width][:width]
 
 
-def _first_row(rows: Sequence[Row], body: Layout, start: int, find_header: bool) -> int:
+def _first_row(rows: Sequence[Row], body: Structure, start: int, find_header: bool) -> int:
     """The first row of data that no header follows."""
     first, fitting = None, 0
     for number in range(start, len(rows)):
@@ -208,7 +219,7 @@ def _first_row(rows: Sequence[Row], body: Layout, start: int, find_header: bool)
         elif first is not None and find_header and _is_worded(row, body):
             # Export details can look like data. A header below them shows that they were not.
             alike = any(used(r) == body.width for r in rows[first:number] if body.fits(r))
-            apart = not filled(rows[number - 1]) or says_time(row[body.anchor])
+            apart = not filled(rows[number - 1]) or named_for_time(row[body.key_column])
             followed = any(map(body.fits, rows[number + 1 : number + _MOST_HEADER_ROWS]))
             if (apart or not alike) and followed and row not in rows[:first]:
                 first, fitting = None, 0
@@ -219,16 +230,16 @@ def _first_row(rows: Sequence[Row], body: Layout, start: int, find_header: bool)
     return first
 
 
-def _is_worded(row: Row, body: Layout) -> bool:
+def _is_worded(row: Row, body: Structure) -> bool:
     kinds = [kind(cell) for cell in row[:_MOST_JUDGED]]
-    enough = kinds.count("text") > min(body.width, _MOST_JUDGED) / 2 and len(row) > body.anchor
+    enough = kinds.count("text") > min(body.width, _MOST_JUDGED) / 2 and len(row) > body.key_column
     return enough and not is_comment(row) and (body.width > 1 or len(row) == 1)
 
 
-def _is_numbered_header(rows: Sequence[Row], number: int, body: Layout) -> bool:
+def _is_numbered_header(rows: Sequence[Row], number: int, body: Structure) -> bool:
     """Whether a row that looks like data is the header."""
     row = rows[number]
-    if number == 0 and body.kinds[body.anchor] == "number":
+    if number == 0 and body.kinds[body.key_column] == "number":
         pairs = zip(body.kinds, row, strict=False)
         found = [kind(cell) for expected, cell in pairs if expected == "number"]
         # Climate indices open with their first and last year.
@@ -263,7 +274,9 @@ def _uncommented(row: Row) -> list[str]:
     return cells
 
 
-def _rows_above(rows: Sequence[Row], first: int, body: Layout, separator: str | None) -> list[int]:
+def _rows_above(
+    rows: Sequence[Row], first: int, body: Structure, separator: str | None
+) -> list[int]:
     """The rows that could name the columns, nearest first."""
     above: list[int] = []
     for number in range(first - 1, max(first - 1 - _MOST_HEADER_ROWS, -1), -1):
@@ -277,7 +290,7 @@ def _rows_above(rows: Sequence[Row], first: int, body: Layout, separator: str | 
             continue
         # One word is a title, unless it names the times or the column beside an unnamed index.
         indexed = body.width == 2 and (not row[0].strip() or (first == 1 and " " not in cells[0]))
-        if len(cells) == 1 < body.width and not (says_time(cells[0]) or indexed):
+        if len(cells) == 1 < body.width and not (named_for_time(cells[0]) or indexed):
             continue
         if is_comment(row) and (used(row) > body.width or (body.width == 1 and " " in row[0][2:])):
             continue
@@ -287,8 +300,8 @@ def _rows_above(rows: Sequence[Row], first: int, body: Layout, separator: str | 
     return above
 
 
-def _header_among(rows: Sequence[Row], above: list[int], body: Layout) -> int | None:
-    if len(above) > 2 and not any(says_time(cell) for n in above for cell in rows[n]):
+def _header_among(rows: Sequence[Row], above: list[int], body: Structure) -> int | None:
+    if len(above) > 2 and not any(named_for_time(cell) for n in above for cell in rows[n]):
         # Statistics offices put the names on top, then a row for the unit, the source and so on.
         top = rows[above[-1]]
         if top[0].strip().lower() in ("", "title") and used(top) >= body.width:
@@ -296,7 +309,7 @@ def _header_among(rows: Sequence[Row], above: list[int], body: Layout) -> int | 
     return max(above, key=lambda n: (_header_score(rows[n], body), n), default=None)
 
 
-def _header_score(row: Row, body: Layout) -> float:
+def _header_score(row: Row, body: Structure) -> float:
     cells = {cell for cell in filled(_uncommented(row)[: body.width]) if cell.strip("-=_")}
     units = sum(cell.lower() in _UNITS or cell[0] + cell[-1] in ("()", "[]") for cell in cells)
     typed = sum(kind(cell) in TYPED for cell in list(cells)[:_MOST_JUDGED])
@@ -305,13 +318,13 @@ def _header_score(row: Row, body: Layout) -> float:
     return len(cells) - 0.6 * units - 0.2 * typed + 0.9 * timed - 0.5 * (used(row) > body.width + 1)
 
 
-def _has_index(names: Row, first: Row, body: Layout) -> bool:
+def _has_index(names: Row, first: Row, body: Structure) -> bool:
     """Whether the header leaves out the first column, as R's does."""
     if len(names) != body.width - 1:
         return False
-    if body.kinds[body.anchor] == "number":
-        return first[0].strip() in ("0", "1") and not says_time(names[0])
-    at = body.anchor
+    if body.kinds[body.key_column] == "number":
+        return first[0].strip() in ("0", "1") and not named_for_time(names[0])
+    at = body.key_column
     return not mentions_time(names[at]) if at == 0 else mentions_time(names[at - 1])
 
 
@@ -323,24 +336,22 @@ def _completed(names: list[str], others: list[list[str]]) -> list[str]:
         repeats, group = Counter(names), ""
         for place, name in enumerate(names):
             group = other[place] or group
-            if not name or (says_time(other[place]) and len(filled(other)) == 1):
+            if not name or (named_for_time(other[place]) and len(filled(other)) == 1):
                 names[place] = other[place] if other[place].lower() not in _UNITS else ""
             elif repeats[name] > 1:
                 names[place] = f"{group} {name}"
     return names
 
 
-def _note_skipped(
-    rows: Sequence[Row], header: int | None, top: int, first: int, notes: list[str]
-) -> None:
+def _skipped(rows: Sequence[Row], header: int | None, top: int, first: int) -> Iterator[Note]:
     """The data begins at `top`, and is read from `first`."""
-    titles = rows[: top if header is None else header]
-    if any(map(filled, titles)):
-        where = f"the data start in row {first + 1} (--first-row)"
-        if header is not None:
-            where = f"the header is row {header + 1} (--header)"
-        notes.append(f"Skipped the rows above the table: {where}.")
-    between = [] if header is None else [row for row in rows[header + 1 : top] if filled(row)]
-    if between:
-        shown = listed(" ".join(filled(row)) for row in between)
-        notes.append(f"Skipped {shown} below the header, as units or remarks (--first-row).")
+    above = "Skipped the rows above the table: "
+    if header is None:
+        if any(map(filled, rows[:top])):
+            yield Note(above + "the data start in row {row}", flag="--first-row", row=first + 1)
+        return
+    if any(map(filled, rows[:header])):
+        yield Note(above + "the header is row {row}", flag="--header", row=header + 1)
+    if between := [" ".join(cells) for cells in map(filled, rows[header + 1 : top]) if cells]:
+        template = "Skipped {rows:names} below the header, as units or remarks"
+        yield Note(template, flag="--first-row", rows=between)

@@ -7,15 +7,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from posenc.core.notes import Note, Noted, Notes
 from posenc.data.cells import Values, blank_missing, to_array
-from posenc.data.names import PARTS, mentions_time, part_of, says_time, stem, words
+from posenc.data.names import PARTS, mentions_time, named_for_time, part_of, stem, words
 from posenc.data.options import Options
-from posenc.data.tables.columns import Column, Columns
-from posenc.data.values.dates import from_parts, from_weeks, meanings, month_number, widen_years
+from posenc.data.tables.columns import FILLED_DOWN, Column, Columns
+from posenc.data.values.dates import (
+    from_parts,
+    from_weeks,
+    month_number,
+    possible_dates,
+    widen_years,
+)
 from posenc.data.values.epochs import rises
-from posenc.data.values.stamps import read_stamps
-
-_Found = tuple[NDArray[Any], tuple[str, ...]]  # times, and the columns that they come from
+from posenc.data.values.times import Timeline, read_times
 
 _RANGES = {
     "year": (1000, 2200),
@@ -32,9 +37,7 @@ _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _SLOT_MINUTES = {24: 60, 25: 60, 48: 30, 50: 30, 96: 15, 100: 15, 288: 5}
 
 
-def date_from_parts(
-    columns: Columns, by_place: bool, options: Options, notes: list[str]
-) -> _Found | None:
+def date_from_parts(columns: Columns, by_place: bool, options: Options) -> Timeline | None:
     """Dates from a column of years and finer ones; `by_place` trusts their order, not names."""
     rest, forced = dict(columns), bool(options.time)
     leading = [name for name, column in columns.items() if column.kind == "number"][:1]
@@ -44,7 +47,8 @@ def date_from_parts(
         year = short.name, widen_years(np.asarray(rest.pop(short.name).numbers))
     if year is None:
         return None
-    names, years = [year[0]], carried_down(year[1], columns[year[0]], notes)
+    names = [year[0]]
+    years, notes = fill_down(year[1], columns[year[0]])
 
     def take(part: str, so_far: NDArray[Any] | None = None) -> Values | None:
         found = _named(part, rest)
@@ -66,26 +70,27 @@ def date_from_parts(
         dates = from_parts(years, 3 * quarters - 2)
     else:
         return None
-    return dates.astype("M8[us]"), tuple(names)
+    return Timeline(dates.astype("M8[us]"), tuple(names), notes=notes)
 
 
 def time_of_day(
-    days: NDArray[Any], rest: Columns, by_place: bool, options: Options, notes: list[str]
-) -> _Found | None:
+    days: NDArray[Any], rest: Columns, by_place: bool, options: Options
+) -> Timeline | None:
     """What other columns add to bare dates."""
     repeated = _repeats(days)
     for name, column in rest.items():
         # Beside dates that never repeat, a time is as likely a sunrise or a lap time.
-        if column.kind == "clock" and (repeated or says_time(name) or by_place):
-            return read_stamps(name, column.cells, options, notes).values, (name,)
+        if column.kind == "clock" and (repeated or named_for_time(name) or by_place):
+            return read_times(name, column.cells, options)
     rest, seconds = dict(rest), np.zeros(len(days))
     names: list[str] = []
+    notes: Notes = ()
     for part, size in _SECONDS.items():
         needed = _repeats(days.view(np.int64) // 10**6 + seconds) if names else repeated
         needed |= bool(options.time)
         found = _named(part, rest, sure=not needed)
         if found is None and by_place and needed:
-            following = [n for n, c in rest.items() if c.kind == "number" and not says_time(n)]
+            following = [n for n, c in rest.items() if c.kind == "number" and not named_for_time(n)]
             found = _placed(part, rest, following[:1], bool(options.time))
         if found is None:
             break
@@ -94,20 +99,19 @@ def time_of_day(
         amounts = np.where(found[1] == 25, 24, found[1]) if part == "hour" else found[1]
         seconds += size * np.where((amounts >= 0) & (amounts <= _RANGES[part][1]), amounts, np.nan)
         if part == "hour" and np.nanmax(amounts) == 24:
-            notes.append(f"Read hour 24 in {found[0]!r} as midnight at the end of the day.")
+            template = "Read hour 24 in {column!r} as midnight at the end of the day"
+            notes = (Note(template, column=found[0]),)
     if names:
-        return (seconds * 1e6).astype("m8[us]"), tuple(names)
-    for name, column in rest.items():
-        if (repeated or options.time) and (clock := _numbered_clock(column, notes)) is not None:
-            return np.rint(clock * 1e6).astype("m8[us]"), (name,)
-    return None
+        return Timeline((seconds * 1e6).astype("m8[us]"), tuple(names), notes=notes)
+    clocks = map(_numbered_clock, rest.values() if repeated or options.time else ())
+    return next(filter(None, clocks), None)
 
 
-def _numbered_clock(column: Column, notes: list[str]) -> Values | None:
-    """Seconds since midnight from 1830, 18.30, a day's fraction or a numbered half-hour."""
+def _numbered_clock(column: Column) -> Timeline | None:
+    """The time of day from 1830, 18.30, a day's fraction or a numbered half-hour."""
     name, values = column.name, column.numbers
     slotted = bool({"period", "interval", "slot"} & set(words(name)))
-    if values is None or not (says_time(name) or stem(name) in PARTS["hour"] or slotted):
+    if values is None or not (named_for_time(name) or stem(name) in PARTS["hour"] or slotted):
         return None
     high, whole = np.fmax.reduce(values), column.is_whole()
     if not np.fmin.reduce(values) >= 0:
@@ -128,18 +132,18 @@ def _numbered_clock(column: Column, notes: list[str]) -> Values | None:
         seconds, form = values, "seconds from midnight"
     else:
         return None
-    notes.append(f"Read the numbers in {name!r} as {form} (--time).")
-    return seconds
+    note = Note("Read the numbers in {column!r} as {form}", flag="--time", column=name, form=form)
+    return Timeline(np.rint(seconds * 1e6).astype("m8[us]"), (name,), notes=(note,))
 
 
-def carried_down(values: NDArray[Any], column: Column, notes: list[str]) -> NDArray[Any]:
+def fill_down(values: NDArray[Any], column: Column) -> Noted[NDArray[Any]]:
     """Fill the blanks under a year or a date that is written only where it changes."""
     gaps = np.isnan(values)
     if gaps.mean() < 0.4 or gaps[0]:
-        return values
+        return values, ()
     blank = gaps & to_array(blank_missing(column.text()).is_null(), bool)
-    notes.append(f"Filled the blank cells of {column.name!r} from the cell above.")
-    return values[np.maximum.accumulate(np.where(blank, 0, np.arange(len(values))))]
+    above = np.maximum.accumulate(np.where(blank, 0, np.arange(len(values))))
+    return values[above], (FILLED_DOWN.with_facts(columns=[column.name]),)
 
 
 def _repeats(values: NDArray[Any]) -> bool:
@@ -159,14 +163,14 @@ def _named(part: str, rest: Columns, sure: bool = False) -> tuple[str, Values] |
     for name, column in rest.items():
         periods = stem(name) == "period" and column.kind == "text"
         if (stem(name) in known and not (sure and len(stem(name)) < 4)) or periods:
-            values = column.numbers if column.kind == "number" else _spelt(part, column)
+            values = column.numbers if column.kind == "number" else _from_words(part, column)
             if values is not None and _holds(values, *_RANGES[part]):
                 del rest[name]
                 return name, values
     return None
 
 
-def _spelt(part: str, column: Column) -> Values | None:
+def _from_words(part: str, column: Column) -> Values | None:
     """Months by name, and `M01`, `Q1`, `W05`, `H7` or `06-07`."""
     if part not in ("month", "quarter", "week", "hour") or column.kind != "text":
         return None
@@ -177,7 +181,7 @@ def _spelt(part: str, column: Column) -> Values | None:
             found = re.fullmatch(r"(?:he? ?)?(\d\d?)(?:\W+\d\d?)?", text, re.I)
             return int(found[1]) if found else np.nan
         if found := re.fullmatch(rf"{part[0]}[a-z]* ?0*(\d\d?)", text, re.I):
-            return int(found[1]) if any(meanings(f"2020 {part[0]}{found[1]}")) else np.nan
+            return int(found[1]) if any(possible_dates(f"2020 {part[0]}{found[1]}")) else np.nan
         return (month_number(text) if part == "month" else None) or np.nan
 
     return np.array([number(text) for text in texts], dtype=np.float64)[codes]

@@ -1,0 +1,66 @@
+"""The registry of file formats. A new format is one reader, and one line in `FORMATS`."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from numpy.typing import NDArray
+
+from posenc.core.errors import InputError
+from posenc.core.notes import Note, Noted
+from posenc.data.cells import Table
+from posenc.data.datasets import Cases, Text
+from posenc.data.files.delimited import read_delimited, read_prose
+from posenc.data.files.frames import read_arrow, read_npy
+from posenc.data.files.inputs import InputFile
+from posenc.data.files.records import JSON_START, read_json
+from posenc.data.files.ts_files import TS_TAGS, read_ts
+from posenc.data.files.workbooks import read_workbook
+from posenc.data.options import Options
+
+Content = Table | Cases | Text | NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    """A binary format is known by its first bytes; one of text by a pattern or a suffix."""
+
+    read: Callable[[InputFile, Options], Noted[Content]]
+    magic: tuple[bytes, ...] = ()
+    pattern: str | None = None  # searched for in the beginning of the text
+    suffixes: tuple[str, ...] = ()
+
+    def fits_text(self, file: InputFile) -> bool:
+        found = self.pattern is not None and re.search(self.pattern, file.beginning)
+        return bool(found) or file.suffix in self.suffixes
+
+
+def _refuse_arff(file: InputFile, options: Options) -> NoReturn:
+    raise InputError(
+        f"{file.name} is in the ARFF or TSF format, which is not read. Use the archive's .ts "
+        "file, or save it as CSV."
+    )
+
+
+FORMATS = (
+    Format(read_workbook, magic=(b"PK\3\4", b"\xd0\xcf\x11\xe0")),
+    Format(read_arrow, magic=(b"PAR1", b"ARROW1")),
+    Format(read_npy, magic=(b"\x93NUMPY",)),
+    Format(_refuse_arff, pattern=r"(?im)^@attribute\s"),
+    Format(read_ts, pattern=TS_TAGS, suffixes=(".ts",)),
+    Format(read_json, pattern=JSON_START, suffixes=(".json", ".jsonl", ".ndjson")),
+)
+
+
+def read_file(file: InputFile, options: Options) -> Noted[Content]:
+    """What `file` holds, by the first format that fits; any other text is delimited, or prose."""
+    head = file.head(16)
+    if binary := next((f for f in FORMATS if head.startswith(f.magic)), None):
+        return binary.read(file, options)
+    readers = (f.read for f in FORMATS if f.fits_text(file))
+    read = read_prose if options.wants is Text else next(readers, read_delimited)
+    content, notes = read(file, options)
+    if file.charset != "utf-8" and not options.charset:
+        notes = (Note("Read the text as {charset}", flag="--charset", charset=file.charset), *notes)
+    return content, notes
