@@ -36,6 +36,13 @@ def test_ts_puts_channels_on_the_union_of_their_times(read, spell):
     assert cases.step.count(cases.times, cases.times[0]).tolist() == [0, 1, 3]
 
 
+def test_ts_averages_a_time_that_repeats_within_a_case(read):
+    cases = read("@timeStamps true\n@data\n(2,1),(2,4),(1,7):\n:(2,?),(5,9)\n", "p.ts")
+    np.testing.assert_array_equal(cases.values, [[7, NAN], [2.5, NAN], [NAN, NAN], [NAN, 9]])
+    assert (cases.times.tolist(), cases.bounds.tolist()) == ([1, 2, 2, 5], [0, 2, 4])
+    assert cases.notes == ("Averaged the readings at times that repeat within a case (1).",)
+
+
 @pytest.mark.parametrize(
     ("rest", "message"),
     [

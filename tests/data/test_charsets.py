@@ -66,3 +66,9 @@ def test_text_that_is_not_in_its_encoding_is_refused(read, short_blocks):
     for name in ("klingon", "hex"):
         with pytest.raises(posenc.InputError, match=f"no text encoding named '{name}'"):
             read(joined, charset=name)
+
+
+def test_prose_may_be_cut_inside_a_character(read):
+    data = read((GERMAN * 30 + "é").encode()[:-1], "a.txt")
+    assert data.content.decode() == GERMAN * 30 + "\ufffd"
+    assert data.notes[0] == "U+FFFD stands for bytes that are not utf-8 (--charset)."

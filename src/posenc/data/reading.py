@@ -133,11 +133,10 @@ def _as_dataset(content: Any, options: Options) -> Noted[Dataset]:
         return content, ()
     if isinstance(content, Cases):
         return _from_cases(content, options), ()
-    array, labels = content if isinstance(content, tuple) and len(content) == 2 else (None, None)
-    if getattr(content, "ndim", 0) == 3:
-        array = content
-    if (array := as_array(array)).ndim > 1:
-        cases, notes = cases_of_array(array, labels, options)
+    pair = isinstance(content, tuple) and len(content) == 2 and as_array(content[0]).ndim > 1
+    if pair or getattr(content, "ndim", 0) == 3:
+        array, labels = content if pair else (content, None)
+        cases, notes = cases_of_array(as_array(array), labels, options)
         return _from_cases(cases, options), notes
     return _from_table(content if isinstance(content, Table) else table_of(content), options)
 

@@ -32,8 +32,10 @@ _MARKUP = ("<!doctype", "<html", "<?xml", "<table")
 
 def read_prose(file: InputFile, options: Options) -> Noted[Text]:
     options.refuse_rows("a text")
-    with file.text() as text:
-        return Text(file.name, text.read().encode()), ()
+    with file.text(strict=False) as text:  # a corpus is often cut in the middle of a character
+        prose = text.read()
+    note = Note("U+FFFD stands for bytes that are not {name}", flag="--charset", name=file.charset)
+    return Text(file.name, prose.encode()), (note,) if "\ufffd" in prose else ()
 
 
 def read_delimited(file: InputFile, options: Options) -> Noted[Table | Text]:
@@ -52,13 +54,13 @@ def read_delimited(file: InputFile, options: Options) -> Noted[Table | Text]:
             f"{file.name} has no rows of numbers. Export it again with its data, check "
             "--separator, or add --task text if it is prose."
         )
-    note = Note("Found no table, so the file is read as text", flag="--task")
-    return read_prose(file, options)[0], (note,)
+    prose, notes = read_prose(file, options)
+    return prose, (*notes, Note("Found no table, so the file is read as text", flag="--task"))
 
 
 def _find_table(file: InputFile, options: Options, expected: bool) -> Noted[Table] | None:
     """None if there is no table, or if none is `expected` and the file is mostly prose."""
-    with file.text() as text:
+    with file.text(strict=False) as text:
         lines = _sample(_lines(text), options)
     if not expected and MOST_LINE_BYTES in map(len, lines):
         return None

@@ -89,11 +89,12 @@ class InputFile:
         return self.head(BLOCK)
 
     @contextmanager
-    def text(self) -> Iterator[TextIO]:
+    def text(self, *, strict: bool = True) -> Iterator[TextIO]:
         """The text with no byte-order mark, and `\\n` for every kind of line end."""
         encoding = "utf-8-sig" if self.charset == "utf-8" else self.charset
+        errors = "strict" if strict or self.given_charset else "replace"
         try:
-            with self.path.open(encoding=encoding) as stream:
+            with self.path.open(encoding=encoding, errors=errors) as stream:
                 yield stream
         except UnicodeError:
             raise InputError(
@@ -104,7 +105,7 @@ class InputFile:
     @cached_property
     def beginning(self) -> str:
         """Enough of the text to tell its format."""
-        with self.text() as text:
+        with self.text(strict=False) as text:
             return text.read(1 << 16)
 
 
@@ -120,7 +121,7 @@ def opened(data: Any, charset: str | None = None) -> Iterator[InputFile]:
 
 def read_text(path: Path) -> str:
     """All the text of a file, whatever its encoding and compression."""
-    with opened(path) as file, file.text() as text:
+    with opened(path) as file, file.text(strict=False) as text:
         return text.read()
 
 

@@ -30,8 +30,9 @@ def as_series(table: Table, options: Options) -> Noted[SeriesSet]:
     for name in groups.columns:
         columns[name].take_as_key()
     notes += repair_notes((columns | aside).values())
-    notes += timeline.notes if timeline else () if options.time else (_UNTIMED,)
-    notes += groups.notes
+    if timeline is None and not options.time:
+        notes += (_UNTIMED,)
+    notes += (timeline.notes if timeline else ()) + groups.notes
     if timeline and timeline.kept is not None:
         for column in aside.values():
             column.keep(timeline.kept)
