@@ -1,6 +1,5 @@
 """A run folder may name a class, but it may come from anyone: it never supplies the code."""
 
-import os
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -39,12 +38,10 @@ class _Guard:
         found = PathFinder.find_spec(name, path)
         if found is None or found.origin is None:
             return
-        file = Path(os.path.abspath(found.origin))
+        file = Path(found.origin).parent.resolve() / Path(found.origin).name  # it may be a link
         if name.endswith(".__main__"):
             raise InputError(f"This run's encoding is in {file}, a program, so it is not imported.")
-        if self._inside(file) or any(
-            self._inside(place.resolve()) for place in (file, file.parent)
-        ):
+        if self._inside(file) or self._inside(file.resolve()):
             raise InputError(
                 f"This run's encoding needs {file}, which lies in the run folder, and code from "
                 "there is run only if you name it. If you trust it, add --encoding "
