@@ -10,13 +10,13 @@ import numpy as np
 from scipy import stats
 
 import posenc
-from posenc.study.arms import as_arm
+from posenc.study.baselines import score_baselines
 from posenc.study.decision import decide
-from posenc.study.dispatch import make_task
-from posenc.study.options import Options
-from posenc.study.planning import make_plan
-from posenc.study.trial import Bench
-from posenc.study.workers import run_locally
+from posenc.tasks.forecast.task import Forecast
+from posenc.tasks.options import Options
+from posenc.training.arms import as_arm
+from posenc.training.trial import Trial, TrialContext
+from posenc.training.workers import run_locally
 
 SEEDS = 3
 
@@ -30,11 +30,12 @@ def main():
     asked = parser.parse_args()
 
     options = Options(lookback=24, horizon=6, steps=250, batch=16, max_windows=600)
-    task = make_task(make_plan(posenc.read(), options), with_times=False)
-    jobs = [(as_arm(asked.encoding), seed) for seed in range(asked.runs)]
-    trials = [trial for trial, _ in run_locally(Bench(task, None, "cpu"), jobs, asked.jobs, print)]
-    runs = [trial.measured for trial in sorted(trials, key=lambda trial: trial.seed)]
-    baselines, rng = task.baselines(), np.random.default_rng(0)
+    plan = Forecast.plan(posenc.read(), options)
+    task = Forecast(plan)
+    trials = [Trial(as_arm(asked.encoding), seed, 0, plan.training) for seed in range(asked.runs)]
+    ended = run_locally(TrialContext(task), trials, asked.jobs, print)
+    runs = [outcome.measured for _, outcome, _ in sorted(ended, key=lambda one: one[0].seed)]
+    baselines, rng = score_baselines(task, [0]), np.random.default_rng(0)
 
     print(f"{asked.runs} runs of {asked.encoding}, {asked.draws} draws, {SEEDS} seeds to a side")
     for count in (2, 8):
@@ -43,7 +44,7 @@ def main():
             dealt = rng.choice(len(runs), (count, SEEDS), replace=False)
             sides = [{seed: runs[run] for seed, run in enumerate(side)} for side in dealt]
             names = ["none", *map(str, range(1, count))]
-            decision = decide(dict(zip(names, sides, strict=True)), baselines, "mse")
+            decision = decide(dict(zip(names, sides, strict=True)), baselines, task.metric)
             called.append(len(decision.tied) < count - 1)
             mattered.append(decision.order.matters)
             naive.append(stats.ttest_rel(*(s[0].test.totals for s in sides[:2])).pvalue < 0.05)

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 import posenc
-from posenc.study.dispatch import make_task
-from posenc.study.options import Options
-from posenc.study.planning import make_plan
+from posenc.tasks.options import Options
+from posenc.tasks.registry import task_for
 
 WINDOW = {"lookback": 12, "horizon": 4}
 
@@ -21,6 +20,10 @@ def wave(rows=400, period=12, noise=0.1, seed=0):
     return 50 + 10 * (np.sin(2 * np.pi * np.arange(rows) / period) + jitter)
 
 
+def plan_of(data, test=None, **options):
+    return task_for(data).plan(data, Options(**options), test)
+
+
 def task_of(frame, reading=None, with_times=False, **options):
-    plan = make_plan(posenc.read(frame, **reading or {}), Options(**WINDOW | options))
-    return make_task(plan, with_times)
+    data = posenc.read(frame, **reading or {})
+    return task_for(data)(plan_of(data, **WINDOW | options), with_times)

@@ -1,6 +1,8 @@
 import inspect
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ import pytest
 import posenc
 from posenc.cli import read_flags
 from posenc.cli.app import main
-from posenc.study.planning import preview
+from tests.series import plan_of
 
 
 @pytest.fixture
@@ -42,7 +44,7 @@ def test_json_holds_what_was_found_and_would_be_chosen(run, hourly):
     expected = pd.read_csv(hourly, sep=";", decimal=",").Last
     assert found["columns"]["Last"]["count"] == 597
     assert found["columns"]["Last"]["mean"] == pytest.approx(expected.mean())
-    assert found["settings"] == preview(posenc.read(hourly))
+    assert found["settings"] == plan_of(posenc.read(hourly)).settings()
 
 
 def test_the_page_shows_the_notes_and_each_flag_in_them_exists(run, hourly):
@@ -91,3 +93,9 @@ def test_the_settings_are_those_of_compare_with_its_test_file(run, save):
     train, _ = save(cases, "X_TRAIN.ts"), save(cases, "X_TEST.ts")
     settings = json.loads(run(train, "--json")[1])["settings"]
     assert (settings["test"], settings["split"]) == ("X_TEST.ts", None)
+
+
+def test_it_needs_no_torch(hourly):
+    code = "import sys; from posenc.api.inspection import inspect; inspect(sys.argv[1]); "
+    code += "sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code, hourly]).returncode == 0

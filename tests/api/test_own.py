@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import posenc
-from posenc.study.arms import as_arm
+from posenc.training.arms import as_arm
 from tests.series import WINDOW, hourly, wave
 
 SOURCE = """

@@ -54,7 +54,7 @@ def test_intervals_hold_their_share_of_new_data(run, level):
 def test_one_series_needs_no_id_and_a_short_one_is_named(run):
     assert list(run.predict(hourly(wave(12))))[:2] == ["time", "column"]
     table = run.predict(pd.concat([plants(20), hourly(wave(3), plant="stub")]))
-    assert "Left out 1 series shorter than 12 steps: stub" in table.attrs["notes"]
+    assert "Left out 1 series shorter than 12 steps: 'stub'." in table.attrs["notes"]
     assert set(table.plant) == {"=small", "large"}
 
 

@@ -1,6 +1,4 @@
-"""What makes a trial's step faster gives what PyTorch's own parts give."""
-
-import copy
+"""The native RMSNorm gives what PyTorch's own gives."""
 
 import pytest
 import torch
@@ -8,7 +6,6 @@ from torch import nn
 from torch.testing import assert_close
 
 from posenc.kernels.norms import RMSNorm
-from posenc.study.optimiser import ClippedAdamW
 
 
 def norms(width):
@@ -36,20 +33,3 @@ def test_the_norm_has_second_gradients():
         for norm in norms(8)
     ]
     assert_close(*hessians)
-
-
-def test_the_optimiser_is_clipping_and_then_adamw():
-    ours = nn.ModuleList(nn.Linear(5, 5) for _ in range(3))
-    ours[0].bias.requires_grad_(False)
-    theirs, step = copy.deepcopy(ours), ClippedAdamW(ours.parameters()).step
-    adamw = torch.optim.AdamW(theirs.parameters(), betas=(0.9, 0.95), fused=True)
-    for n, size in enumerate([1e-2, 10, 1, 1e-3, 30, 1]):
-        x = torch.randn(4, 5)
-        for model in (ours, theirs):  # the last layer is used only now and then
-            (model[1 + n % 2](model[0](x)).square().mean() * size).backward()
-        step(0.1 / (n + 1))
-        adamw.param_groups[0]["lr"] = 0.1 / (n + 1)
-        nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)
-        adamw.step()
-        adamw.zero_grad()
-    assert_close(ours.state_dict(), theirs.state_dict())

@@ -14,8 +14,8 @@ import posenc
 from posenc.encodings.registry import REGISTRY
 from posenc.pages.comparison import report_page
 from posenc.pages.palette import COLOURS, looks
-from posenc.study.arms import DEFAULTS
-from posenc.study.results import Series
+from posenc.tasks.exhibits import Curve
+from posenc.training.arms import DEFAULTS
 from tests.pages.looking import HOSTILE, MOST_BYTES, flaws, number, rows
 
 SECTIONS = {
@@ -115,7 +115,7 @@ def test_a_long_context_keeps_the_page_small_and_its_peaks(runs):
     run, rng = runs["forecast"], np.random.default_rng(0)
 
     def noise(count):
-        return Series(tuple(range(count)), tuple(rng.random(count)))
+        return Curve(tuple(range(count)), tuple(rng.random(count)))
 
     attention = noise(8192)
     arms = {name: replace(s, attention=attention) for name, s in run.results.encodings.items()}

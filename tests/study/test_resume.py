@@ -70,6 +70,27 @@ def test_more_encodings_or_seeds_run_only_what_is_new(again, compare):
     assert grown.to_dict() == fresh.to_dict()
 
 
+@pytest.mark.parametrize(
+    "other", [{"steps": 12}, {"dim": 8}, {"learning_rate": 0.001}, {"loss": "squared"}]
+)
+def test_a_second_budget_adds_trials_and_loses_none(again, compare, other):
+    first, trials = again()
+    kept = {path: path.read_bytes() for path in first.path.glob("trials/*")}
+    second, ran = again(**other)
+    assert ran == trials
+    assert second.to_dict() == compare(hourly(wave()), ["rotary"], **WINDOW | other).to_dict()
+    assert second["encodings"] != first["encodings"]
+    assert all(path.read_bytes() == content for path, content in kept.items())
+    back, ran = again()
+    assert (ran, back.to_dict()) == ([], first.to_dict())
+
+
+def test_without_out_a_second_budget_keeps_the_first_report(compare, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = (compare(hourly(wave()), out=None, steps=n, **WINDOW) for n in (2, 3))
+    assert [posenc.load(run.path)["settings"]["steps"] for run in (first, second)] == [2, 3]
+
+
 def test_after_ctrl_c_it_goes_on_where_it_stopped(again):
     def interrupt(count):
         if count == 3:
@@ -104,7 +125,7 @@ def test_a_damaged_record_is_trained_again(again, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "said"),
-    [({"steps": 9}, "steps 8, not 9"), ({"data": hourly(wave(seed=1))}, "other data")],
+    [({"horizon": 5}, "horizon 4, not 5"), ({"data": hourly(wave(seed=1))}, "other data")],
 )
 def test_other_settings_or_data_are_refused(again, tmp_path, change, said):
     again()
@@ -116,7 +137,11 @@ def test_other_settings_or_data_are_refused(again, tmp_path, change, said):
 
 @pytest.mark.parametrize(
     ("content", "said"),
-    [('{"mine": 1}', "would overwrite"), ("mine", "would overwrite"), ('{"format": 2}', "Upgrade")],
+    [
+        ('{"mine": 1}', "would overwrite"),
+        ("mine", "would overwrite"),
+        ('{"format": 99}', "Upgrade"),
+    ],
 )
 def test_the_folder_of_another_program_or_a_later_format_is_left_alone(
     compare, tmp_path, content, said

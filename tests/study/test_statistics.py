@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from posenc.study.statistics import behind_first, difference, estimate, holm, wilson
-from posenc.study.tallies import Tally
+from posenc.tasks.scoring import Tally
 
 
 def tallies(table):

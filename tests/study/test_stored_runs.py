@@ -2,6 +2,7 @@
 
 import io
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -9,8 +10,8 @@ import pandas as pd
 import pytest
 
 import posenc
-from posenc.study.folder import RunFolder
 from posenc.study.results import FORMAT
+from posenc.tasks.registry import TASKS
 
 STORED = Path(__file__).parent / "stored"
 RUNS = sorted(path.parent for path in STORED.glob("format-*/*/results.json"))
@@ -32,16 +33,28 @@ def holds(now, then):
 
 def test_the_present_format_has_a_stored_run_of_every_task():
     names = [run.name for run in RUNS if run.parent.name == f"format-{FORMAT}"]
-    assert names == ["classify", "forecast", "text"]
+    assert names == sorted(TASKS)
 
 
-def test_results_and_trials_open_whole(stored):
+def test_its_results_open_whole(stored):
     run, then = posenc.load(stored), json.loads((stored / "results.json").read_text())
     assert holds(run.to_dict(), then)
     assert all(key in run for key in then)
-    records = [path.stem.split("-seed") for path in stored.glob("trials/*.json")]
-    trials = [RunFolder(stored).kept(key, "", int(seed)) for key, seed in records]
-    assert [trial.status for trial in trials] == ["done"] * 4
+    assert [*run.verdict.findings, "Build it with:", run.verdict.code] == str(run).splitlines()
+
+
+def test_its_trials_are_found_again_even_after_another_budget(stored, cli):
+    then = json.loads((stored / "results.json").read_text())
+    kept = {path: path.read_bytes() for path in stored.glob("trials/*")}
+    _, _, data, *flags = shlex.split(then["command"])
+    words = ["compare", stored.parent / data, *flags, "--out", stored, "--jobs", 1, "--json"]
+    assert "[4/4]" in cli(*words, "--steps", 1).err
+    done = cli(*words)
+    assert "Found 4 of 4 trials" in done.err
+    now = json.loads(done.out)
+    assert holds(now["encodings"], then["encodings"])
+    assert now["verdict"]["recommended"] == then["verdict"]["recommended"]
+    assert all(path.read_bytes() == content for path, content in kept.items())
 
 
 def test_it_predicts_what_it_did(stored, cli):
@@ -74,6 +87,7 @@ def test_its_report_is_drawn_again(stored, cli):
         ("results.json", '{"format": 99}', "Upgrade posenc"),
         ("results.json", '{"format": 1', "Cannot read"),
         ("results.json", '{"mine": 1}', "Cannot read"),
+        ("model.json", '{"mine": 1}', "damaged"),
         ("model.safetensors", "junk", "damaged"),
     ],
 )

@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 
+from posenc.study.baselines import BaselineLosses
 from posenc.study.decision import decide, still_improving
-from posenc.study.options import Options
-from posenc.study.results import Baseline, Series
+from posenc.study.results import BaselineScore
 from posenc.study.scores import score
-from posenc.study.tallies import Tally
-from posenc.study.trial import Measured
 from posenc.study.wording import Facts, verdict
+from posenc.tasks.exhibits import Curve
+from posenc.tasks.forecast.task import Forecast
+from posenc.tasks.options import Options
+from posenc.tasks.scoring import Tally
+from posenc.training.evaluation import Measured
 from tests.series import WINDOW, hourly, wave
 
 
@@ -20,16 +23,31 @@ def arm(loss, test=None, longer=1.0, noise=0.001, seeds=3, blocks=10, curve=(1,)
         wobble = rng.normal(0, noise, blocks)
         return Tally(tuple(mean + wobble - wobble.mean()), (1.0,) * blocks)
 
-    learning = Series(tuple(range(8)), curve)
+    learning = Curve(tuple(range(8)), curve)
     return {
         seed: Measured(tally(loss), tally(test or loss), 0, {}, longer, learning, None)
         for seed in range(seeds)
     }
 
 
+def simple(validation, test, blocks=10, constant=False):
+    return BaselineLosses(validation, Tally((test,) * blocks, (1.0,) * blocks), constant)
+
+
 def decided(arms, baseline=9.0, blocks=10, **options):
-    flat = Tally((baseline,) * blocks, (1.0,) * blocks)
-    return decide(arms, {"last": {"test": flat}}, "mse", **options)
+    return decide(arms, {"last": simple(baseline, baseline, blocks)}, Forecast.metric, **options)
+
+
+def findings(arms, **baselines):
+    facts = Facts(
+        task=Forecast,
+        decision=decide(arms, baselines, Forecast.metric),
+        scores={name: score(seeds, Forecast.metric) for name, seeds in arms.items()},
+        baselines={name: BaselineScore(b.validation, b.test.mean) for name, b in baselines.items()},
+        training=Options().training(steps=9, batch=1, dim=8, learning_rate=1),
+        code="",
+    )
+    return verdict(facts).findings
 
 
 @pytest.mark.parametrize(
@@ -47,11 +65,7 @@ def decided(arms, baseline=9.0, blocks=10, **options):
     ],
 )
 def test_where_validation_and_test_disagree_the_verdict_says_so(arms, said):
-    decision = decided(arms)
-    scores = {name: score(seeds, "mse") for name, seeds in arms.items()}
-    training = Options().training(steps=9, batch=1, dim=8, learning_rate=1)
-    facts = Facts(decision, scores, {"last": Baseline(9, 9)}, "mse", (), (), training, 1, False, "")
-    lines = [line for line in verdict(facts).text.splitlines() if "alone chooses" in line]
+    lines = [line for line in findings(arms, last=simple(9, 9)) if "alone chooses" in line]
     assert lines == ([f"Validation, which alone chooses, {said}"] if said else [])
 
 
@@ -102,6 +116,28 @@ def test_too_little_data_claims_nothing(little):
 def test_models_far_behind_a_baseline_do_not_show_that_order_is_useless():
     found = decided({"none": arm(1), "a": arm(1.001)}, baseline=0.02)
     assert (found.order.matters, found.order.outdone_by) == (False, "last")
+
+
+@pytest.mark.parametrize(
+    ("ridge", "last", "said"),
+    [
+        (3, 2, "It beats every simple baseline: ridge regression scores 3.000 against 1.000."),
+        (0.9, 0.5, "does as well or better: ridge regression scores 0.900 against 1.000."),
+        (3, 0.5, "not shown to beat every one: repeating the last value scores 0.500."),
+    ],
+)
+def test_validation_picks_the_best_baseline_and_every_one_must_be_beaten(ridge, last, said):
+    arms = {"none": arm(5), "a": arm(1)}
+    baselines = {"last": simple(8, last), "ridge": simple(2, ridge)}
+    assert any(line.endswith(said) for line in findings(arms, **baselines))
+    assert decide(arms, baselines, Forecast.metric).beats_baselines == (min(ridge, last) > 1)
+
+
+@pytest.mark.parametrize(("constant", "outdone_by"), [(False, None), (True, "lucky")])
+def test_a_baseline_that_only_the_test_favours_counts_if_it_is_constant(constant, outdone_by):
+    baselines = {"lucky": simple(9, 0.02, constant=constant), "best": simple(2, 2)}
+    found = decide({"none": arm(1), "a": arm(1.001)}, baselines, Forecast.metric)
+    assert found.order.outdone_by == outdone_by
 
 
 def test_with_patches_the_verdict_speaks_of_order_between_tokens(compare):

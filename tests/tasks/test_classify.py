@@ -4,14 +4,14 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import cdist
 
 import posenc
 from posenc.data.sentences import mirrored_sentences
-from posenc.study.dispatch import make_task
 from posenc.study.identity import run_identity
-from posenc.study.options import Options
-from posenc.study.planning import make_plan
-from posenc.study.task import View
+from posenc.tasks.base import View
+from posenc.tasks.classify.task import Classify
+from tests.series import plan_of
 
 ROLES = {"id": "who", "time": "t", "label": "kind"}
 
@@ -43,7 +43,7 @@ def dated(table):
 
 def task_of(table):
     data = posenc.read(table, **ROLES)
-    return make_task(make_plan(data, Options()), False)
+    return Classify(plan_of(data))
 
 
 def test_the_test_file_is_found_and_order_is_seen_to_matter(compare, cli, tmp_path):
@@ -94,16 +94,34 @@ def test_new_cases_of_another_form_are_refused_or_noted(run):
     assert "Left out 'y'" in " ".join(run.predict(table.assign(y=table.x**2)).attrs["notes"])
 
 
-def test_the_three_parts_never_share_a_case_and_seeds_validate_on_other_folds():
+def test_the_three_parts_never_share_a_case_and_each_fold_has_other_cases():
     task = task_of(long_table(ramps(100)))
-    folds = [set(task.cases("validation", seed)[0]) for seed in range(5)]
+    folds = [set(task.cases("validation", fold)[0]) for fold in range(5)]
     assert sum(map(len, folds)) == len(set().union(*folds, task.test)) - len(task.test) == 80
-    assert Counter(task.frames.labels[task.test].tolist()) == {0: 10, 1: 10}
-    task.frames.labels = np.arange(100)  # so that a target names its case
-    batches = task.training_batches(1, True)
+    assert Counter(task.scaled.labels[task.test].tolist()) == {0: 10, 1: 10}
+    task.scaled.labels = np.arange(100)  # so that a target names its case
+    batches = task.training_batches(32, seed=0, fold=1)
     trained = {int(case) for _ in range(4) for case in next(batches).targets}
     assert trained == set().union(*folds) - folds[1]
-    assert set(next(task.batches(View("validation", seed=1)))[0].targets.tolist()) == folds[1]
+    assert set(next(task.batches(View("validation", fold=1)))[0].targets.tolist()) == folds[1]
+
+
+def test_baselines_validate_on_the_folds_of_the_models(compare):
+    rng = np.random.default_rng(0)
+    values, labels = rng.normal(size=(100, 6)), rng.choice(["a", "b"], 100)
+    task = Classify(plan_of(posenc.read((values, labels))))
+
+    def accuracy(fold):
+        held = task.cases("validation", fold)[0]
+        known = np.setdiff1d(task.pool, held)
+        nearest = known[cdist(values[held], values[known]).argmin(axis=1)]
+        return np.mean(labels[nearest] == labels[held])
+
+    by_fold = [accuracy(fold) for fold in (0, 1, 2, 3, 4, 0)]
+    for seeds in (3, 6):
+        found = compare((values, labels), ["none"], steps=1, seeds=seeds)["baselines"]["nearest"]
+        assert found["validation"] == pytest.approx(np.mean(by_fold[:seeds]))
+        assert found["validation"] != pytest.approx(by_fold[0])
 
 
 def test_test_cases_decide_nothing_though_a_table_has_no_row_for_them(compare):
@@ -124,7 +142,7 @@ def test_cases_moved_from_the_test_file_to_the_training_file_are_other_data():
     def identity(cut):
         early = table.who.isin(table.who.unique()[:cut])
         train, test = (posenc.read(part, **ROLES) for part in (table[early], table[~early]))
-        return run_identity(make_plan(train, Options(), test), "classify", "reference")
+        return run_identity(plan_of(train, test), "classify", "reference")
 
     assert identity(20) == identity(20) != identity(30)
 

@@ -6,16 +6,16 @@ import torch
 
 import posenc
 from posenc.data.datasets import Text
-from posenc.study.arms import as_arm
-from posenc.study.dispatch import make_task
-from posenc.study.models import build_model
-from posenc.study.options import Options
-from posenc.study.planning import make_plan
-from posenc.study.task import View
+from posenc.study.baselines import score_baselines
+from posenc.tasks.base import View
+from posenc.tasks.text.task import NextByte
+from posenc.training.arms import as_arm
+from posenc.training.network import Network
+from tests.series import plan_of
 
 
 def task_of(content, **options):
-    return make_task(make_plan(Text("text", content), Options(lookback=8, **options)), False)
+    return NextByte(plan_of(Text("text", content), lookback=8, **options))
 
 
 def random_letters(count, letters=b"abcd"):
@@ -23,7 +23,7 @@ def random_letters(count, letters=b"abcd"):
 
 
 def scored(task, view):
-    targets = torch.cat([batch.targets.flatten() for batch, _ in task.batches(view)])
+    targets = np.concatenate([batch.targets.flatten() for batch, _ in task.batches(view)])
     return bytes(targets[targets >= 0].tolist())
 
 
@@ -43,40 +43,40 @@ def test_the_shuffle_keeps_each_byte_its_context_and_changes_only_the_order():
     def contexts(view):
         found = []
         for batch, _ in task.batches(view):
-            for row, place in (batch.targets >= 0).nonzero().tolist():
-                *earlier, last = batch.tokens[row, : place + 1].tolist()
+            for row, place in np.argwhere(batch.targets >= 0):
+                *earlier, last = batch.ids[row, : place + 1].tolist()
                 found.append((int(batch.targets[row, place]), last, earlier))
         return found
 
     task = task_of(random_letters(3001))
-    in_order, shuffled = contexts(View("test")), contexts(View("test", shuffled=True))
+    in_order, shuffled = contexts(View("test")), contexts(View("test", shuffle=0))
     assert sorted(in_order) != sorted(shuffled)
     as_sets = [sorted((*pair, sorted(rest)) for *pair, rest in s) for s in (in_order, shuffled)]
     assert as_sets[0] == as_sets[1]
 
 
 def test_training_sees_only_its_own_part():
-    batches = task_of(b"a" * 80 + b"b" * 20).training_batches(0, False)
-    assert {int(x) for _ in range(20) for x in next(batches).targets.unique()} == {ord("a")}
+    batches = task_of(b"a" * 80 + b"b" * 20).training_batches(8, 0, 0)
+    assert {int(x) for _ in range(20) for x in next(batches).targets.flat} == {ord("a")}
 
 
 def test_the_bigram_reaches_the_entropy():
-    assert task_of(random_letters(40000)).baselines()["bigram"]["test"].mean == pytest.approx(
-        2, 0.01
-    )
-    assert task_of(b"abcd" * 10000).baselines()["bigram"]["test"].mean < 0.01
+    assert score_baselines(task_of(random_letters(40000)), [0])[
+        "bigram"
+    ].test.mean == pytest.approx(2, 0.01)
+    assert score_baselines(task_of(b"abcd" * 10000), [0])["bigram"].test.mean < 0.01
 
 
 def test_a_model_that_knows_nothing_needs_eight_bits():
     task = task_of(random_letters(1003))
     batch, _ = next(task.batches(View("test")))
-    losses = task.losses(torch.zeros(*batch.tokens.shape, 256), batch)
+    losses = batch.losses(batch.read_out(torch.zeros(*batch.ids.shape, 256)))
     assert losses.total.sum() / losses.targets.sum() == pytest.approx(math.log2(256))
 
 
 def test_the_model_cannot_see_ahead():
-    task = task_of(random_letters(1000))
-    model = build_model(as_arm("alibi"), task.sizes, task.training, None, 0)
+    plan = plan_of(Text("text", random_letters(1000)))
+    model = Network(as_arm("alibi"), 0, plan.training, NextByte(plan).sizes).model
     first, second = model(torch.tensor([[1, 2, 3, 4], [1, 2, 9, 9]]))
     torch.testing.assert_close(first[:2], second[:2])
 

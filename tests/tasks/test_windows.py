@@ -8,24 +8,26 @@ import pytest
 import torch
 
 import posenc
-from posenc.study.arms import as_arm
-from posenc.study.models import as_forward, build_model
-from posenc.study.options import Options, Split
-from posenc.study.planning import make_plan, preview
-from posenc.study.task import View
-from tests.series import hourly, task_of, wave
+from posenc.tasks.base import View
+from posenc.tasks.options import Options, Split
+from posenc.training.arms import as_arm
+from posenc.training.network import Network
+from tests.series import hourly, plan_of, task_of, wave
 
 
 def whole(task, view):
-    batches = [batch for batch, _ in task.batches(view)]
-    return {
-        name: torch.cat([getattr(batch, name) for batch in batches])
-        for name in ("tokens", "targets", "centre", "spread")
-    }
+    rows = [(b.tokens().values, b.targets, b.centre, b.spread) for b, _ in task.batches(view)]
+    joined = (torch.from_numpy(np.concatenate(part)) for part in zip(*rows, strict=True))
+    return dict(zip(("tokens", "targets", "centre", "spread"), joined, strict=True))
 
 
 def forecaster(task, name, seed=0):
-    return build_model(as_arm(name), task.sizes, task.training, None, seed)
+    training = Options().training(steps=1, batch=1, dim=32, learning_rate=1)
+    return Network(as_arm(name), seed, training, task.sizes)
+
+
+def preview(data):
+    return plan_of(data).settings()
 
 
 def test_targets_stay_inside_their_part_and_are_scaled_by_training_alone():
@@ -43,14 +45,12 @@ def test_without_an_encoding_the_forecast_ignores_the_order_of_the_tokens(patch)
     values = wave()
     values[::17] = np.nan
     task = task_of(hourly(values), patch=patch)
-    (batch, _), (shuffled, _) = (
-        next(task.batches(View("test", shuffled=s))) for s in (False, True)
-    )
-    assert not torch.equal(batch.tokens, shuffled.tokens)
-    assert torch.equal(batch.positions, shuffled.positions)
-    blind, sighted = (as_forward(forecaster(task, name)) for name in ("none", "sinusoidal"))
-    torch.testing.assert_close(blind(batch), blind(shuffled), atol=1e-5, rtol=0)
-    assert (sighted(batch) - sighted(shuffled)).abs().max() > 1e-2
+    batch, shuffled = (next(task.batches(View("test", shuffle=seed)))[0] for seed in (None, 0))
+    assert not np.array_equal(batch.tokens().values, shuffled.tokens().values)
+    assert np.array_equal(batch.positions(True), shuffled.positions(True))
+    blind, sighted = (forecaster(task, name).predict for name in ("none", "sinusoidal"))
+    np.testing.assert_allclose(blind(batch), blind(shuffled), atol=1e-5, rtol=0)
+    assert np.abs(sighted(batch) - sighted(shuffled)).max() > 1e-2
 
 
 def test_no_target_reaches_the_tokens():
@@ -76,12 +76,12 @@ def test_a_context_longer_than_the_data_is_not_scored(compare):
 
 def test_a_seed_gives_every_encoding_the_same_weights_and_batches():
     task = task_of(hourly(wave()))
-    plain, table = (forecaster(task, name, seed=1).state_dict() for name in ("none", "learned"))
+    plain, table = (forecaster(task, name, seed=1).weights() for name in ("none", "learned"))
     assert all(torch.equal(plain[name], table[name]) for name in plain)
-    assert not torch.equal(plain["head.weight"], forecaster(task, "none").head.weight)
-    first, again, other = (next(task.training_batches(seed, True)).targets for seed in (1, 1, 2))
-    assert torch.equal(first, again)
-    assert not torch.equal(first, other)
+    assert not torch.equal(plain["head.weight"], forecaster(task, "none").model.head.weight)
+    first, again, other = (next(task.training_batches(8, seed, 0)).targets for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
 
 
 def test_a_missing_row_is_masked_just_as_an_empty_cell_is():
@@ -90,9 +90,9 @@ def test_a_missing_row_is_masked_just_as_an_empty_cell_is():
     with_gaps, with_blanks = task_of(emptied.dropna(), split=Split((279, 40, 78))), task_of(emptied)
     gaps, blanks = whole(with_gaps, View("test")), whole(with_blanks, View("test"))
     torch.testing.assert_close(gaps, blanks, equal_nan=True)
-    batch, _ = next(with_gaps.batches(View("test")))
-    assert torch.equal(~batch.mask[:, :12], batch.tokens[:, :12, 1] == 1)
-    assert not batch.mask.all()
+    values, mask, _ = next(with_gaps.batches(View("test")))[0].tokens()
+    assert np.array_equal(~mask[:, :12], values[:, :12, 1] == 1)
+    assert not mask.all()
     assert (~gaps["targets"].isnan()).sum() == 77 * 4 - 2 * 4
 
 
@@ -104,12 +104,11 @@ def test_a_gap_of_years_takes_little_room():
 def test_uneven_times_become_positions():
     frame = hourly(wave(600)).sample(frac=0.65, random_state=0).sort_index()
     task = task_of(frame, with_times=True)
-    by_time, by_row = (next(task.batches(View("test", by_time=t)))[0] for t in (True, False))
+    batch, _ = next(task.batches(View("test")))
     rows = frame.iloc[task.origins["test"].slots[0] + np.arange(-12, 4)]
-    assert by_time.positions[0].tolist() == list(rows.index - rows.index[11] + 11)
-    assert by_time.times[0].tolist() == [moment.timestamp() for moment in rows.time]
-    assert by_row.positions.tolist() == list(range(16))
-    assert torch.equal(by_time.targets, by_row.targets)
+    assert batch.positions(by_time=True)[0].tolist() == list(rows.index - rows.index[11] + 11)
+    assert batch.tokens().times[0].tolist() == [moment.timestamp() for moment in rows.time]
+    assert batch.positions(by_time=False).tolist() == list(range(16))
 
 
 def test_series_of_unequal_length_are_cut_at_the_same_moment_and_never_mixed():
@@ -120,7 +119,7 @@ def test_series_of_unequal_length_are_cut_at_the_same_moment_and_never_mixed():
             hourly(wave(5), name="stub"),
         ]
     )
-    plan = make_plan(posenc.read(frame, id="name"), Options(lookback=12, horizon=4))
+    plan = plan_of(posenc.read(frame, id="name"), lookback=12, horizon=4)
     assert len(set(plan.data.times[plan.borders[:2, 1]])) == 1
     task = task_of(frame, {"id": "name"})
     assert np.abs(task.timeline.values).max() < 3
@@ -133,7 +132,7 @@ def test_past_the_cap_an_even_stride_is_used_and_disclosed():
     sample = task.sample("test")
     assert (sample.available, sample.stride, sample.scored) == (397, 5, 80)  # 4 divides the season
     assert set(np.diff(task.origins["test"].slots)) == {5}
-    assert "1 in 5 of the 397 test windows" in task.notes()[-1]
+    assert "1 in 5 of the 397 test windows" in str(task.notes()[-1])
 
 
 def test_defaults_follow_the_season_of_the_training_rows():
@@ -180,7 +179,7 @@ def test_a_stride_over_many_series_meets_every_day():
 def test_a_series_that_outweighs_the_rest_is_named():
     frame = shops(3, 200)
     frame.loc[(frame.shop == "s1") & (frame.index > 170), "value"] *= 1000
-    assert task_of(frame, {"id": "shop"}).notes()[0].startswith("Series 's1' carries 100%")
+    assert str(task_of(frame, {"id": "shop"}).notes()[0]).startswith("Series 's1' carries 100%")
     assert task_of(shops(3, 200), {"id": "shop"}).notes() == []
 
 

@@ -8,7 +8,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import posenc
-from posenc.study import cluster
+from posenc.training import cluster
 from tests.series import WINDOW, hourly, wave
 
 HOST = "127.0.0.1"

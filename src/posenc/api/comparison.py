@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from posenc.api.run import Run
@@ -12,22 +11,22 @@ from posenc.api.sources import check_arguments, gather, lasting
 from posenc.api.watching import Outline, Watcher
 from posenc.core.backend import default_modes
 from posenc.data.options import several
-from posenc.study.arms import Sources
-from posenc.study.cluster import connected, run_on_cluster
 from posenc.study.conclusion import conclude
-from posenc.study.folder import RunFolder, file_name
-from posenc.study.models import ModelFactory
-from posenc.study.options import Loss, Options, Positions, Split, at_least_one
-from posenc.study.planning import make_plan
+from posenc.study.folder import RunFolder
+from posenc.study.identity import default_folder
 from posenc.study.preparation import Setup, choose_device, set_up
-from posenc.study.trial import Trial
-from posenc.study.workers import default_workers, run_locally
+from posenc.tasks.options import Loss, Options, Positions, Split, at_least_one
+from posenc.training.arms import Candidates
+from posenc.training.cluster import connected, run_on_cluster
+from posenc.training.models import ModelFactory
+from posenc.training.trial import Outcome, Trial
+from posenc.training.workers import default_workers, run_locally
 
 
 @default_modes()
 def compare(
     data: Any = None,
-    encodings: Sources | None = None,
+    encodings: Candidates | None = None,
     *,
     lookback: int | None = None,
     horizon: int | None = None,
@@ -80,7 +79,8 @@ def compare(
         jobs: The trials at a time. With 1 they run in this process.
         device: A torch device; `"auto"` takes a CUDA GPU if there is one.
         scheduler: The address of a Dask cluster to send the trials to.
-        out: The run folder, by default under `runs/`. The same call resumes it.
+        out: The run folder, by default under `runs/`. The same call resumes it, and one
+            with other training settings adds its trials.
         watcher: Is told of the progress.
         **reading: Arguments of `posenc.read`, such as `target`, `time`, `id` and `task`.
     """
@@ -104,20 +104,20 @@ def compare(
     seeds = at_least_one("seeds", seeds)
     jobs = None if jobs is None else at_least_one("jobs", jobs)
     device = choose_device(device, on_cluster=bool(scheduler))
-    dataset, test_cases = gather(data, test, reading)
-    plan = make_plan(dataset, options, test_cases)
-    setup = set_up(plan, encodings, seeds, model, device)
+    task, dataset, test_cases = gather(data, test, reading)
+    plan = task.plan(dataset, options, test_cases)
+    setup = set_up(task, plan, encodings, seeds, model, device)
 
     named = None if encodings is None else [arm.flag(plan.positions) for arm in setup.arms]
-    flags = {"task": reading.get("task")} | dataset.arguments | options.flags()
+    flags = {"task": None} | dataset.arguments | options.flags()
+    flags["task"] = reading.get("task") or flags["task"]
     flags |= {"test": _word(test), "seeds": seeds, "encoding": named}
-    default = Path("runs", file_name(Path(dataset.source).stem, repr(setup.identity)))
-    folder = RunFolder(default if out is None else out)
+    folder = RunFolder(default_folder(plan, setup.identity) if out is None else out)
     cluster = connected(scheduler) if scheduler else nullcontext()
     with cluster as client, folder.claimed(setup.identity):
-        trials = _train(setup, folder, client, jobs, watcher or Watcher())
-        results = conclude(setup, trials, folder, _command(data, flags), lasting(dataset))
-        arm = setup.arm(results.verdict.recommended)
+        ended = _train(setup, folder, client, jobs, watcher or Watcher())
+        results = conclude(setup, ended, folder, _command(data, flags), lasting(dataset))
+        arm = setup.trials_of(results.verdict.recommended)[0].arm
         run = Run(folder.path, results, encoding=arm.spec or arm.own, model=model)
         run.report()
     return run
@@ -125,39 +125,38 @@ def compare(
 
 def _train(
     setup: Setup, folder: RunFolder, client: Any, jobs: int | None, watcher: Watcher
-) -> list[Trial]:
-    """Every arm under every seed: found in the folder, or else trained and kept there."""
-    trials, pending = [], []
-    for seed in range(setup.seeds):
-        for arm in setup.arms:
-            if trial := folder.kept(setup.keys[arm.name], arm.name, seed):
-                trials.append(trial)
-            else:
-                pending.append((arm, seed))
+) -> list[tuple[Trial, Outcome]]:
+    """Every trial: found in the folder, or else run and kept there."""
+    ended, pending = [], []
+    for trial in setup.trials:
+        if outcome := folder.kept(setup.keys[trial.arm.name], trial):
+            ended.append((trial, outcome))
+        else:
+            pending.append(trial)
     if client:
         workers = max(1, len(client.nthreads()))
-        outcomes = run_on_cluster(client, setup.bench, pending, watcher.noted)
+        outcomes = run_on_cluster(client, setup.context, pending, watcher.noted)
     else:
-        workers = jobs or default_workers(setup.bench)
-        outcomes = run_locally(setup.bench, pending, workers, watcher.noted)
+        workers = jobs or default_workers(setup.context)
+        outcomes = run_locally(setup.context, pending, workers, watcher.noted)
     outline = Outline(
         source=setup.plan.data.source,
-        task=setup.bench.task.name,
+        task=setup.context.task.name,
         settings=setup.settings(),
         notes=setup.notes,
         folder=folder.path,
-        trials=len(trials) + len(pending),
-        finished=len(trials),
+        trials=len(setup.trials),
+        finished=len(ended),
         workers=workers,
     )
     watcher.started(outline)
     with closing(outcomes):
-        for trial, weights in outcomes:
-            if trial.status != "crashed":  # only a crash may go otherwise next time
-                folder.keep(setup.keys[trial.arm], trial, weights)
-            trials.append(trial)
-            watcher.trained(trial.arm, trial.seed, trial.problem)
-    return trials
+        for trial, outcome, weights in outcomes:
+            if outcome.status != "crashed":  # only a crash may go otherwise next time
+                folder.keep(setup.keys[trial.arm.name], trial, outcome, weights)
+            ended.append((trial, outcome))
+            watcher.trained(trial.arm.name, trial.seed, outcome.problem)
+    return ended
 
 
 def _command(data: Any, flags: dict[str, Any]) -> str:

@@ -17,14 +17,16 @@ from posenc.core.errors import InputError
 from posenc.core.notes import Note
 from posenc.data.datasets import Dataset
 from posenc.pages.comparison import notebook_summary, report_page
-from posenc.study.arms import Source, as_arm, names_a_class
 from posenc.study.folder import REPORT, RunFolder
-from posenc.study.forecast.intervals import LEVEL
-from posenc.study.models import ModelFactory, as_forward
 from posenc.study.results import Results, Verdict
-from posenc.study.saved_model import SavedModel, Weights, restore
+from posenc.study.saved_model import SavedModel
 from posenc.study.stored_code import importing_nothing_from
 from posenc.study.wording import on_predictions
+from posenc.tasks.base import Pipeline
+from posenc.tasks.forecast.intervals import LEVEL
+from posenc.training.arms import Candidate, as_arm, names_a_class
+from posenc.training.models import ModelFactory
+from posenc.training.network import Network, Weights
 
 
 class Run:
@@ -43,7 +45,7 @@ class Run:
         path: Path,
         results: Results,
         *,
-        encoding: Source | None = None,
+        encoding: Candidate | None = None,
         model: ModelFactory | None = None,
     ) -> None:
         self.path = path
@@ -52,7 +54,7 @@ class Run:
         self._encoding = encoding
         self._factory = model
         # Read now, since a later comparison in this folder may recommend another model.
-        self._stored: tuple[SavedModel, Weights] | None = None
+        self._stored: tuple[SavedModel, Pipeline, Weights] | None = None
         with suppress(InputError):  # the results are of use without it
             self._saved_model()
 
@@ -73,8 +75,8 @@ class Run:
     @default_modes()
     def model(self) -> nn.Module:
         """The recommended encoding's best model on validation: a new copy, on the CPU."""
-        with self._restored() as (model, _):
-            return model
+        with self._restored() as (network, _):
+            return network.model
 
     @default_modes()
     def predict(self, data: Any, *, level: float = LEVEL, **reading: Any) -> pd.DataFrame:
@@ -85,25 +87,21 @@ class Run:
         `.attrs["notes"]` has the notes on the data, and on how far to trust the model.
         """
         check_arguments(self.predict, reading)
-        saved = self._saved_model()[0]
-        forecaster = saved.predictors.forecast
-        unread = not isinstance(data, Dataset)  # what has been read has had its columns chosen
-        target = {"target": forecaster.columns} if forecaster and unread else {}
-        dataset = read_alike(data, saved.reading, {"task": self.results.task} | target | reading)
-        with self._restored() as (model, imported):
+        saved, pipeline, _ = self._saved_model()
+        task = self.results.kind
+        chosen = {} if isinstance(data, Dataset) else pipeline.reading()  # too late once it is read
+        if reading.get("task") not in (None, task.name):
+            raise InputError(f"This run is for --task {task.name}. Leave --task out.")
+        with self._restored() as (network, imported):
+            dataset = read_alike(data, saved.reading, chosen | reading | {"task": task.reads_as})
             try:
-                table = saved.predictors.predict(dataset, as_forward(model), saved.by_time, level)
+                table, notes = pipeline.run(dataset, network, level)
             except InputError:
                 raise
             except ValueError as error:
                 raise InputError(f"{saved.name} cannot take this data. {error}") from error
         cautions = on_predictions(self.results, level)
-        table.attrs["notes"] = [
-            *map(str, imported),
-            *dataset.notes,
-            *table.attrs.get("notes", ()),
-            *cautions,
-        ]
+        table.attrs["notes"] = list(map(str, (*imported, *dataset.notes, *notes, *cautions)))
         return table
 
     def __getitem__(self, key: str) -> Any:
@@ -122,9 +120,9 @@ class Run:
         return notebook_summary(self.results)
 
     @contextmanager
-    def _restored(self) -> Iterator[tuple[nn.Module, list[Note]]]:
+    def _restored(self) -> Iterator[tuple[Network, list[Note]]]:
         """The trained model, and a note on any code that only the run folder asked for."""
-        saved, weights = self._saved_model()
+        saved, _, weights = self._saved_model()
         spec = saved.spec if self._encoding is None else self._encoding
         if spec is None or (saved.own_model and self._factory is None):
             missing = "encoding" if spec is None else "model"
@@ -138,20 +136,17 @@ class Run:
             if unnamed:
                 file = getattr(inspect.getmodule(arm.own), "__file__", "this program")
                 notes = [Note("Took the run's encoding {spec} from {file}", spec=spec, file=file)]
-            yield (
-                restore(arm, saved.sizes, saved.training, self._factory, saved.seed, weights),
-                notes,
-            )
+            yield saved.restore(arm, self._factory, weights), notes
 
-    def _saved_model(self) -> tuple[SavedModel, Weights]:
-        self._stored = self._stored or self._folder.model()
+    def _saved_model(self) -> tuple[SavedModel, Pipeline, Weights]:
+        self._stored = self._stored or self._folder.model(self.results)
         return self._stored
 
 
 def load(
     run_dir: str | PathLike[str],
     *,
-    encoding: Source | None = None,
+    encoding: Candidate | None = None,
     model: ModelFactory | None = None,
 ) -> Run:
     """Open a run folder. To predict, pass again an encoding or a model that was a Python object.

@@ -9,40 +9,56 @@ from pathlib import Path
 from typing import Any
 
 from posenc.core.errors import InputError, UnknownName, unknown
+from posenc.core.notes import Note
 from posenc.data.datasets import Cases, Dataset
 from posenc.data.options import several
 from posenc.data.reading import read
 from posenc.data.sentences import sentence_cases
+from posenc.tasks.base import Task
+from posenc.tasks.registry import task_for, task_named
 
 _SENTENCES = "sentences"
 _ROLES = ("id", "label", "time")
 _LASTING = (*_ROLES, "missing", "keep_sentinels", "date_order", "timezone", "repeats")
 
 
-def gather(data: Any, test: Any, reading: dict[str, Any]) -> tuple[Dataset, Dataset | None]:
-    """The data, with every note on the reading, and the test cases if they are apart from it."""
+def read_for_task(data: Any, reading: dict[str, Any]) -> tuple[type[Task[Any]], Dataset]:
+    """The task that `reading` names, or else the one that the data calls for."""
+    if reading.get("task") is None:
+        dataset = read(data, **reading)
+        return task_for(dataset), dataset
+    task = task_named(reading["task"])
+    reading = reading | {"task": task.reads_as}
+    return task, read(data, **reading)
+
+
+def gather(
+    data: Any, test: Any, reading: dict[str, Any]
+) -> tuple[type[Task[Any]], Dataset, Dataset | None]:
+    """The task, the data with every note on it, and the test cases if they come apart."""
     named = isinstance(data, str) and data == _SENTENCES and not Path(data).is_file()
     if named or (data is None and reading.get("task") in ("text", "classify")):
         _refuse_for_sentences(reading | {"test": test})
-        return sentence_cases()
-    dataset = read(data, **reading)
+        train, held_out = sentence_cases()
+        return task_for(train), train, held_out
+    task, dataset = read_for_task(data, reading)
     notes = list(dataset.notes)
-    if test is None and isinstance(dataset, Cases) and (test := beside(data)):
-        notes.append(f"Took {test.name} as the test cases (--test).")
+    if test is None and (test := beside(data, dataset)):
+        notes.append(str(Note("Took {file} as the test cases", flag="--test", file=test.name)))
     if test is None:
-        return dataset, None
+        return task, dataset, None
     held = test if isinstance(test, Dataset) else read(test, **dataset.arguments)
     notes += [f"{held.source}: {note}" for note in held.notes if note not in dataset.notes]
-    return replace(dataset, notes=tuple(notes)), held
+    return task, replace(dataset, notes=tuple(notes)), held
 
 
-def check_arguments(verb: Callable[..., Any], reading: dict[str, Any]) -> None:
-    """What a verb does not take itself goes to `read`, which would be blamed for a slip."""
-    own, of_read = (inspect.signature(function).parameters for function in (verb, read))
+def check_arguments(call: Callable[..., Any], reading: dict[str, Any]) -> None:
+    """What a call does not take itself goes to `read`, which would be blamed for a slip."""
+    own, of_read = (inspect.signature(function).parameters for function in (call, read))
     for name in reading:
         if name not in of_read:
             known = [*(key for key in own if key not in ("self", "reading")), *list(of_read)[1:]]
-            raise TypeError(str(unknown(f"argument of {verb.__name__}", name, known)))
+            raise TypeError(str(unknown(f"argument of {call.__name__}", name, known)))
 
 
 def lasting(data: Dataset) -> dict[str, Any]:
@@ -83,9 +99,9 @@ def _is_stream(data: Any) -> bool:
     return data == "-" if isinstance(data, str) else hasattr(type(data), "read")
 
 
-def beside(data: Any) -> Path | None:
-    """The file `X_TEST.ts` that lies beside `X_TRAIN.ts`, if there is one."""
-    if not isinstance(data, str | PathLike):
+def beside(data: Any, dataset: Dataset) -> Path | None:
+    """The file `X_TEST.ts` that lies beside the cases in `X_TRAIN.ts`, if there is one."""
+    if not (isinstance(data, str | PathLike) and isinstance(dataset, Cases)):
         return None
     path = Path(data)
     name = re.sub(

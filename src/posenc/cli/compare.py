@@ -123,6 +123,7 @@ def _print_results(run: "Run") -> None:
     from rich.table import Table
 
     from posenc.pages.score_table import score_table
+    from posenc.study.wording import BEFORE_THE_CODE
 
     scores, out = score_table(run.results), Terminal()
     table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -136,7 +137,6 @@ def _print_results(run: "Run") -> None:
         table.add_row(*row)
     out.table(table, least_width=72)
     failures = [f"{name} {problem}" for name, problem in run.results.failed.items()]
-    *findings, code = run.verdict.text.splitlines()
-    for line in (scores.caption, *failures, "", *findings):
+    for line in (scores.caption, *failures, "", *run.verdict.findings, BEFORE_THE_CODE):
         out.say(line)
-    out.print(f"    {code}\n\nReport: {run.path / 'report.html'}", soft_wrap=True)
+    out.print(f"    {run.verdict.code}\n\nReport: {run.path / 'report.html'}", soft_wrap=True)

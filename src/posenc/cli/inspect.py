@@ -52,7 +52,7 @@ def inspect(
 
 def _facts(found: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     yield "task", found["task"]
-    if found["task"] == "text":
+    if "bytes" in found:
         yield "size", f"{found['bytes']:,} bytes in {found['rows']:,} lines"
         return
     yield "rows", found["rows"]
@@ -61,9 +61,11 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         yield "step", found["step"]
     low, high = found["lengths"].values()
     lengths = f"{low:,} rows" if low == high else f"{low:,} to {high:,} rows"
-    if found["task"] == "classify":
+    if "cases" in found:
         yield "cases", f"{found['cases']:,}, of {lengths}"
+    if "classes" in found:
         yield "classes", [f"{name} ({n:,})" for name, n in (found["classes"] or {}).items()]
+    if "gaps" not in found:
         return
     if found["names"]:
         yield (

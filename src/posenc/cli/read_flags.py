@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from posenc.data.options import DateOrder, DecimalMark, Merge, Orientation, TaskName
+from posenc.data.options import DateOrder, DecimalMark, Merge, Orientation
 
 
 def _flag(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -16,7 +16,7 @@ def _flag(help: str, metavar: str | None = None, *names: str) -> Any:
 
 
 def _flags(
-    task: Annotated[TaskName | None, _flag("forecast, classify or text.", "TASK")] = None,
+    task: Annotated[str | None, _flag("forecast, classify or text.", "TASK")] = None,
     target: Annotated[list[str] | None, _flag("A column to use; repeat for more.", "COL")] = None,
     time: Annotated[
         list[str] | None, _flag("The column of times; repeat for parts, or 'none'.", "COL")

@@ -5,15 +5,15 @@ from typing import Any
 
 from markupsafe import Markup
 
+from posenc.core.notes import joined
 from posenc.pages import report_tables as tables
 from posenc.pages.figures import curves, predictions, scores
 from posenc.pages.html import render
 from posenc.pages.palette import looks
 from posenc.pages.score_table import behind_the_best, score_table
 from posenc.pages.svg import inline_svg
-from posenc.study.forecast.intervals import LEVEL
-from posenc.study.results import METRIC_NAMES, Results, shown
-from posenc.study.wording import BASELINE_NAMES, listed
+from posenc.study.results import Results
+from posenc.tasks.forecast.intervals import LEVEL
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,7 @@ def report_page(results: Results) -> str:
         ahead_of_baselines=all(gap > 0 for gap in baseline_gaps),
         settings=tables.settings(results),
         stopped=[name for name, row in curves.contexts(results).items() if None in row.values()],
-        curve_metric=curves.curve_metric(results),
-        baseline_names=BASELINE_NAMES,
-        listed=listed,
-        shown=shown,
+        joined=joined,
     )
 
 
@@ -75,11 +72,8 @@ def _charts(results: Results) -> dict[str, _Chart]:
 
 
 def _verdict(results: Results) -> dict[str, Any]:
-    text = results.verdict.text.removesuffix(results.verdict.code)
     return {
         "results": results,
-        "findings": text.splitlines()[:-1],  # the last leads up to the code
         "table": score_table(results),
-        "metric": METRIC_NAMES[results.metric],
         "looks": looks(results.encodings),
     }

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import cycle
 
-from posenc.study.arms import CONTROL, INDEX_MARK
+from posenc.training.arms import CONTROL, INDEX_MARK
 
 INK = "#1f2328"  # in a page it becomes the text colour, and so follows dark mode
 PAPER = "#fffffe"  # likewise the page's background

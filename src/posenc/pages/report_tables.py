@@ -10,7 +10,8 @@ import numpy as np
 from posenc.pages.figures.curves import contexts, lags, mean_curve
 from posenc.pages.figures.scores import change
 from posenc.pages.score_table import behind_the_best, ranked
-from posenc.study.results import Difference, Example, Results, shown
+from posenc.study.results import Difference, Results
+from posenc.tasks.exhibits import Example
 
 _MOST_ROWS = 300
 _MOST_LISTED = 12  # items of one setting
@@ -25,12 +26,13 @@ class Table:
 
 
 def scores(results: Results) -> Table:
+    shown = results.kind.metric.format
     rows = [
         [
             name,
             shown(score.validation),
             shown(score.test),
-            _interval(score.interval),
+            _interval(score.interval, results),
             ", ".join(map(shown, score.seeds)),
         ]
         for name, score in ranked(results).items()
@@ -42,9 +44,18 @@ def scores(results: Results) -> Table:
 
 
 def differences(results: Results) -> Table:
+    shown = results.kind.metric.format
+
     def row(gap: Difference) -> list[str]:
         p = f"{gap.p:.3f}" if gap.p >= 0.001 else "< 0.001"
-        return [gap.name, gap.against, gap.part, shown(gap.mean), _interval(gap.interval), p]
+        return [
+            gap.name,
+            gap.against,
+            gap.part,
+            shown(gap.mean),
+            _interval(gap.interval, results),
+            p,
+        ]
 
     first = behind_the_best(results)
     return Table(
@@ -74,14 +85,16 @@ def confusion(results: Results) -> Table:
 
 
 def shuffle(results: Results) -> Table:
+    shown = results.kind.metric.format
     rows = [
-        [name, shown(s.test), shown(s.shuffled), change(s.test, s.shuffled, results)]
+        [name, shown(s.test), shown(s.shuffled), change(s.test, s.shuffled, results.kind.metric)]
         for name, s in ranked(results).items()
     ]
     return Table(["encoding", "in order", "shuffled", "change"], rows)
 
 
 def context(results: Results) -> Table:
+    shown = results.kind.metric.format
     found = contexts(results)
     lengths = [f"{results.settings['lookback'] * n:,}" for n in next(iter(found.values()))]
     rows = [[name, *map(shown, row.values())] for name, row in found.items()]
@@ -89,6 +102,7 @@ def context(results: Results) -> Table:
 
 
 def attention(results: Results) -> Table:
+    shown = results.kind.metric.format
     columns = {
         name: {lag: f"{share:.2%}" for lag, share in zip(x, y, strict=True) if not np.isnan(share)}
         for name, (x, y) in lags(results).items()
@@ -103,6 +117,7 @@ def attention(results: Results) -> Table:
 
 
 def learning(results: Results) -> Table:
+    shown = results.kind.metric.format
     curves = {name: mean_curve(score.curves) for name, score in ranked(results).items()}
     steps = next(iter(curves.values()))[0]
     rows = [[name, *map(shown, y)] for name, (_, y) in curves.items()]
@@ -120,7 +135,8 @@ def settings(results: Results) -> dict[str, str]:
     return {name.replace("_", " "): written(value) for name, value in given.items()}
 
 
-def _interval(ends: tuple[float, float] | None) -> str:
+def _interval(ends: tuple[float, float] | None, results: Results) -> str:
+    shown = results.kind.metric.format
     return " to ".join(map(shown, ends)) if ends and ends[0] != ends[1] else "-"
 
 

@@ -2,13 +2,7 @@
 
 from dataclasses import dataclass
 
-from posenc.study.results import Difference, Results, Score, loss_sign, shown
-
-_MEASURES = {
-    "mse": "MSE of standardised values on {:,} test windows; lower is better.",
-    "accuracy": "Accuracy on {:,} test cases; higher is better.",
-    "bits_per_byte": "Bits per byte on {:,} test windows; lower is better.",
-}
+from posenc.study.results import Difference, Results, Score
 
 
 @dataclass(frozen=True)
@@ -23,7 +17,7 @@ class ScoreTable:
 def ranked(results: Results) -> dict[str, Score]:
     """The best on validation first, and among equals the recommended one."""
     scores, chosen = results.encodings, results.verdict.recommended
-    sign = loss_sign(results.metric)
+    sign = results.kind.metric.sign
     names = sorted(scores, key=lambda name: (sign * scores[name].validation, name != chosen))
     return {name: scores[name] for name in names}
 
@@ -34,6 +28,7 @@ def behind_the_best(results: Results) -> list[Difference]:
 
 
 def score_table(results: Results) -> ScoreTable:
+    metric, shown = results.kind.metric, results.kind.metric.format
     stretches = list(results.encodings[results.verdict.recommended].longer)
     header = [
         "encoding",
@@ -58,6 +53,7 @@ def score_table(results: Results) -> ScoreTable:
         [name, shown(score.validation), shown(score.test), *[""] * (len(header) - 3)]
         for name, score in results.baselines.items()
     ]
-    measure = _MEASURES[results.metric].format(results.test_cases)
+    tested = f"{results.test_cases:,} test {results.kind.words.examples}"
+    measure = f"{metric.title} on {tested}; {metric.direction}."
     caption = f"{measure} 2x is twice the context." if stretches else measure
     return ScoreTable(measure, caption, header, encodings, baselines)

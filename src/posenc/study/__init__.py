@@ -1,1 +1,1 @@
-"""Tasks, trials, statistics, the verdict and the run folder."""
+"""A whole comparison: its trials, the statistics, the verdict and the run folder."""

@@ -5,51 +5,61 @@ from typing import Any
 
 from posenc.core.errors import InputError
 from posenc.core.version import __version__
-from posenc.study.arms import Arm
+from posenc.study.baselines import score_baselines
 from posenc.study.decision import Seeds, decide
-from posenc.study.dispatch import exhibit
 from posenc.study.folder import RunFolder
-from posenc.study.models import Renumbering, as_forward
 from posenc.study.preparation import Setup
-from posenc.study.results import FORMAT, PARTS, Exhibits, Results
-from posenc.study.saved_model import SavedModel, Weights, restore
-from posenc.study.scores import baseline_score, score, sort_out
-from posenc.study.trial import Trial, reproducible
-from posenc.study.wording import Facts, verdict
+from posenc.study.results import FORMAT, BaselineScore, Results
+from posenc.study.saved_model import SavedModel
+from posenc.study.scores import score, sort_out
+from posenc.study.wording import Facts, failure, verdict
+from posenc.tasks.base import PARTS
+from posenc.tasks.exhibits import Exhibits
+from posenc.training.determinism import reproducible
+from posenc.training.evaluation import Renumbering
+from posenc.training.network import Weights
+from posenc.training.trial import Outcome, Trial
 
 
 def conclude(
-    setup: Setup, trials: Iterable[Trial], folder: RunFolder, command: str, reading: dict[str, Any]
+    setup: Setup,
+    ended: Iterable[tuple[Trial, Outcome]],
+    folder: RunFolder,
+    command: str,
+    reading: dict[str, Any],
 ) -> Results:
     """Decide, and finish the folder. `reading` is stored for reading new data alike."""
-    task, training = setup.bench.task, setup.plan.training
-    measured, failed = sort_out(setup.arms, trials)
+    task, training, metric = setup.context.task, setup.plan.training, setup.context.task.metric
+    measured, failures = sort_out(setup.arms, ended)
+    failed = {name: failure(outcomes, setup.seeds) for name, outcomes in failures.items()}
     if not measured:
         name, problem = next(iter(failed.items()))
         raise InputError(f"No trial finished. The first, {name}, {problem}")
-    tallies = task.baselines()
-    decision = decide(measured, tallies, task.metric, setup.informed)
-    arm = setup.arm(decision.recommended)
+    baselines = score_baselines(task, [trial.fold for trial in setup.trials_of(setup.arms[0].name)])
+    decision = decide(measured, baselines, metric, setup.informed)
+    best = setup.trials_of(decision.recommended)[_best_seed(measured[decision.recommended])]
     facts = Facts(
+        task=type(task),
         decision=decision,
-        scores={name: score(seeds, task.metric) for name, seeds in measured.items()},
-        baselines={name: baseline_score(parts, task.metric) for name, parts in tallies.items()},
-        metric=task.metric,
+        scores={name: score(seeds, metric) for name, seeds in measured.items()},
+        baselines={
+            name: BaselineScore(metric.from_loss(one.validation), metric.from_loss(one.test.mean))
+            for name, one in baselines.items()
+        },
         informed=[name for name in setup.informed if name in measured],
         renumbered=[name for name, seeds in measured.items() if _renumbered(seeds)],
         training=training,
         patch=setup.settings().get("patch", 1),
-        own_model=setup.bench.model is not None,
-        code=arm.code(dim=training.dim, heads=training.heads, length=task.sizes.length),
+        own_model=setup.context.model is not None,
+        code=best.arm.code(dim=training.dim, heads=training.heads, length=task.sizes.length),
     )
-    seed = _best_seed(measured[arm.name])
-    weights = folder.trial_weights(setup.keys[arm.name], seed)
-    exhibits, model = _present(setup, arm, seed, weights, reading)
+    weights = folder.trial_weights(setup.keys[best.arm.name], best)
+    exhibits, model = _present(setup, best, weights, reading)
     results = Results(
         format=FORMAT,
         version=__version__,
         task=task.name,
-        metric=task.metric,
+        metric=metric.key,
         source=setup.plan.data.source,
         test_cases=task.sample("test").scored,
         baselines=facts.baselines,
@@ -77,22 +87,21 @@ def _best_seed(seeds: Seeds) -> int:
 
 
 def _present(
-    setup: Setup, arm: Arm, seed: int, weights: Weights, reading: dict[str, Any]
+    setup: Setup, trial: Trial, weights: Weights, reading: dict[str, Any]
 ) -> tuple[Exhibits, SavedModel]:
     """Run one trial's model, for the report and for its prediction intervals."""
-    task, factory = setup.bench.task, setup.bench.model
-    trained = restore(arm, task.sizes, task.training, factory, seed, weights)
-    forward = Renumbering(as_forward(trained), task.sizes.length)
+    task = setup.context.task
     with reproducible():
-        exhibits, predictors = exhibit(setup.plan, task, forward, arm.by_time)
+        network = setup.context.network(trial).load(weights)
+        exhibits, pipeline = task.present(setup.plan, Renumbering(network))
     return exhibits, SavedModel(
-        name=arm.name,
-        spec=arm.spec,
-        by_time=arm.by_time,
-        own_model=factory is not None,
-        seed=seed,
+        name=trial.arm.name,
+        spec=trial.arm.spec,
+        by_time=trial.arm.by_time,
+        own_model=setup.context.model is not None,
+        seed=trial.seed,
         sizes=task.sizes,
-        training=task.training,
+        training=trial.training,
         reading=reading,
-        predictors=predictors,
+        predictors={task.name: pipeline},
     )

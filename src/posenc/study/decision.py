@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from posenc.study.arms import CONTROL, INDEX_MARK
-from posenc.study.results import Difference, Metric, Part
+from posenc.study.baselines import BaselineLosses
+from posenc.study.results import Difference
 from posenc.study.statistics import SIGNIFICANCE, Estimate, behind_first, difference, holm
-from posenc.study.tallies import Tally
-from posenc.study.trial import Measured
+from posenc.tasks.base import Part
+from posenc.tasks.metric import Metric
+from posenc.tasks.scoring import Tally
+from posenc.training.arms import CONTROL, INDEX_MARK
+from posenc.training.evaluation import Measured
 
 NEGLIGIBLE = 0.01  # a smaller share of the loss is no reason to act
 TIE_BREAK_REACH = 0.03  # a tie that is further behind may only have had too few seeds to lose
@@ -56,14 +59,20 @@ class Decision:
     enough_data: bool
     order: Order
     real_time: RealTime
-    baseline: Difference  # the strongest baseline's test loss less that of the recommended
-    beats_baselines: bool
+    # Each baseline's test loss less that of the recommended: the best on validation, and all
+    # that were not shown to be worse, likewise best first.
+    baseline: Difference
+    unbeaten: tuple[Difference, ...]
     differences: tuple[Difference, ...]
+
+    @property
+    def beats_baselines(self) -> bool:
+        return not self.unbeaten
 
 
 def decide(
     arms: Mapping[str, Seeds],
-    baselines: Mapping[str, Mapping[Part, Tally]],
+    baselines: Mapping[str, BaselineLosses],
     metric: Metric,
     informed: Collection[str] = (),
 ) -> Decision:
@@ -76,6 +85,7 @@ def decide(
     order = _judge_order(evidence, preferred, metric, informed)
     real_time = _judge_real_time(evidence, preferred)
     leads = evidence.against_baselines(recommended)
+    best_first = evidence.best_baseline_first(leads)
     return Decision(
         recommended=recommended,
         best=best,
@@ -83,9 +93,9 @@ def decide(
         enough_data=evidence.enough("validation"),
         order=order,
         real_time=real_time,
-        baseline=min(leads, key=lambda lead: lead.mean),
+        baseline=best_first[0],
         # Every baseline must be beaten, so these need no correction for their number.
-        beats_baselines=all(lead.mean > 0 and lead.p < SIGNIFICANCE for lead in leads),
+        unbeaten=tuple(lead for lead in best_first if lead.mean <= 0 or lead.p >= SIGNIFICANCE),
         differences=(*behind, *([order.gain] if order.gain else []), *leads, *real_time.gains),
     )
 
@@ -110,9 +120,7 @@ def still_improving(seeds: Seeds) -> bool:
 class _Evidence:
     """The paired tests. On a part with too little data, none of them is significant."""
 
-    def __init__(
-        self, arms: Mapping[str, Seeds], baselines: Mapping[str, Mapping[Part, Tally]]
-    ) -> None:
+    def __init__(self, arms: Mapping[str, Seeds], baselines: Mapping[str, BaselineLosses]) -> None:
         self.arms, self.baselines = arms, baselines
         self.seeds = max(map(len, arms.values()))
         sound = [name for name, seeds in arms.items() if len(seeds) == self.seeds]
@@ -141,10 +149,13 @@ class _Evidence:
 
     def against_baselines(self, name: str) -> list[Difference]:
         own, leads = _tallies(self.arms[name], "test"), []
-        for baseline, parts in self.baselines.items():
-            found = difference([parts["test"]] * len(own), own)
+        for baseline, losses in self.baselines.items():
+            found = difference([losses.test] * len(own), own)
             leads.append(self._reported(baseline, name, "test", found, found.p))
         return leads
+
+    def best_baseline_first(self, leads: Sequence[Difference]) -> list[Difference]:
+        return sorted(leads, key=lambda lead: self.baselines[lead.name].validation)
 
     def _reported(
         self, name: str, against: str, part: Part, found: Estimate, p: float
@@ -159,7 +170,7 @@ def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> s
     if CONTROL in level and loss(arms[CONTROL]) <= (1 + NEGLIGIBLE) * least:
         return CONTROL
     rivals = [name for name in level if name != CONTROL]
-    if metric != "accuracy":
+    if not metric.smooth:  # the tie-break is the loss at longer context
         rivals = [
             name
             for name in rivals
@@ -183,21 +194,21 @@ def _judge_order(
     if gain.p < SIGNIFICANCE and gain.mean > NEGLIGIBLE * control:
         return Order(gain, matters=True, unsure=False)
 
-    large = _LARGE * (1 if metric == "accuracy" else control)
+    large = _LARGE * (1 if metric.share else control)
     possible = gain.interval[1] if gain.interval and evidence.enough("test") else np.inf
-    if metric == "accuracy":  # with no error in n cases, a rate of 3 in n is still not ruled out
+    if metric.share:  # with no error in n cases, a rate of 3 in n is still not ruled out
         possible = max(possible, 3 / sum(evidence.counts("test")))
-    outdone_by = _outdone_by(evidence.against_baselines(encodings[0]), large)
+    outdone_by = _outdone_by(evidence, encodings[0], large)
     return Order(gain, unsure=possible > large, outdone_by=outdone_by)
 
 
-def _outdone_by(leads: list[Difference], large: float) -> str | None:
-    """A baseline that is far ahead, or the majority class if the model does no better."""
-    for lead in sorted(leads, key=lambda lead: lead.mean):
-        far_ahead = lead.p < SIGNIFICANCE and -lead.mean > large
-        if far_ahead or (lead.name == "majority" and lead.mean <= 0):
-            return lead.name
-    return None
+def _outdone_by(evidence: _Evidence, name: str, large: float) -> str | None:
+    """The best baseline if it is far ahead, or a constant one if the model does no better."""
+    leads = evidence.best_baseline_first(evidence.against_baselines(name))
+    if leads[0].p < SIGNIFICANCE and -leads[0].mean > large:
+        return leads[0].name
+    level = (lead.name for lead in leads if lead.mean <= 0)
+    return next((rival for rival in level if evidence.baselines[rival].constant), None)
 
 
 def _judge_real_time(evidence: _Evidence, preferred: Sequence[str]) -> RealTime:

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,9 +15,12 @@ from safetensors import SafetensorError
 
 from posenc.core.errors import InputError
 from posenc.core.files import write_whole
+from posenc.study import migration
 from posenc.study.results import FORMAT, Results
-from posenc.study.saved_model import SavedModel, Weights
-from posenc.study.trial import Trial
+from posenc.study.saved_model import SavedModel
+from posenc.tasks.base import Pipeline
+from posenc.training.network import Weights
+from posenc.training.trial import Outcome, Trial
 
 REPORT = "report.html"
 
@@ -33,6 +35,7 @@ _T = TypeVar("_T")
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
+        self._identity: dict[str, Any] = {}  # while it is claimed
 
     @contextmanager
     def claimed(self, identity: dict[str, Any]) -> Iterator[None]:
@@ -53,8 +56,9 @@ class RunFolder:
                 f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
             ) from None
         try:
-            self._check(identity)  # another run may have come and gone since
-            self._write(_IDENTITY, identity)
+            stored = self._check(identity)  # another run may have come and gone since
+            self._identity = {"format": FORMAT} | identity | migration.carried_over(stored)
+            self._write(_IDENTITY, self._identity)
             yield
         finally:
             lock.release()
@@ -69,23 +73,24 @@ class RunFolder:
             steps = (out, *out.parents)
             self._refuse_links(*(s for s in steps if s.parent.resolve().is_relative_to(inside)))
 
-    def keep(self, key: str, trial: Trial, weights: bytes | None) -> None:
+    def keep(self, key: str, trial: Trial, outcome: Outcome, weights: bytes | None) -> None:
         """The record goes last: a trial counts as finished once it is there."""
         if weights is not None:
-            self._write(f"{_stem(key, trial.seed)}.safetensors", weights)
-        self._write(f"{_stem(key, trial.seed)}.json", trial)
+            self._write(f"{self._stem(key, trial)}.safetensors", weights)
+        terms = vars(trial) | {"arm": trial.arm.name, "training": trial.training.settings()}
+        self._write(f"{self._stem(key, trial)}.json", terms | vars(outcome))
 
-    def kept(self, key: str, name: str, seed: int) -> Trial | None:
+    def kept(self, key: str, trial: Trial) -> Outcome | None:
         """None for a trial that is missing or damaged, so that it is trained again."""
         with suppress(InputError):
-            trial = self._read(f"{_stem(key, seed)}.json", Trial)
-            if trial.measured is not None:
-                self.trial_weights(key, seed)
-            return replace(trial, arm=name)
+            outcome = self._read(f"{self._stem(key, trial)}.json", Outcome)
+            if outcome.measured is not None:
+                self.trial_weights(key, trial)
+            return outcome
         return None
 
-    def trial_weights(self, key: str, seed: int) -> Weights:
-        return self._read_weights(f"{_stem(key, seed)}.safetensors")
+    def trial_weights(self, key: str, trial: Trial) -> Weights:
+        return self._read_weights(f"{self._stem(key, trial)}.safetensors")
 
     def finish(self, results: Results, model: SavedModel, weights: Weights) -> None:
         # Without results a folder is unfinished, so a crash between these files mixes no two runs.
@@ -99,12 +104,16 @@ class RunFolder:
 
     def results(self) -> Results:
         self._refuse_later_format(self._read(_RESULTS, dict))
-        return self._read(_RESULTS, Results)
+        return migration.upgraded_results(self._read(_RESULTS, Results))
 
-    def model(self) -> tuple[SavedModel, Weights]:
-        return self._read(_MODEL, SavedModel), self._read_weights(_WEIGHTS)
+    def model(self, results: Results) -> tuple[SavedModel, Pipeline, Weights]:
+        saved, kind = self._read(_MODEL, SavedModel), results.kind.pipeline
+        with self._reading(_MODEL):
+            pipeline = msgspec.convert(saved.predictors.get(results.task), kind)
+        return saved, pipeline, self._read_weights(_WEIGHTS)
 
-    def _check(self, identity: dict[str, Any]) -> None:
+    def _check(self, identity: dict[str, Any]) -> dict[str, Any]:
+        """The stored identity, if there is one. It must agree with this one."""
         stored = {}
         with suppress(InputError):
             stored = self._read(_IDENTITY, dict)
@@ -116,7 +125,7 @@ class RunFolder:
                         f"{self.path} holds a {name} that this run would overwrite. "
                         "Choose another --out."
                     )
-            return
+            return {}
         asked = msgspec.json.decode(msgspec.json.encode(identity))
         changes = [
             "other data" if name == "data" else f"{name} {stored.get(name)}, not {value}"
@@ -128,6 +137,13 @@ class RunFolder:
                 f"{self.path} holds a run with {'; '.join(changes[:3])}. Results are never mixed: "
                 "choose another --out, or delete that folder."
             )
+        return stored
+
+    def _stem(self, key: str, trial: Trial) -> str:
+        if migration.named_by_seed_alone(self._identity, trial):
+            return f"trials/{key}-seed{trial.seed}"
+        training = file_name(f"{trial.training.steps} steps", repr(trial.training.settings()))
+        return f"trials/{key}-{training}-fold{trial.fold}-seed{trial.seed}"
 
     def _refuse_links(self, *paths: Path) -> None:
         """The folder may be someone else's, and a link in it may lead to any file of the user's."""
@@ -175,7 +191,3 @@ def file_name(text: str, identity: str) -> str:
     """Readable, safe on any file system, and different for each `identity`."""
     readable = re.sub(r"[^a-z0-9@+]+", "-", text.lower()).strip("-")[:40] or "run"
     return f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-
-
-def _stem(key: str, seed: int) -> str:
-    return f"trials/{key}-seed{seed}"

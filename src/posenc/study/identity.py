@@ -4,6 +4,7 @@ import hashlib
 import inspect
 from contextlib import suppress
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,25 +12,32 @@ import torch
 from torch import Tensor, nn
 
 from posenc.core.version import __version__
-from posenc.data.options import TaskName
 from posenc.encodings.base import Encoding
-from posenc.study.arms import Arm
-from posenc.study.classify.plan import ClassifyPlan
 from posenc.study.folder import file_name
-from posenc.study.models import ModelFactory
-from posenc.study.options import Training
-from posenc.study.planning import Plan
-from posenc.study.results import FORMAT
-from posenc.study.trial import reproducible
+from posenc.tasks.base import Plan
+from posenc.tasks.options import Training
+from posenc.training.arms import Arm
+from posenc.training.determinism import reproducible
+from posenc.training.models import ModelFactory
 
 _HASHED_ROWS = 1 << 16
 _PROBED = 8
 
 
-def run_identity(plan: Plan, task: TaskName, model: str) -> dict[str, Any]:
-    """What trials must share to stand in one table. Each arm has its own kind of positions."""
+def run_identity(plan: Plan, task: str, model: str) -> dict[str, Any]:
+    """What all the trials in a folder share. Each has its own positions and training."""
+    own = {"positions", *plan.training.settings()}
+    settings = {name: value for name, value in plan.settings().items() if name not in own}
+    return {"task": task, "data": _digest(plan), **settings, "model": model}
+
+
+def default_folder(plan: Plan, identity: dict[str, Any]) -> Path:
+    """Another budget gets another, since only `--out` asks for one report to replace another."""
     settings = {name: value for name, value in plan.settings().items() if name != "positions"}
-    return {"format": FORMAT, "task": task, "data": _digest(plan), **settings, "model": model}
+    # Spelt as in format 1, so that a command finds the folder that it made under any release.
+    named = {"format": 1, "task": identity["task"], "data": identity["data"], **settings}
+    named["model"] = identity["model"]
+    return Path("runs", file_name(Path(plan.data.source).stem, repr(named)))
 
 
 def arm_key(arm: Arm, built: Encoding, training: Training) -> str:
@@ -85,6 +93,5 @@ def _digest(plan: Plan) -> str:
                 digest.update(part[start : start + _HASHED_ROWS].tobytes())
         elif field.name in ("content", "names", "labels", "step"):
             digest.update(part if isinstance(part, bytes) else repr(part).encode())
-    if isinstance(plan, ClassifyPlan):  # the same cases may be dealt otherwise into two files
-        digest.update(plan.test.tobytes())
+    digest.update(plan.held_out())
     return digest.hexdigest()

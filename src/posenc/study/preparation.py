@@ -5,55 +5,66 @@ from typing import Any
 
 import torch
 
-from posenc.core.errors import InputError
+from posenc.core.errors import InputError, UnknownName
 from posenc.encodings.base import Encoding
-from posenc.study.arms import Arm, Sources, choose_arms
-from posenc.study.dispatch import make_task
 from posenc.study.identity import arm_key, model_name, run_identity
-from posenc.study.models import ModelFactory, as_forward, build_model
-from posenc.study.planning import Plan
-from posenc.study.task import Task
-from posenc.study.trial import Bench, reproducible
+from posenc.tasks.base import Plan, Task
+from posenc.training.arms import Arm, Candidates, choose_arms
+from posenc.training.determinism import reproducible
+from posenc.training.models import ModelFactory
+from posenc.training.trial import Trial, TrialContext
 
 
 @dataclass(frozen=True)
 class Setup:
     plan: Plan
-    bench: Bench
+    context: TrialContext
     arms: list[Arm]
     seeds: int
+    trials: list[Trial]
     keys: dict[str, str]  # for each arm, the name of its trials' files
     informed: list[str]  # the arms that read clock times
     identity: dict[str, Any]  # of the run
     notes: tuple[str, ...]  # on the reading, the plan and the task
 
-    def arm(self, name: str) -> Arm:
-        return next(arm for arm in self.arms if arm.name == name)
+    def trials_of(self, arm: str) -> list[Trial]:
+        """By seed."""
+        return [trial for trial in self.trials if trial.arm.name == arm]
 
     def settings(self) -> dict[str, Any]:
         return self.plan.settings() | {"seeds": self.seeds}
 
 
 def set_up(
-    plan: Plan, sources: Sources | None, seeds: int, factory: ModelFactory | None, device: str
+    kind: type[Task[Any]],
+    plan: Plan,
+    candidates: Candidates | None,
+    seeds: int,
+    factory: ModelFactory | None,
+    device: str,
 ) -> Setup:
-    arms = choose_arms(sources, plan.positions)
-    training = plan.training
+    arms, training = choose_arms(candidates, plan.positions), plan.training
     with reproducible():
         built = {arm.name: _built(arm, training.dim, training.heads) for arm in arms}
     informed = [name for name, encoding in built.items() if encoding.reads_times]
     own = factory is not None or any(arm.own is not None for arm in arms)
-    task = make_task(plan, with_times=bool(informed) or own)
-    model = "reference" if factory is None else _checked_model(factory, task, arms[0])
+    task = kind(plan, with_times=bool(informed) or own)
+    context = TrialContext(task, factory, device)
+    # The seeds take the folds in turn, so that a small training set validates on many cases.
+    trials = [
+        Trial(arm, seed, seed % task.folds, training) for seed in range(seeds) for arm in arms
+    ]
+    model = "reference" if factory is None else _checked_model(factory, context, trials[0])
     return Setup(
         plan=plan,
-        bench=Bench(task, factory, device),
+        context=context,
         arms=arms,
         seeds=seeds,
+        trials=trials,
         keys={arm.name: arm_key(arm, built[arm.name], training) for arm in arms},
         informed=informed,
         identity=run_identity(plan, task.name, model),
-        notes=(*plan.data.notes, *plan.notes, *task.notes()),
+        notes=(*plan.data.notes, *map(str, (*plan.notes, *task.notes()))),
     )
 
 
@@ -80,16 +91,16 @@ def _built(arm: Arm, dim: int, heads: int) -> Encoding:
         return arm.build(dim=dim, heads=heads, length=64)
     except (ValueError, TypeError) as error:
         said = error if isinstance(error, InputError) else f"{arm.name} cannot be built: {error}"
-        if "head_dim" in str(error):
+        if dim // heads % 2 and not isinstance(error, UnknownName):  # pairs need an even width
             said = f"{said} Here head_dim is --dim {dim} over --heads {heads}."
         raise InputError(str(said)) from error
 
 
-def _checked_model(factory: ModelFactory, task: Task[Any], control: Arm) -> str:
+def _checked_model(factory: ModelFactory, context: TrialContext, trial: Trial) -> str:
     """Run the user's model once, and give its name in the run's identity."""
-    sizes = task.sizes
-    batch = next(task.training_batches(0, control.by_time))
-    rows, tokens = batch.tokens.shape[:2]
+    sizes = context.task.sizes
+    batch = next(context.task.training_batches(trial.training.batch, trial.seed, trial.fold))
+    rows, tokens = batch.tokens().values.shape[:2]
     contract = (
         "A model factory is called as model(encoding, inputs=, outputs=, ...), and its module as "
         "module(tokens, positions, mask=, times=), which must give "
@@ -97,11 +108,11 @@ def _checked_model(factory: ModelFactory, task: Task[Any], control: Arm) -> str:
     )
     try:
         with reproducible():
-            model = build_model(control, sizes, task.training, factory, 0)
-            outputs = as_forward(model)(batch)
+            network = context.network(trial)
+            outputs = network.forward(network.inputs(batch))
             shape = tuple(outputs.shape)
     except Exception as error:
         raise InputError(f"The model raised {type(error).__name__}: {error} {contract}") from error
     if shape not in {(rows, n, sizes.outputs) for n in (tokens, sizes.read_last)}:
         raise InputError(f"The model gave {shape}. {contract}")
-    return model_name(factory, model, outputs)
+    return model_name(factory, network.model, outputs)

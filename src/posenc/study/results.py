@@ -1,63 +1,17 @@
 """What a comparison found. `results.json` is these classes, written out."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
-from posenc.data.options import TaskName
+from posenc.tasks.base import Part, Sample, Task
+from posenc.tasks.exhibits import Curve, Exhibits
+from posenc.tasks.registry import task_named
 
-FORMAT = 1
-
-Metric = Literal["mse", "accuracy", "bits_per_byte"]
-Part = Literal["validation", "test"]
-
-PARTS: tuple[Part, ...] = ("validation", "test")
-METRIC_NAMES = {"mse": "MSE", "accuracy": "accuracy", "bits_per_byte": "bits per byte"}
+FORMAT = 2
 
 
 @dataclass(frozen=True)
-class Sample:
-    """How many of a part's windows or cases were scored: one in every `stride`."""
-
-    scored: int
-    available: int
-    stride: int
-    blocks: int
-
-
-@dataclass(frozen=True)
-class Series:
-    """Points to draw; None where there is no value."""
-
-    x: tuple[float, ...]
-    y: tuple[float | None, ...]
-
-
-@dataclass(frozen=True)
-class Example:
-    """One test window in the user's units. `x` counts steps from the last reading given."""
-
-    title: str
-    column: str
-    history: Series
-    truth: Series
-    forecast: Series
-    low: Series
-    high: Series
-
-
-@dataclass(frozen=True)
-class Exhibits:
-    """Made with the recommended model, or from the training data."""
-
-    examples: tuple[Example, ...] = ()
-    coverage: dict[str, float] = field(default_factory=dict)  # on test, by the interval's level
-    classes: tuple[str, ...] = ()
-    confusion: tuple[tuple[int, ...], ...] = ()  # true class by predicted class
-    autocorrelation: Series | None = None
-
-
-@dataclass(frozen=True)
-class Baseline:
+class BaselineScore:
     """A simple method, in the run's metric."""
 
     validation: float
@@ -76,8 +30,8 @@ class Score:
     longer: dict[str, float | None]
     tie_break: float | None  # on validation: the loss at longer context, or the Brier score
     still_improving: bool
-    curves: tuple[Series, ...]  # validation loss by step, for each seed
-    attention: Series | None  # mean weight by how far the key lies before the query
+    curves: tuple[Curve, ...]  # validation loss by step, for each seed
+    attention: Curve | None  # mean weight by how far the key lies before the query
 
 
 @dataclass(frozen=True)
@@ -105,7 +59,8 @@ class Verdict:
     enough_data: bool  # to tell the encodings apart
     still_improving: tuple[str, ...]  # the encodings whose validation loss still fell
     code: str  # the Python that builds the recommended encoding
-    text: str  # one line for each finding, and last `code`
+    text: str  # the whole of it in words: the findings, and last `code`
+    findings: tuple[str, ...] = ()  # the recommendation first
 
 
 @dataclass(frozen=True)
@@ -114,11 +69,11 @@ class Results:
 
     format: int
     version: str
-    task: TaskName
-    metric: Metric
+    task: str
+    metric: str
     source: str
     test_cases: int
-    baselines: dict[str, Baseline]
+    baselines: dict[str, BaselineScore]
     encodings: dict[str, Score]
     failed: dict[str, str]  # why an encoding, or one of its seeds, has no score
     verdict: Verdict
@@ -129,14 +84,13 @@ class Results:
     command: str
     exhibits: Exhibits
 
+    @property
+    def kind(self) -> type[Task[Any]]:
+        """The task itself, with its metric and its words."""
+        return task_named(self.task)
 
-def loss_sign(metric: Metric) -> int:
-    """What to multiply a score by, so that lower is better."""
-    return -1 if metric == "accuracy" else 1
-
-
-def shown(score: float | None) -> str:
-    """A score as tables and sentences give it."""
-    if score is None:
-        return "-"
-    return f"{score:.3f}" if score == 0 or 0.01 <= abs(score) < 1000 else f"{score:.3g}"
+    @property
+    def best_baseline(self) -> str:
+        """On validation."""
+        sign = self.kind.metric.sign
+        return min(self.baselines, key=lambda name: sign * self.baselines[name].validation)

@@ -1,19 +1,14 @@
 """The recommended model as it is stored. `model.json` is a `SavedModel`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from torch import Tensor, nn
-
-from posenc.core.errors import InputError
-from posenc.study.arms import Arm
-from posenc.study.dispatch import Predictors
-from posenc.study.models import ModelFactory, build_model
-from posenc.study.options import Training
-from posenc.study.task import Sizes
-from posenc.study.trial import reproducible
-
-Weights = dict[str, Tensor]
+from posenc.tasks.base import Sizes
+from posenc.tasks.options import Training
+from posenc.training.arms import Arm
+from posenc.training.determinism import reproducible
+from posenc.training.models import ModelFactory
+from posenc.training.network import Network, Weights
 
 
 @dataclass(frozen=True)
@@ -28,25 +23,10 @@ class SavedModel:
     sizes: Sizes
     training: Training
     reading: dict[str, Any]  # arguments of `read` that hold for new data too
-    predictors: Predictors
+    predictors: dict[str, Any]  # the task's `Pipeline`, under the task's name
 
-
-def restore(
-    arm: Arm,
-    sizes: Sizes,
-    training: Training,
-    factory: ModelFactory | None,
-    seed: int,
-    weights: Weights,
-) -> nn.Module:
-    """A trial's model with its trained weights, on the CPU and ready to predict."""
-    with reproducible():
-        model = build_model(arm, sizes, training, factory, seed)
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(
-            f"The stored weights are another model's ({' '.join(str(error).split())[:200]}). "
-            "Pass the encoding and the model that the comparison had, or run it again."
-        ) from None
-    return model.eval()
+    def restore(self, arm: Arm, factory: ModelFactory | None, weights: Weights) -> Network:
+        """On the CPU, and ready to predict."""
+        arm = replace(arm, by_time=self.by_time)
+        with reproducible():
+            return Network(arm, self.seed, self.training, self.sizes, factory).load(weights)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from posenc.study.tallies import Tally
+from posenc.tasks.scoring import Tally
 
 SIGNIFICANCE = 0.05
 

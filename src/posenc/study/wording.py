@@ -1,63 +1,58 @@
 """A decision put as the verdict, in plain words."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from posenc.core.notes import counted
-from posenc.study.arms import CONTROL, INDEX_MARK
+from posenc.core.notes import Note, counted, joined
 from posenc.study.decision import NEGLIGIBLE, TIE_BREAK_REACH, Decision
-from posenc.study.options import Training
-from posenc.study.results import (
-    METRIC_NAMES,
-    Baseline,
-    Metric,
-    Results,
-    Score,
-    Verdict,
-    loss_sign,
-    shown,
-)
+from posenc.study.results import BaselineScore, Results, Score, Verdict
+from posenc.tasks.base import Task
+from posenc.tasks.options import Training
+from posenc.training.arms import CONTROL, INDEX_MARK
+from posenc.training.trial import Outcome
 
-BASELINE_NAMES = {
-    "last": "repeating the last value",
-    "seasonal": "repeating the last season",
-    "ridge": "ridge regression",
-    "majority": "the majority class",
-    "nearest": "the nearest neighbour",
-    "bigram": "a bigram count",
-}
+BEFORE_THE_CODE = "Build it with:"
+
+_FAILURES = {"unreached": "cannot take these positions", "refused": "refused its input"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Facts:
+    task: type[Task[Any]]
     decision: Decision
     scores: dict[str, Score]
-    baselines: dict[str, Baseline]
-    metric: Metric
-    informed: Collection[str]  # the arms that read clock times
-    renumbered: Collection[str]  # those that had no code for some test positions
+    baselines: dict[str, BaselineScore]
+    informed: Collection[str] = ()  # the arms that read clock times
+    renumbered: Collection[str] = ()  # those that had no code for some test positions
     training: Training
-    patch: int
-    own_model: bool
+    patch: int = 1
+    own_model: bool = False
     code: str
 
     @property
     def improving(self) -> tuple[str, ...]:
         return tuple(name for name, score in self.scores.items() if score.still_improving)
 
+    def test(self, name: str) -> str:
+        """An encoding's test score."""
+        return self.task.metric.format(self.scores[name].test)
+
+    def baseline(self, name: str) -> str:
+        score = self.task.metric.format(self.baselines[name].test)
+        return f"{self.task.baseline(name)} scores {score}"
+
 
 def verdict(facts: Facts) -> Verdict:
     decision = facts.decision
-    lines = [
+    findings = (
         _choice(facts),
         _order(facts),
         *_reconciled(facts),
         *_real_time(facts),
         _baselines(facts),
         *_cautions(facts),
-        "Build it with:",
-        facts.code,
-    ]
+    )
     return Verdict(
         recommended=decision.recommended,
         tied=decision.tied,
@@ -68,39 +63,46 @@ def verdict(facts: Facts) -> Verdict:
         enough_data=decision.enough_data,
         still_improving=facts.improving,
         code=facts.code,
-        text="\n".join(lines),
+        text="\n".join((*findings, BEFORE_THE_CODE, facts.code)),
+        findings=findings,
     )
 
 
-def on_predictions(results: Results, level: float) -> Iterator[str]:
+def failure(outcomes: Sequence[Outcome], seeds: int) -> str:
+    """What follows an arm's name, given those of its trials that have no score."""
+    first = outcomes[0]
+    share = f" under {len(outcomes)} of {seeds} seeds" if len(outcomes) < seeds else ""
+    return f"{_FAILURES.get(first.status, first.status)}{share}. {first.problem}"
+
+
+def on_predictions(results: Results, level: float) -> Iterator[Note]:
     """What whoever predicts with the recommended model should know of its test."""
     if (held := results.exhibits.coverage.get(str(level))) is not None:
-        yield f"On the test windows, this {level:.0%} interval held {held:.0%} of the truth."
-    name, sign = results.verdict.recommended, loss_sign(results.metric)
-    rival = min(results.baselines, key=lambda rival: sign * results.baselines[rival].test)
-    theirs, ours = results.baselines[rival].test, results.encodings[name].test
-    if sign * theirs < sign * ours:
-        yield (
-            f"On test, {BASELINE_NAMES[rival]} did better than this model: "
-            f"{METRIC_NAMES[results.metric]} {shown(theirs)} against {shown(ours)}."
+        yield Note(
+            "On the test windows, this {level:.0%} interval held {held:.0%} of the truth",
+            level=level,
+            held=held,
         )
-    if name == CONTROL and results.task == "forecast":
-        yield "The model has no encoding, so it gives every future token the same forecast."
-
-
-def listed(names: Iterable[str]) -> str:
-    *rest, last = names
-    return f"{', '.join(rest)} and {last}" if rest else last
+    task, name, rival = results.kind, results.verdict.recommended, results.best_baseline
+    theirs, ours = results.baselines[rival].test, results.encodings[name].test
+    if task.metric.sign * theirs < task.metric.sign * ours:
+        yield Note(
+            "On test, {rival} did better than this model: {metric} {theirs} against {ours}",
+            rival=task.baseline(rival),
+            metric=task.metric.name,
+            theirs=task.metric.format(theirs),
+            ours=task.metric.format(ours),
+        )
+    if name == CONTROL and task.words.without_encoding:
+        yield Note(task.words.without_encoding)
 
 
 def _choice(facts: Facts) -> str:
     decision, name = facts.decision, facts.decision.recommended
     if not decision.enough_data:
-        remedy = "Use more data, or a --split with more validation"
+        remedy = facts.task.words.more_data
         if len(facts.scores[name].seeds) < 2:
             remedy = "One seed cannot show luck: use --seeds 3"
-        elif facts.metric == "mse":
-            remedy = "Use more data, a shorter --horizon or a --split with more validation"
         return f"Too little data to tell the encodings apart. {remedy}. For now, use {name}."
     if len(facts.scores) == 1:
         return f"Use {name}: nothing else was scored."
@@ -108,14 +110,14 @@ def _choice(facts: Facts) -> str:
         return f"Use {name}. On validation it beat every other encoding."
     if name == CONTROL:
         reason = f"it is the simplest, and within {NEGLIGIBLE:.0%} of the best"
-    elif facts.metric == "accuracy":
+    elif facts.task.metric.smooth:
         reason = "its probabilities were the most accurate"
     elif name == decision.best:
         reason = "it had the lowest error"
     else:
         close = f"within {TIE_BREAK_REACH:.0%} of the best"
         reason = f"of those {close}, it held up best at longer context"
-    return f"Use {name}. On validation it tied with {listed(decision.tied)}; {reason}."
+    return f"Use {name}. On validation it tied with {joined(decision.tied)}; {reason}."
 
 
 def _order(facts: Facts) -> str:
@@ -124,15 +126,15 @@ def _order(facts: Facts) -> str:
         return "Whether order matters is not known: that takes scores for none and for an encoding."
     name = order.gain.against
     figures = (
-        f"test {METRIC_NAMES[facts.metric]} is {shown(facts.scores[name].test)} with "
-        f"{name} and {shown(facts.scores[CONTROL].test)} with none"
+        f"test {facts.task.metric.name} is {facts.test(name)} with "
+        f"{name} and {facts.test(CONTROL)} with none"
     )
     if order.matters:
         return f"Order matters: {figures}."
     if rival := order.outdone_by:
         return (
             f"These models learned too little to tell whether order matters: {figures}, while "
-            f"{BASELINE_NAMES[rival]} scores {shown(facts.baselines[rival].test)}."
+            f"{facts.baseline(rival)}."
         )
     if order.unsure:
         return f"Too little data to tell whether order matters: {figures}, which may be luck."
@@ -165,22 +167,25 @@ def _real_time(facts: Facts) -> Iterator[str]:
     if first in clear:
         outcome = "Real time beat row number" if first.mean > 0 else "Row number beat real time"
     yield (
-        f"{outcome} for {first.against}: {shown(facts.scores[first.against].test)} by time and "
-        f"{shown(facts.scores[first.name].test)} by row ({INDEX_MARK})."
+        f"{outcome} for {first.against}: {facts.test(first.against)} by time and "
+        f"{facts.test(first.name)} by row ({INDEX_MARK})."
     )
     for winner, sign in (("Real time", 1), ("Row number", -1)):
         if names := [gap.against for gap in clear if gap is not first and gap.mean * sign > 0]:
-            yield f"{winner} was better for {listed(names)}."
+            yield f"{winner} was better for {joined(names)}."
 
 
 def _baselines(facts: Facts) -> str:
-    decision = facts.decision
-    name = decision.baseline.name
-    theirs, ours = facts.baselines[name].test, facts.scores[decision.recommended].test
-    figures = f"{BASELINE_NAMES[name]} scores {shown(theirs)} against {shown(ours)}"
-    if decision.beats_baselines:
+    best, unbeaten = facts.decision.baseline, facts.decision.unbeaten
+    figures = f"{facts.baseline(best.name)} against {facts.test(best.against)}"
+    if not unbeaten:
         return f"It beats every simple baseline: {figures}."
-    if decision.baseline.mean > 0:
+    if best not in unbeaten:
+        return (
+            f"It beats the baseline that was best on validation: {figures}. It was not shown to "
+            f"beat every one: {joined(facts.baseline(lead.name) for lead in unbeaten)}."
+        )
+    if best.mean > 0:
         return f"A simple baseline does as well, as far as this test can tell: {figures}."
     return f"A simple baseline does as well or better: {figures}."
 
@@ -188,22 +193,22 @@ def _baselines(facts: Facts) -> str:
 def _cautions(facts: Facts) -> Iterator[str]:
     if facts.informed:
         yield (
-            f"Only {listed(facts.informed)} knew the date and hour, so a gain there is added "
+            f"Only {joined(facts.informed)} knew the date and hour, so a gain there is added "
             "information, not a better sense of order."
         )
     if facts.renumbered:
         yield (
-            f"Some test positions have no code in {listed(facts.renumbered)}, so row numbers "
+            f"Some test positions have no code in {joined(facts.renumbered)}, so row numbers "
             "stood in, up to the last that has one. Predictions for such data are refused."
         )
-    if facts.metric == "bits_per_byte":
-        yield "The causal mask itself leaks order, so none is not blind on text."
+    if facts.task.words.caution:
+        yield facts.task.words.caution
     training = facts.training
     if facts.improving:
         steps = max(2 * training.steps, training.usual_steps)
         yield (
             f"Still improving: train longer (--steps {steps}) before ruling on "
-            f"{listed(facts.improving)}."
+            f"{joined(facts.improving)}."
         )
     elif 2 * training.steps < training.usual_steps:
         yield (

@@ -23,7 +23,8 @@ from posenc.pages.figures.labels import labels
 from posenc.pages.figures.style import Picture, drawing
 from posenc.pages.palette import GREY, INK, looks
 from posenc.pages.score_table import ranked
-from posenc.study.results import METRIC_NAMES, Results, Series
+from posenc.study.results import Results
+from posenc.tasks.exhibits import Curve
 
 _LABEL_HEIGHT = 0.16  # inches
 _RIDGE_HEIGHT = 0.3
@@ -50,17 +51,13 @@ def lags(results: Results) -> dict[str, _Line]:
     for name, score in ranked(results).items():
         if score.attention and score.attention.x:
             x, y = floats(score.attention.x), floats(score.attention.y)
-            kept = (x >= 0) | (results.task != "forecast")
+            kept = (x >= 0) | results.kind.looks_ahead
             found[name] = x[kept] * results.settings.get("patch", 1), y[kept]
     return found
 
 
-def mean_curve(curves: Sequence[Series]) -> _Line:
+def mean_curve(curves: Sequence[Curve]) -> _Line:
     return floats(curves[0].x), np.mean([floats(curve.y) for curve in curves], axis=0)
-
-
-def curve_metric(results: Results) -> str:
-    return "Brier score" if results.metric == "accuracy" else METRIC_NAMES[results.metric]
 
 
 @drawing
@@ -76,9 +73,9 @@ def context(results: Results) -> Figure:
     stretches = list(next(iter(rows.values())))
     lookback = results.settings["lookback"]
     axes.set_xticks(np.log2(stretches), [f"{lookback * times:,}" for times in stretches])
-    unit = results.settings.get("window_unit", "bytes")
+    unit = results.settings.get("window_unit", results.kind.words.steps)
     axes.set_xlabel(f"context in {unit} (trained on {lookback:,})")
-    _name_scale(axes, f"test {METRIC_NAMES[results.metric]}")
+    _name_scale(axes, f"test {results.kind.metric.name}")
     return figure
 
 
@@ -90,7 +87,7 @@ def learning(results: Results) -> Figure:
     figure, axes = _named_lines(lines, results, dots=single)
     numbered(axes.xaxis, whole=True)
     axes.set_xlabel("training step")
-    _name_scale(axes, f"validation {curve_metric(results)}")
+    _name_scale(axes, f"validation {results.kind.metric.smooth or results.kind.metric.name}")
     return figure
 
 
@@ -124,7 +121,7 @@ def attention(results: Results) -> Figure:
     axes.set_xlim(every.min(), max(every.max(), every.min() + 1))
     numbered(axes.xaxis, whole=True)
     axes.grid(axis="x")
-    unit = "bytes" if results.task == "text" else "steps"
+    unit = results.kind.words.steps
     axes.set(title="attention, and its peak", xlabel=f"{unit} by which the key is earlier")
     return figure
 

@@ -18,8 +18,8 @@ from posenc.pages.figures.canvas import (
 from posenc.pages.figures.labels import label, labels
 from posenc.pages.figures.style import drawing
 from posenc.pages.palette import GREY, INK, looks
-from posenc.study.forecast.intervals import LEVEL
 from posenc.study.results import Results
+from posenc.tasks.forecast.intervals import LEVEL
 
 _HORIZONS_SHOWN = 3  # of the history; more would leave the forecast no room
 _MOST_COUNTED = 12  # classes whose cells are large enough for a number

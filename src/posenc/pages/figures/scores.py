@@ -20,8 +20,9 @@ from posenc.pages.figures.labels import label
 from posenc.pages.figures.style import drawing
 from posenc.pages.palette import GREY, INK, Look, looks
 from posenc.pages.score_table import behind_the_best, ranked
-from posenc.study.arms import CONTROL
-from posenc.study.results import METRIC_NAMES, Results, Score, shown
+from posenc.study.results import Results, Score
+from posenc.tasks.metric import Metric
+from posenc.training.arms import CONTROL
 
 _FAR = 2.5  # times the best error; anything worse would squeeze the rest into a corner
 
@@ -32,8 +33,7 @@ def scores(results: Results) -> Figure:
     arms, look = ranked(results), looks(results.encodings)
     figure, axes = _rows([*arms, *results.baselines], results.verdict.recommended)
     simple = [baseline.test for baseline in results.baselines.values()]
-    higher = results.metric == "accuracy"
-    strongest = max(simple) if higher else min(simple)
+    strongest, shown = results.baselines[results.best_baseline].test, results.kind.metric.format
     _span(axes, [strongest, *(x for s in _near(results) for x in (*s.interval, *s.seeds))])
 
     for row, (name, score) in enumerate(arms.items()):
@@ -59,7 +59,7 @@ def differences(results: Results) -> Figure:
         raise InputError("Only one encoding was scored under every seed. Compare two or more.")
     figure, axes = _rows([gap.name for gap in gaps], results.verdict.recommended)
     best = results.encodings[gaps[0].against].validation
-    most = 1 if results.metric == "accuracy" else max((_FAR - 1) * best, gaps[0].mean)
+    most = 1 if results.kind.metric.share else max((_FAR - 1) * best, gaps[0].mean)
     near = [gap for gap in gaps if gap.mean <= most]
     _span(axes, [0, *(x for gap in near for x in gap.interval or [gap.mean])])
     level = (results.verdict.recommended, *results.verdict.tied)
@@ -69,7 +69,7 @@ def differences(results: Results) -> Figure:
         _dot(axes, row, gap.mean, **_marker(look[gap.name]))
         beside(axes, row, tied if gap.name in level else "worse")
     axes.axvline(0, color=INK, lw=0.8, zorder=1)
-    axes.set_xlabel(f"{METRIC_NAMES[results.metric]} behind {label(gaps[0].against)}")
+    axes.set_xlabel(f"{results.kind.metric.name} behind {label(gaps[0].against)}")
     return figure
 
 
@@ -84,7 +84,7 @@ def shuffle(results: Results) -> Figure:
         axes.plot([score.test, score.shuffled], [row, row], lw=1.2, color=mine.colour, gid=mine.gid)
         _dot(axes, row, score.test, **_marker(mine))
         axes.plot(score.shuffled, row, "x", color=INK, ms=5, zorder=4, gid=mine.gid)
-        beside(axes, row, change(score.test, score.shuffled, results))
+        beside(axes, row, change(score.test, score.shuffled, results.kind.metric))
     axes.plot([], [], "o", color=INK, ms=5, label="in order")
     axes.plot([], [], "x", color=INK, ms=5, label="shuffled")
     legend_above(axes)
@@ -92,9 +92,9 @@ def shuffle(results: Results) -> Figure:
     return figure
 
 
-def change(before: float, after: float, results: Results) -> str:
+def change(before: float, after: float, metric: Metric) -> str:
     """In points of accuracy, or as a share of the error."""
-    if results.metric == "accuracy":
+    if metric.share:
         amount, unit = round(100 * (after - before)), " pts"
     elif before:
         amount, unit = round(100 * (after / before - 1)), "%"
@@ -106,7 +106,7 @@ def change(before: float, after: float, results: Results) -> str:
 def _near(results: Results) -> list[Score]:
     """The scores that an axis must hold."""
     arms, always = results.encodings, (CONTROL, results.verdict.recommended)
-    most = 1 if results.metric == "accuracy" else _FAR * min(s.test for s in arms.values())
+    most = 1 if results.kind.metric.share else _FAR * min(s.test for s in arms.values())
     return [score for name, score in arms.items() if score.test <= most or name in always]
 
 
@@ -142,5 +142,4 @@ def _marker(look: Look) -> dict[str, Any]:
 
 
 def _test_label(results: Results) -> str:
-    better = "higher" if results.metric == "accuracy" else "lower"
-    return f"test {METRIC_NAMES[results.metric]} ({better} is better)"
+    return f"test {results.kind.metric.name} ({results.kind.metric.direction})"

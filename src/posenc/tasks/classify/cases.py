@@ -1,0 +1,127 @@
+"""Cases, standardised, and padded batches of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from posenc.data.datasets import Cases
+from posenc.data.steps import Step
+from posenc.tasks.batches import (
+    Array,
+    Batch,
+    Index,
+    Losses,
+    Tokens,
+    as_positions,
+    beside,
+    in_passes,
+    with_flags,
+)
+from posenc.tasks.forms import is_dated
+from posenc.tasks.options import Training
+from posenc.tasks.scaling import standardised
+from posenc.tasks.spacing import strides, unix_seconds
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_SMOOTHING = 0.1
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What the training cases fix about the model's input."""
+
+    patch: int
+    tokens: int  # shorter cases are padded to this many
+    mean: tuple[float, ...]
+    spread: tuple[float, ...]
+    step: Step | None
+
+
+class ScaledCases:
+    """Standardised cases, end to end, from which a batch of any of them is gathered."""
+
+    def __init__(self, data: Cases, framing: Framing, labels: Index) -> None:
+        self.framing = framing
+        self.labels = labels
+        standard = standardised(data.values, framing.mean, framing.spread, data.columns)
+        self.values = standard.astype(np.float32)
+        self.starts, self.lengths = data.bounds[:-1], np.diff(data.bounds)
+        self.elapsed = self.seconds = None
+        if data.times is not None and framing.step is not None:
+            self.elapsed = strides(data.times, data.bounds, framing.step).cumsum()
+            self.seconds = unix_seconds(data.times) if is_dated(data) else None
+
+    def passes(self, cases: Index) -> Iterator[Index]:
+        """Indices into `cases`. One longer than usual goes alone, so as to widen no other."""
+        usual = self.lengths[cases] <= self.framing.tokens * self.framing.patch
+        yield from in_passes(np.flatnonzero(usual), self.framing.tokens)
+        yield from np.flatnonzero(~usual)[:, None]
+
+
+class CaseBatch(Batch):
+    """Predictions are the probability of each class, `(B, classes)`."""
+
+    def __init__(
+        self, scaled: ScaledCases, cases: Index, shuffler: np.random.Generator | None = None
+    ) -> None:
+        self.scaled, self.cases, self.targets = scaled, cases, scaled.labels[cases]
+        patch, lengths = scaled.framing.patch, scaled.lengths[cases, None]
+        count = max(scaled.framing.tokens, -(-int(lengths.max()) // patch))
+        offsets = np.arange(count * patch)
+        rows = scaled.starts[cases, None] + np.minimum(offsets, np.maximum(lengths - 1, 0))
+        rows = rows.clip(max=len(scaled.values) - 1)
+        values = scaled.values[rows]
+        values[offsets >= lengths] = np.nan
+        patches = values.reshape(len(cases), count, -1)
+        if shuffler is not None:
+            keys = shuffler.random((len(cases), count)) + (offsets[::patch] >= lengths)
+            patches = np.take_along_axis(patches, keys.argsort(axis=1)[..., None], axis=1)
+        self.values, real = with_flags(patches)
+        real[~real.any(axis=1), 0] = True  # an empty case still gets an answer
+        self.mask = None if real.all() else real
+        self.firsts = rows[:, ::patch]  # the row at which each token begins
+
+    def jitter(self, size: float, rng: np.random.Generator) -> None:
+        """Add noise to the readings: `size` times the spread of that channel of that case."""
+        readings, flags = np.split(self.values, 2, axis=-1)
+        shape = len(readings), -1, self.scaled.values.shape[1]
+        values, seen = readings.reshape(shape), (flags == 0).reshape(shape)
+        count = np.maximum(seen.sum(axis=1, keepdims=True), 1)
+        deviations = (values - values.sum(axis=1, keepdims=True) / count) * seen
+        spread = np.sqrt(np.square(deviations).sum(axis=1, keepdims=True) / count)
+        readings += (rng.normal(0, size, values.shape) * spread * seen).reshape(readings.shape)
+
+    def tokens(self) -> Tokens:
+        seconds = self.scaled.seconds
+        return Tokens(self.values, self.mask, None if seconds is None else seconds[self.firsts])
+
+    def positions(self, by_time: bool) -> Array:
+        if not by_time or self.scaled.elapsed is None:
+            return np.arange(self.firsts.shape[1])
+        at = self.scaled.elapsed[self.firsts]
+        return as_positions((at - at[:, :1]) / self.scaled.framing.patch)
+
+    def objective(self, outputs: "Tensor", training: Training) -> "Tensor":
+        from torch.nn.functional import cross_entropy
+
+        targets = beside(outputs, self.targets)
+        return cross_entropy(self._logits(outputs), targets, label_smoothing=_SMOOTHING)
+
+    def read_out(self, outputs: "Tensor") -> Array:
+        return self._logits(outputs).cpu().double().softmax(dim=-1).numpy()
+
+    def losses(self, predictions: Array) -> Losses:
+        truth = self.targets[:, None] == np.arange(predictions.shape[1])
+        wrong = predictions.argmax(axis=1) != self.targets
+        return Losses(wrong, np.ones(len(wrong)), np.square(predictions - truth).sum(axis=1))
+
+    def _logits(self, outputs: "Tensor") -> "Tensor":
+        """The mean over the real tokens, which is blind to their order."""
+        if self.mask is None:
+            return outputs.mean(dim=1)
+        weights = beside(outputs, self.mask)[..., None]
+        return (outputs * weights).sum(dim=1) / weights.sum(dim=1)

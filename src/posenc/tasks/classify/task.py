@@ -1,0 +1,113 @@
+"""Classification as a task. The training cases are cut into folds, each of which can validate."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from posenc.data.datasets import Cases, Dataset
+from posenc.tasks.base import Part, Predictor, Sample, Sizes, Task, View, Words
+from posenc.tasks.batches import Index, epochs, evenly
+from posenc.tasks.classify.baselines import Majority, NearestNeighbour
+from posenc.tasks.classify.cases import CaseBatch, Framing, ScaledCases
+from posenc.tasks.classify.pipeline import ClassifyPipeline
+from posenc.tasks.classify.plan import ClassifyPlan, plan_classify
+from posenc.tasks.description import describe_table
+from posenc.tasks.exhibits import Exhibits
+from posenc.tasks.metric import Metric
+from posenc.tasks.scaling import moments
+
+_MOST_BLOCKS = 50
+_NOISE = 0.5  # of a case's own spread; without it, a few cases are learned by heart
+_FEW_CASES = 300
+
+
+class Classify(Task[CaseBatch]):
+    name = "classify"
+    reads_as = "classify"
+    metric = Metric(
+        key="accuracy",
+        name="accuracy",
+        title="Accuracy",
+        from_loss=lambda error_rate: 1 - error_rate,
+        higher_is_better=True,
+        share=True,
+        smooth="Brier score",
+    )
+    baselines = (Majority, NearestNeighbour)
+    pipeline = ClassifyPipeline
+    stops_early = False
+    looks_ahead = True
+    words = Words(read_out="A case is classified from the mean over its tokens.")
+    plan = staticmethod(plan_classify)
+
+    @staticmethod
+    def takes(data: Dataset) -> bool:
+        return isinstance(data, Cases)
+
+    @staticmethod
+    def describe(data: Cases) -> dict[str, Any]:
+        classes = None if data.labels is None else dict(sorted(Counter(data.labels).items()))
+        return {**describe_table(data), "cases": len(data.names), "classes": classes}
+
+    def __init__(self, plan: ClassifyPlan, with_times: bool = False) -> None:
+        data = plan.data
+        self.pool, self.fold_of, self.test = plan.pool, plan.folds, plan.test
+        self.folds, self.most = int(plan.folds.max()) + 1, plan.max_windows
+        lengths = np.diff(data.bounds)
+        pooled = np.isin(np.arange(len(lengths)), plan.pool)
+        mean, spread = moments(data.values[pooled.repeat(lengths)])
+        spread[spread == 0] = 1
+        framing = Framing(
+            plan.patch, plan.tokens, tuple(mean.tolist()), tuple(spread.tolist()), data.step
+        )
+        self.scaled = ScaledCases(data, framing, plan.labels)
+        # Where lengths vary, a later case may be longer than any seen: leave a table room for it.
+        length = plan.tokens * (2 if np.ptp(lengths[plan.pool]) else 1)
+        self.sizes = Sizes(2 * plan.patch * len(data.columns), len(plan.classes), length)
+
+    def training_cases(self, fold: int | None) -> Index:
+        return self.pool if fold is None else self.pool[self.fold_of != fold]
+
+    def training_batches(self, size: int, seed: int, fold: int | None) -> Iterator[CaseBatch]:
+        cases, rng = self.training_cases(fold), np.random.default_rng(seed)
+        noise = _NOISE * min(1, _FEW_CASES / len(cases)) ** 0.5
+        for chosen in epochs(len(cases), size, rng):
+            batch = CaseBatch(self.scaled, cases[chosen])
+            batch.jitter(noise, rng)
+            yield batch
+
+    def batches(self, view: View) -> Iterator[tuple[CaseBatch, Index]]:
+        cases, blocks = self.cases(view.part, view.fold)
+        sample = evenly(len(cases), view.most)
+        cases, blocks = cases[sample], blocks[sample]
+        shuffler = None if view.shuffle is None else np.random.default_rng(view.shuffle)
+        for chosen in self.scaled.passes(cases):
+            yield CaseBatch(self.scaled, cases[chosen], shuffler), blocks[chosen]
+
+    def cases(self, part: Part, fold: int = 0) -> tuple[Index, Index]:
+        """The scored cases and their blocks. Every fold has the same number of blocks."""
+        cases = self._available(part, fold)
+        cases = cases[:: -(-len(cases) // self.most)]
+        smallest = self._available(part, self.folds - 1)
+        blocks = min(_MOST_BLOCKS, len(smallest), max(1, self.most // 2))
+        return cases, np.arange(len(cases)) % blocks
+
+    def sample(self, part: Part) -> Sample:
+        cases, blocks = self.cases(part)
+        available = len(self._available(part, 0))
+        return Sample(len(cases), available, -(-available // self.most), int(blocks.max()) + 1)
+
+    def present(
+        self, plan: ClassifyPlan, predictor: Predictor[Any, CaseBatch]
+    ) -> tuple[Exhibits, ClassifyPipeline]:
+        confusion = np.zeros((len(plan.classes),) * 2, dtype=int)
+        for batch, _ in self.batches(View("test")):
+            known, guesses = batch.targets >= 0, predictor.predict(batch).argmax(axis=1)
+            np.add.at(confusion, (batch.targets[known], guesses[known]), 1)
+        exhibits = Exhibits(classes=plan.classes, confusion=tuple(map(tuple, confusion.tolist())))
+        return exhibits, ClassifyPipeline(self.scaled.framing, plan.data.columns, plan.classes)
+
+    def _available(self, part: Part, fold: int) -> Index:
+        return self.test if part == "test" else self.pool[self.fold_of == fold]

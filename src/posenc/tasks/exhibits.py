@@ -1,0 +1,35 @@
+"""What a task has the report show, besides the scores."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Points to draw; None where there is no value."""
+
+    x: tuple[float, ...]
+    y: tuple[float | None, ...]
+
+
+@dataclass(frozen=True)
+class Example:
+    """One test window in the user's units. `x` counts steps from the last reading given."""
+
+    title: str
+    column: str
+    history: Curve
+    truth: Curve
+    forecast: Curve
+    low: Curve
+    high: Curve
+
+
+@dataclass(frozen=True)
+class Exhibits:
+    """Made with the recommended model, or from the training data."""
+
+    examples: tuple[Example, ...] = ()
+    coverage: dict[str, float] = field(default_factory=dict)  # on test, by the interval's level
+    classes: tuple[str, ...] = ()
+    confusion: tuple[tuple[int, ...], ...] = ()  # true class by predicted class
+    autocorrelation: Curve | None = None

@@ -1,0 +1,71 @@
+"""Series laid out so that a window is a slice."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posenc.data.datasets import SeriesSet
+from posenc.tasks.forms import is_dated
+from posenc.tasks.scaling import standardised
+from posenc.tasks.spacing import strides, unix_seconds
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Standardised series end to end. A slot is a step of the grid or, off the grid, a row."""
+
+    values: NDArray[np.float32]  # (columns, slots); NaN where missing
+    bounds: NDArray[np.int64]  # (series + 1,)
+    elapsed: NDArray[np.float64] | None  # (slots,) in steps, ascending; None on the grid
+    seconds: NDArray[np.float64] | None  # (slots,) Unix time; None unless a model reads it
+
+    def series(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.searchsorted(self.bounds, slots, side="right") - 1
+
+    def slots(self, origins: NDArray[np.int64], back: int, ahead: int) -> NDArray[np.int64]:
+        """`(B, back + ahead)` around each origin, held within the origin's series."""
+        series = self.series(origins)[:, None]
+        around = origins[:, None] + np.arange(-back, ahead)
+        return np.asarray(around.clip(self.bounds[series], self.bounds[series + 1] - 1))
+
+    def readings(
+        self, origins: NDArray[np.int64], columns: NDArray[np.int64], back: int, ahead: int
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The `back` values before each origin and the `ahead` from it on; NaN off the series."""
+        slots = self.slots(origins, back, ahead)
+        values = self.values[columns[:, None], slots]
+        values[slots != origins[:, None] + np.arange(-back, ahead)] = np.nan
+        return values[:, :back], values[:, back:]
+
+
+def lay_out(
+    data: SeriesSet,
+    mean: NDArray[np.float64],
+    spread: NDArray[np.float64],
+    longest_gap: int | None,
+    with_times: bool,
+) -> tuple[Timeline, NDArray[np.int64] | None]:
+    """The timeline, on the grid if `longest_gap` is given, and each row's slot if they differ."""
+    apart = strides(data.times, data.bounds, data.step)  # as large as a column, so reused in place
+    elapsed, slot_of = None, None
+    if longest_gap is None:
+        elapsed = apart.cumsum(out=apart)
+    elif (apart >= 1.5).any():
+        apart = np.rint(apart, out=apart).clip(1, longest_gap, out=apart)
+        slot_of = apart.cumsum(out=apart).astype(np.int64)
+        slot_of -= 1
+    del apart
+    size = len(data.times) if slot_of is None else int(slot_of[-1]) + 1
+    bounds = data.bounds if slot_of is None else np.append(slot_of[data.bounds[:-1]], size)
+
+    values = np.full((len(data.columns), size), np.nan, dtype=np.float32)
+    for series, (start, stop) in enumerate(zip(data.bounds[:-1], data.bounds[1:], strict=True)):
+        standard = standardised(data.values[start:stop], mean[series], spread[series], data.columns)
+        place: Any = slice(start, stop) if slot_of is None else slot_of[start:stop]
+        values[:, place] = standard.T
+    seconds = unix_seconds(data.times) if with_times and is_dated(data) else None
+    if seconds is not None and slot_of is not None:
+        seconds = np.interp(np.arange(size), slot_of, seconds)
+    return Timeline(values, bounds, elapsed, seconds), slot_of

@@ -1,0 +1,100 @@
+"""A batch of windows: their readings, their tokens and their errors."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posenc.tasks.batches import (
+    Array,
+    Batch,
+    Index,
+    Losses,
+    Tokens,
+    as_positions,
+    beside,
+    with_flags,
+)
+from posenc.tasks.forecast.plan import Window
+from posenc.tasks.forecast.timeline import Timeline
+from posenc.tasks.options import Training
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_FLAT = 1e-5  # the least spread of a window, on standardised values
+
+
+class Windows(Batch):
+    """One column around each origin. Predictions are `(B, horizon)`, standardised.
+
+    `history` and `targets` are NaN where a reading is missing. A model sees the history less its
+    `centre` and over its `spread`, `(B, 1)` each, with its tokens in the `order` given, if any.
+    """
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        origins: Index,
+        columns: Index,
+        window: Window,
+        order: Index | None = None,
+    ) -> None:
+        self.timeline, self.origins, self.columns = timeline, origins, columns
+        self.window, self.order = window, order
+        self.history, self.targets = timeline.readings(
+            origins, columns, window.lookback, window.horizon
+        )
+        seen = ~np.isnan(self.history)
+        count = np.maximum(seen.sum(axis=1, keepdims=True), 1).astype(np.float32)
+        self.centre = self.history.sum(axis=1, keepdims=True, where=seen) / count
+        squares = ((self.history - self.centre) ** 2).sum(axis=1, keepdims=True, where=seen)
+        self.spread = np.sqrt(squares / count) + _FLAT
+
+    def tokens(self) -> Tokens:
+        """History tokens, then identical query tokens that differ only in their positions."""
+        window, past = self.window, self.window.history_tokens
+        back = past * window.patch
+        padded = np.full((len(self.origins), window.tokens * window.patch), np.nan, np.float32)
+        padded[:, back - window.lookback : back] = (self.history - self.centre) / self.spread
+        patches = padded.reshape(-1, window.tokens, window.patch)
+        if self.order is not None:
+            patches[:, :past] = np.take_along_axis(patches[:, :past], self.order, axis=1)
+        values, real = with_flags(patches)
+        real[:, past:] = True
+        times = None if self.timeline.seconds is None else self._by_token(self.timeline.seconds)
+        return Tokens(values, None if real.all() else real, times)
+
+    def positions(self, by_time: bool) -> Array:
+        if not by_time or self.timeline.elapsed is None:
+            return np.arange(self.window.tokens)
+        patch, past = self.window.patch, self.window.history_tokens
+        at = self._by_token(self.timeline.elapsed)
+        at[:, past:] += patch - 1
+        return as_positions((at - at[:, past - 1, None]) / patch + past - 1)
+
+    def objective(self, outputs: "Tensor", training: Training) -> "Tensor":
+        targets = beside(outputs, self.targets)
+        seen = ~targets.isnan()
+        errors = (self._forecast(outputs) - targets.nan_to_num()) * seen
+        sizes = errors.square() if training.loss == "squared" else errors.abs()
+        return sizes.sum() / seen.sum().clamp(min=1)
+
+    def read_out(self, outputs: "Tensor") -> Array:
+        return self._forecast(outputs).cpu().numpy()
+
+    def losses(self, predictions: Array) -> Losses:
+        seen = ~np.isnan(self.targets)
+        total = np.square(predictions - self.targets, dtype=np.float64).sum(axis=1, where=seen)
+        return Losses(total, seen.sum(axis=1), total)
+
+    def _forecast(self, outputs: "Tensor") -> "Tensor":
+        steps = outputs[:, -self.window.query_tokens :].flatten(1)[:, : self.window.horizon]
+        return steps * beside(outputs, self.spread) + beside(outputs, self.centre)
+
+    def _by_token(self, clock: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The time of each token's reading nearest to the origin."""
+        patch = self.window.patch
+        back = self.window.history_tokens * patch
+        moments = clock[self.timeline.slots(self.origins, back, self.window.horizon)]
+        return np.hstack((moments[:, patch - 1 : back : patch], moments[:, back::patch]))

@@ -1,0 +1,34 @@
+"""What a task is scored by."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    """Inside a comparison all is a loss, so that lower is better. Users are shown a score."""
+
+    key: str  # in results.json
+    name: str  # within a sentence
+    title: str  # in a caption, spelt out
+    from_loss: Callable[[float], float] = float
+    higher_is_better: bool = False
+    share: bool = False  # of the examples: it lies in 0..1, and its changes count in points
+    smooth: str | None = None  # where the loss only counts errors, the one that sees confidence
+    decimals: int = 3
+
+    @property
+    def sign(self) -> int:
+        """What to multiply a score by, so that lower is better."""
+        return -1 if self.higher_is_better else 1
+
+    @property
+    def direction(self) -> str:
+        return f"{'higher' if self.higher_is_better else 'lower'} is better"
+
+    def format(self, score: float | None) -> str:
+        """A score as tables and sentences give it."""
+        if score is None:
+            return "-"
+        plain = score == 0 or 0.01 <= abs(score) < 1000
+        return f"{score:.{self.decimals}{'f' if plain else 'g'}}"

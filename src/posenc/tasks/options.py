@@ -1,0 +1,156 @@
+"""What the user asked for, and the settings that every task works out from it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from numbers import Integral
+from typing import Literal, get_args
+
+from posenc.core.errors import InputError, unknown
+
+Positions = Literal["time", "index", "both"]
+Loss = Literal["absolute", "squared"]
+
+_COUNTS = (
+    "lookback",
+    "horizon",
+    "patch",
+    "steps",
+    "batch",
+    "dim",
+    "heads",
+    "layers",
+    "max_windows",
+)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Training, validation and test, as shares that add up to 1 or as counts."""
+
+    parts: tuple[float, float, float]
+
+    @classmethod
+    def parse(cls, split: str | Sequence[float]) -> "Split":
+        try:
+            first, second, third = map(float, split.split(",") if isinstance(split, str) else split)
+        except (TypeError, ValueError):
+            first = second = third = math.nan
+        parts = (first, second, third)
+        shares = math.isclose(sum(parts), 1, abs_tol=1e-6)
+        if not (min(parts) > 0 and (shares or all(part.is_integer() for part in parts))):
+            raise InputError(
+                f"The split {split!r} is neither three shares that add up to 1 nor three counts. "
+                "Write it as 0.7,0.1,0.2 or as 8640,2880,2880."
+            )
+        return cls(parts)
+
+    @property
+    def counted(self) -> bool:
+        return self.parts[0] >= 1
+
+    def ends(self, size: int) -> tuple[int, int, int]:
+        """Where each part of `size` items ends. Counts may leave the last items unused."""
+        train, validation, test = self.parts
+        if self.counted:
+            return int(train), int(train + validation), int(train + validation + test)
+        return int(size * train + 1e-9), size - int(size * test + 1e-9), size
+
+    def check(self, size: int, items: str) -> None:
+        if self.ends(size)[2] > size:
+            raise InputError(
+                f"The split {self} needs {self.ends(size)[2]:,} {items} and the data has {size:,}. "
+                "Lower the counts, or give shares such as --split 0.7,0.1,0.2."
+            )
+
+    def __str__(self) -> str:
+        return ",".join(f"{part:.15g}" for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Options:
+    """None stands for a default that is worked out from the training data."""
+
+    lookback: int | None = None
+    horizon: int | None = None
+    patch: int | None = None
+    split: Split | None = None
+    positions: Positions | None = None
+    loss: Loss | None = None
+    steps: int | None = None
+    batch: int | None = None
+    learning_rate: float | None = None
+    dim: int | None = None
+    heads: int | None = None
+    layers: int | None = None
+    max_windows: int | None = None
+    named_targets: bool = False  # so a column with nothing to learn is an error, not left out
+
+    def __post_init__(self) -> None:
+        for name in _COUNTS:
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, at_least_one(name, value))
+        if self.positions is not None and self.positions not in get_args(Positions):
+            raise unknown("kind of positions", str(self.positions), get_args(Positions))
+        if self.loss is not None and self.loss not in get_args(Loss):
+            raise unknown("loss", str(self.loss), get_args(Loss))
+        if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
+            raise InputError(f"--learning-rate must be above 0, got {self.learning_rate}.")
+
+    def flags(self) -> dict[str, object]:
+        """What was asked for, by the names of `compare`'s arguments."""
+        return {name: value for name, value in vars(self).items() if name != "named_targets"}
+
+    def refuse(self, task: str, *names: str) -> None:
+        """An option that a task has no use for must not pass silently."""
+        for name in names:
+            if getattr(self, name) is not None:
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} has no meaning for {task}. Leave it out.")
+
+    def training(
+        self, *, steps: int, batch: int, dim: int, learning_rate: float, loss: Loss | None = None
+    ) -> "Training":
+        """A task's defaults, overridden by whatever was asked for."""
+        heads = self.heads or 4
+        suitable = 2 * heads * math.ceil((self.dim or dim) / (2 * heads))  # heads of even width
+        dim = self.dim or suitable
+        if dim % heads:
+            raise InputError(
+                f"--dim must be a multiple of --heads, got {dim} and {heads}. Try --dim {suitable}."
+            )
+        return Training(
+            steps=self.steps or steps,
+            batch=self.batch or batch,
+            dim=dim,
+            heads=heads,
+            layers=self.layers or 2,
+            learning_rate=float(self.learning_rate or learning_rate * min(1, 64 / dim)),
+            usual_steps=steps,
+            loss=self.loss or loss,
+        )
+
+
+@dataclass(frozen=True)
+class Training:
+    """The size of a trial's model, and how it is trained."""
+
+    steps: int
+    batch: int
+    dim: int
+    heads: int
+    layers: int
+    learning_rate: float
+    usual_steps: int  # the default for this data, whatever was asked for
+    loss: Loss | None = None  # for a task that offers a choice
+
+    def settings(self) -> dict[str, object]:
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: value for name, value in given.items() if name != "usual_steps"}
+
+
+def at_least_one(name: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+        flag = name.replace("_", "-")
+        raise InputError(f"--{flag} must be a whole number of at least 1, got {value!r}.")
+    return int(value)

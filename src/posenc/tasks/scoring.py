@@ -1,0 +1,49 @@
+"""Losses summed over blocks of examples: all that the statistics need of any predictor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from posenc.tasks.base import Predictor, Task, View
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The summed loss and the number of targets in each block."""
+
+    totals: tuple[float, ...]
+    counts: tuple[float, ...]
+
+    @property
+    def mean(self) -> float:
+        return sum(self.totals) / sum(self.counts)
+
+
+class Scored(NamedTuple):
+    loss: Tally
+    smooth: float  # the mean of `Losses.smooth`
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(sum(self.loss.totals) + self.smooth))
+
+
+def score(predictor: Predictor[Any, Any], task: Task[Any], view: View) -> Scored:
+    """Empty blocks are left out."""
+    with np.errstate(over="ignore", invalid="ignore"):  # a model may have diverged
+        rows = [
+            (blocks, *batch.losses(predictor.predict(batch)))
+            for batch, blocks in task.batches(view)
+        ]
+    blocks, total, targets, smooth = map(np.concatenate, zip(*rows, strict=True))
+    totals, counts = np.bincount(blocks, total), np.bincount(blocks, targets)
+    loss = Tally(tuple(totals[counts > 0].tolist()), tuple(counts[counts > 0].tolist()))
+    return Scored(loss, float(smooth.sum() / max(targets.sum(), 1)))
+
+
+def mean_if_known(values: Sequence[float | None]) -> float | None:
+    """None unless every value is known, so that no mean is of the easier ones alone."""
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if len(known) == len(values) else None

@@ -1,0 +1,33 @@
+"""A guess at the next byte that needs no transformer."""
+
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from posenc.tasks.base import Baseline
+from posenc.tasks.batches import Array
+from posenc.tasks.text.pieces import BYTES, Pieces
+
+if TYPE_CHECKING:
+    from posenc.tasks.text.task import NextByte
+
+_COUNTED_BYTES = 20_000_000
+
+
+class Bigram(Baseline["NextByte", Pieces]):
+    """Counts of byte pairs, backed off to counts of single bytes (Witten and Bell, 1991)."""
+
+    name = "bigram"
+    description = "a bigram count"
+
+    def fit(self, task: "NextByte", fold: int | None) -> Self:
+        train = task.text[: min(task.train_end, _COUNTED_BYTES)].astype(np.int32)
+        codes = train[:-1] * BYTES + train[1:]
+        pairs = np.bincount(codes, minlength=BYTES**2).reshape(BYTES, BYTES)
+        singles = (pairs.sum(axis=0) + 0.5) / (pairs.sum() + 0.5 * BYTES)
+        kinds = np.maximum((pairs > 0).sum(axis=1, keepdims=True), 1)
+        self.logs = np.log((pairs + kinds * singles) / (pairs.sum(axis=1, keepdims=True) + kinds))
+        return self
+
+    def predict(self, batch: Pieces) -> Array:
+        return np.asarray(self.logs[batch.ids])

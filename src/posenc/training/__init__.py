@@ -1,0 +1,1 @@
+"""One trial: build, fit and evaluate; and the workers that run many."""

@@ -1,0 +1,169 @@
+"""The arms of a comparison: an encoding each, and the positions that it is given."""
+
+import copy
+import inspect
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from posenc.core.errors import InputError
+from posenc.encodings.base import Encoding, parts_of
+from posenc.encodings.registry import REGISTRY, construct, create
+from posenc.tasks.options import Positions
+
+CONTROL = "none"
+INDEX_MARK = "@index"
+DEFAULTS = ("none", "integer", "fraction", "binary", "sinusoidal", "learned", "rotary", "alibi")
+
+Candidate = str | Encoding | Callable[..., Encoding]
+Candidates = Candidate | Iterable[Candidate] | Mapping[str, Candidate]
+
+_IMPORTED = re.compile(r"(?P<path>[\w.]+:[\w.]+)(?:\+(?P<more>.+))?")
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    spec: str | None  # as on the command line; None for an object passed in Python
+    own: Encoding | Callable[..., Encoding] | None = None  # whatever is not in the registry
+    by_time: bool = True  # otherwise positions count rows
+
+    def build(self, *, dim: int, heads: int, length: int) -> Encoding:
+        if self.own is None:
+            return create(str(self.spec), dim=dim, heads=heads, length=length)
+        if isinstance(self.own, Encoding):
+            return copy.deepcopy(self.own)
+        built = construct(self.own, {}, dim=dim, heads=heads, length=length)
+        if not isinstance(built, Encoding):
+            raise InputError(
+                f"{self.name} gave a {type(built).__name__}. It must give a posenc.Encoding."
+            )
+        if more := self._added():
+            built = built + create(more, dim=dim, heads=heads, length=length)
+        return built
+
+    def code(self, *, dim: int, heads: int, length: int) -> str:
+        """The line of Python that builds the encoding."""
+        sizes = {"dim": dim, "heads": heads, "length": length}
+
+        def created(spec: str | None) -> str:
+            quoted = repr(spec) if '"' in str(spec) else f'"{spec}"'
+            return f"posenc.create({quoted}, dim={dim}, heads={heads}, length={length})"
+
+        if self.own is None:
+            return created(self.spec)
+        if isinstance(self.own, Encoding):
+            return " + ".join(map(_constructor, parts_of(self.own)))
+        sizes["head_dim"] = dim // heads
+        wanted = [name for name in inspect.signature(self.own).parameters if name in sizes]
+        label = getattr(self.own, "__name__", "")
+        call = label if label.isidentifier() else f"encodings[{self.name!r}]"
+        call += f"({', '.join(f'{name}={sizes[name]}' for name in wanted)})"
+        return f"{call} + {created(more)}" if (more := self._added()) else call
+
+    def flag(self, positions: Positions) -> str:
+        """What follows `-e` to ask for this arm. An object in Python stands as its name."""
+        if self.spec is None:
+            return self.name
+        return self.spec if self.by_time or positions == "index" else self.spec + INDEX_MARK
+
+    def _added(self) -> str | None:
+        """What follows the user's class in a name such as `module:Class+alibi`."""
+        imported = _IMPORTED.fullmatch(self.spec or "")
+        return imported["more"] if imported else None
+
+
+def _constructor(encoding: Encoding) -> str:
+    package = "posenc." if type(encoding) in REGISTRY.values() else ""
+    return f"{package}{type(encoding).__name__}({encoding.extra_repr()})"
+
+
+def choose_arms(candidates: Candidates | None, positions: Positions) -> list[Arm]:
+    """The control first, then each encoding, followed by its row-number twin if both are tried."""
+    named: list[tuple[str | None, Candidate]]
+    if isinstance(candidates, Mapping):
+        named = [(str(name), candidate) for name, candidate in candidates.items()]
+    elif isinstance(candidates, Iterable) and not isinstance(candidates, str | Encoding):
+        named = [(None, candidate) for candidate in candidates]
+    else:
+        named = [] if candidates is None else [(None, candidates)]
+
+    arms = {CONTROL: Arm(CONTROL, CONTROL)}
+    for name, candidate in _expanded(named):
+        arm = as_arm(candidate, name)
+        if arms.setdefault(arm.name, arm) != arm:
+            raise InputError(
+                f"Two different encodings are named {arm.name!r}. "
+                'Name each with a dict: encodings={"first": ..., "second": ...}.'
+            )
+    chosen = []
+    for arm in arms.values():
+        chosen.append(replace(arm, by_time=arm.by_time and positions != "index"))
+        twin = arm.name + INDEX_MARK
+        if positions == "both" and arm.by_time and arm.name != CONTROL and twin not in arms:
+            chosen.append(replace(arm, name=twin, by_time=False))
+    return chosen
+
+
+def _expanded(named: list[tuple[str | None, Candidate]]) -> list[tuple[str | None, Candidate]]:
+    """With `all` spelt out, and each bare add-on such as `+calendar` tried on every name."""
+    add_ons = [
+        candidate
+        for _, candidate in named
+        if isinstance(candidate, str) and candidate.startswith("+")
+    ]
+    plain = [pair for pair in named if pair[1] not in add_ons] or [(None, n) for n in DEFAULTS]
+    spelt: list[tuple[str | None, Candidate]] = []
+    for name, candidate in plain:
+        spelt += [(None, one) for one in REGISTRY] if candidate == "all" else [(name, candidate)]
+    bases = [
+        candidate for _, candidate in spelt if isinstance(candidate, str) and "@" not in candidate
+    ]
+    return spelt + [
+        (None, more[1:] if base == CONTROL else base + more)
+        for more in add_ons
+        for base in bases
+        if base != more[1:]
+    ]
+
+
+def names_a_class(spec: str) -> bool:
+    """Whether `as_arm` would import something for it."""
+    return bool(_IMPORTED.fullmatch("".join(spec.split()).removesuffix(INDEX_MARK)))
+
+
+def as_arm(candidate: Candidate, name: str | None = None) -> Arm:
+    if isinstance(candidate, str):
+        written = "".join(candidate.split())
+        spec = written.removesuffix(INDEX_MARK)
+        imported = _IMPORTED.fullmatch(spec)
+        if spec.lower() in REGISTRY:
+            written, spec = written.lower(), spec.lower()
+        own = _import(imported["path"]) if imported else None
+        return Arm(name or written, spec, own, by_time=not written.endswith(INDEX_MARK))
+    if not callable(candidate):
+        raise InputError(
+            f"An encoding is a name, an Encoding or a function that builds one, got {candidate!r}."
+        )
+    return Arm(name or getattr(candidate, "__name__", type(candidate).__name__), None, candidate)
+
+
+def _import(path: str) -> type[Encoding]:
+    if os.getcwd() not in sys.path:  # as `python -m` would have it
+        sys.path.append(os.getcwd())
+    try:
+        found = pkgutil.resolve_name(path)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Could not import {path} ({type(error).__name__}: {error}). Write it as "
+            "package.module:Class, with the module installed or in this folder."
+        ) from error
+    # Nothing else is ever called, since the name may come from someone else's run folder.
+    if not (inspect.isclass(found) and issubclass(found, Encoding)):
+        raise InputError(f"{path} is not a subclass of posenc.Encoding. Derive it from that.")
+    return found

@@ -1,0 +1,108 @@
+"""Trials sent to a Dask cluster. Data and weights travel over its connections, not by disk."""
+
+import inspect
+import pickle
+import sys
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import cloudpickle
+
+from posenc.core.errors import InputError
+from posenc.core.version import __version__
+from posenc.training.trial import Outcome, Trial, TrialContext, run_trial
+from posenc.training.workers import DIED, Ended, Notify
+
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 120
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            "--scheduler needs Dask. Install it with pip install '.[dask]' in a clone of posenc."
+        ) from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`, "
+            "and workers with `dask worker ADDRESS`."
+        ) from None
+    with client:
+        yield client
+
+
+def run_on_cluster(
+    client: Any, context: TrialContext, trials: Sequence[Trial], notify: Notify
+) -> Generator[Ended]:
+    """Dask itself hands a dead worker's trials to another."""
+    from distributed import KilledWorker, as_completed
+
+    if not trials:
+        return
+    _check_workers(client, notify)
+    with warnings.catch_warnings():
+        # Unlike scattered data, this stays with the scheduler and so outlives any worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        shared = client.submit(pickle.loads, _packed(context, context.model))
+    sent = {
+        client.submit(_run, shared, _packed(trial, trial.arm.own), pure=False): trial
+        for trial in trials
+    }
+    for future in as_completed(sent, loop=client.loop):  # type: ignore[no-untyped-call]
+        try:
+            outcome, weights = future.result()
+        except KilledWorker:
+            outcome, weights = DIED, None
+        except Exception as error:
+            raise InputError(
+                f"The cluster failed ({type(error).__name__}: {error}). Finished trials are kept: "
+                "mend it and run the same command again."
+            ) from error
+        yield sent[future], outcome, weights
+
+
+def _check_workers(client: Any, notify: Notify) -> None:
+    if not client.nthreads():
+        notify("Waiting for a worker to join the cluster.")
+    try:
+        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+    except TimeoutError:
+        raise InputError("No worker joined. Start one with `dask worker ADDRESS`.") from None
+
+    def installed() -> str:  # local, so that it travels whole to a worker without posenc
+        from posenc.core.version import __version__
+
+        return __version__
+
+    for worker, version in client.run(installed, on_error="return").items():
+        if isinstance(version, ImportError | str) and version != __version__:
+            raise InputError(f"Worker {worker} needs posenc {__version__}. Install it there.")
+
+
+def _packed(thing: object, own: object) -> bytes:
+    """Pickled along with the module of the user's own code, which the workers may not have."""
+    module = inspect.getmodule(own) if own is not None else None
+    whole = module is not None and module.__name__ in sys.modules and _is_local(module)
+    if whole:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(thing))
+    finally:
+        if whole:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_local(module: Any) -> bool:
+    file = getattr(module, "__file__", None) or "site-packages"
+    return "site-packages" not in file and module.__name__.partition(".")[0] != "posenc"
+
+
+def _run(context: TrialContext, trial: bytes) -> tuple[Outcome, bytes | None]:
+    return run_trial(context, pickle.loads(trial))

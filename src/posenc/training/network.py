@@ -1,0 +1,155 @@
+"""A transformer as a predictor: it is fitted, and it predicts, as a baseline does."""
+
+import copy
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
+
+from posenc.core.errors import InputError
+from posenc.tasks.base import Predictor, Sizes, Task, View
+from posenc.tasks.batches import Array, Batch
+from posenc.tasks.exhibits import Curve
+from posenc.tasks.options import Training
+from posenc.tasks.scoring import score
+from posenc.training.arms import Arm
+from posenc.training.models import ModelFactory, build_model, taken_by
+
+Weights = dict[str, Tensor]
+
+_BETAS = (0.9, 0.95)
+_LONGEST_GRADIENT = 1.0
+_CHECKPOINTS = 8
+_CURVE_TOKENS = 20_000
+_OVERFITTED = 1.02  # an earlier checkpoint is restored only if the last is this much worse
+
+
+class Diverged(ArithmeticError):
+    """The loss on validation is not finite."""
+
+
+class OutOfReach(ValueError):
+    """The encoding says that it has no code for the data's positions."""
+
+
+class Inputs(NamedTuple):
+    tokens: Tensor
+    positions: Tensor
+    mask: Tensor | None
+    times: Tensor | None
+
+
+class Network(Predictor[Task[Any], Batch]):
+    """One arm's `model`, as a seed starts it. `fit` leaves its learning `curve`."""
+
+    curve: Curve
+
+    def __init__(
+        self,
+        arm: Arm,
+        seed: int,
+        training: Training,
+        sizes: Sizes,
+        factory: ModelFactory | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.seed, self.training, self.sizes = seed, training, sizes
+        self.by_time, self.device = arm.by_time, device
+        self.own_code = arm.own is not None or factory is not None
+        self.model, self.encoding = build_model(arm, seed, training, sizes, factory)
+        self.model.to(device)
+        self._extras = taken_by(self.model.forward, ("mask", "times"))
+        # A user's encoding answers for the tables that it holds. If that rules out even the plain
+        # rows that it was built for, it hands them other positions, such as `positions % 24`.
+        self._knows_reach = arm.own is None or self.encoding.reaches(torch.arange(sizes.length))
+
+    def fit(self, task: Task[Any], fold: int | None) -> Self:
+        steps, parameters = self.training.steps, list(self.model.parameters())
+        optimiser = torch.optim.AdamW(parameters, betas=_BETAS, fused=True)
+        batches = task.training_batches(self.training.batch, self.seed, fold)
+        checkpoints = np.unique(np.ceil(np.linspace(0, steps, _CHECKPOINTS + 1)[1:]))
+        sample = View("validation", fold or 0, most=self.examples_in(_CURVE_TOKENS))
+        curve, best = [], None
+        self.model.train()
+        for step in range(1, steps + 1):
+            batch = next(batches)
+            batch.objective(self.forward(self.inputs(batch)), self.training).backward()
+            clip_grad_norm_(parameters, _LONGEST_GRADIENT, foreach=True)
+            optimiser.param_groups[0]["lr"] = self.training.learning_rate * _cycle(step, steps)
+            optimiser.step()
+            optimiser.zero_grad()
+            if step in checkpoints:
+                scored = score(self, task, sample)
+                if not scored.finite:
+                    raise Diverged
+                curve.append(scored.smooth)
+                if curve[-1] == min(curve):
+                    best = copy.deepcopy(self.model.state_dict())
+                self.model.train()
+        if best and task.stops_early and curve[-1] > _OVERFITTED * min(curve):
+            self.model.load_state_dict(best)
+        self.curve = Curve(tuple(checkpoints.tolist()), tuple(curve))
+        return self
+
+    @torch.no_grad()
+    def predict(self, batch: Batch, positions: Array | None = None) -> Array:
+        """`positions` stand in for the batch's own."""
+        self.model.eval()
+        return batch.read_out(self.forward(self.inputs(batch, positions)))
+
+    def reaches(self, positions: Array) -> bool:
+        """Asked before each call, since off the CPU a refusal would take the device down."""
+        return not self._knows_reach or self.encoding.reaches(torch.from_numpy(positions))
+
+    def inputs(self, batch: Batch, positions: Array | None = None) -> Inputs:
+        values, mask, times = batch.tokens()
+        positions = batch.positions(self.by_time) if positions is None else positions
+        if times is None and self.encoding.reads_times:
+            raise OutOfReach("It reads clock times, and this data has no dates.")
+        if not self.reaches(positions):
+            kind = "fractional" if positions.dtype.kind == "f" else "whole"
+            raise OutOfReach(
+                f"It has no code for some of the positions, which are {kind} numbers from "
+                f"{positions.min():g} to {positions.max():g}. For those, use an encoding given by "
+                "a formula, such as sinusoidal or rotary."
+            )
+        mask_, times_ = (None if x is None else self._tensor(x) for x in (mask, times))
+        return Inputs(self._tensor(values), self._tensor(positions), mask_, times_)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """`(B, T, outputs)`. The model gets the mask and the times only if it takes them."""
+        extras = {name: getattr(inputs, name) for name in self._extras}
+        outputs: Tensor = self.model(inputs.tokens, inputs.positions, **extras)
+        return outputs
+
+    def examples_in(self, tokens: int) -> int:
+        """The size of a sample that costs about so many tokens."""
+        return max(16, tokens // self.sizes.length)
+
+    def weights(self) -> Weights:
+        return {name: x.cpu().contiguous().clone() for name, x in self.model.state_dict().items()}
+
+    def load(self, weights: Weights) -> Self:
+        try:
+            self.model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError(
+                f"The stored weights are another model's ({' '.join(str(error).split())[:200]}). "
+                "Pass the encoding and the model that the comparison had, or run it again."
+            ) from None
+        self.model.eval()
+        return self
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+def _cycle(step: int, steps: int) -> float:
+    """One cycle: up for a fifth of the steps, then down along a cosine."""
+    rise = max(1, steps // 5)
+    if step <= rise:
+        return step / rise
+    return (1 + math.cos(math.pi * (step - rise) / (steps - rise + 1))) / 2

@@ -1,0 +1,82 @@
+"""An encoding is asked which positions it reaches. Off the CPU, its refusal would be fatal."""
+
+import numpy as np
+import pytest
+import torch
+
+import posenc
+from posenc.encodings.registry import REGISTRY
+from tests.series import WINDOW, hourly, wave
+
+
+class Wrapped(posenc.Encoding):
+    def __init__(self, dim, length):
+        super().__init__()
+        self.table = posenc.Learned(dim, length)
+
+    def embed(self, x, positions=None, *, times=None):
+        return self.table(x, positions)
+
+
+class Hourly(Wrapped):
+    def __init__(self, dim):
+        super().__init__(dim, 12)
+
+    def embed(self, x, positions=None, *, times=None):
+        return self.table(x, positions % 12)
+
+
+class Bare(posenc.Encoding):
+    def __init__(self, dim, length):
+        super().__init__()
+        self.table = torch.nn.Embedding(length, dim)
+
+    def embed(self, x, positions=None, *, times=None):
+        return x + self.table(positions)
+
+
+@pytest.fixture
+def fatal(monkeypatch):
+    """Makes a refusal of positions something that no trial can catch."""
+    for kind in set(REGISTRY.values()) - {posenc.Encoding}:
+        if hasattr(kind, "_codes"):
+
+            def codes(self, *arguments, real=kind._codes):
+                try:
+                    return real(self, *arguments)
+                except ValueError as error:
+                    pytest.fail(f"{self} was provoked: {error}")
+
+            monkeypatch.setattr(kind, "_codes", codes)
+
+
+def test_no_table_is_run_past_its_end_or_between_its_rows(compare, fatal):
+    uneven = hourly(wave(600)).sample(frac=0.6, random_state=0).sort_index()
+    run = compare(uneven, ["learned", "binary", Wrapped], steps=1, seeds=1, **WINDOW)
+    assert list(run["failed"]) == ["learned", "binary", "Wrapped"]
+    assert all(why.startswith("cannot take these positions") for why in run["failed"].values())
+    for name in ("learned@index", "Wrapped@index"):
+        assert run["encodings"][name]["longer"] == {"2": None, "4": None}
+    assert run["encodings"]["binary@index"]["longer"]["4"] > 0
+
+
+def test_nor_on_a_long_test_case_or_in_predicting(compare, fatal):
+    rng = np.random.default_rng(0)
+    train, test = ((rng.normal(size=(20, steps)), ["a", "b"] * 10) for steps in (6, 9))
+    run = compare(train, ["learned"], test=test, steps=1, seeds=1)
+    assert "no code in learned" in run.verdict.text
+    saved = run.path / "model.safetensors"
+    saved.write_bytes(next(run.path.glob("trials/learned*.safetensors")).read_bytes())
+    with pytest.raises(posenc.InputError, match=r"no code for some of the positions.* 0 to 8"):
+        posenc.load(run.path, encoding="learned").predict(test)
+
+
+def test_the_calendar_needs_dates(compare):
+    run = compare(wave(), ["calendar"], steps=1, **WINDOW)
+    assert run["failed"]["calendar"].startswith("cannot take these positions. It reads clock times")
+
+
+def test_an_encoding_that_does_not_say_where_it_ends_is_still_scored(compare):
+    scores = compare(hourly(wave()), [Bare, Hourly], steps=1, seeds=1, **WINDOW)["encodings"]
+    assert scores["Bare"]["longer"] == {"2": None, "4": None}
+    assert scores["Hourly"]["longer"]["4"] > 0
