@@ -7,6 +7,10 @@ from scipy import stats
 from posenc.study.statistics import behind_first, difference, estimate, holm, wilson
 from posenc.tasks.scoring import Tally
 
+# Where the test is exact, its rate is 5% itself, and the draws' own luck needs room: 0.4 points.
+DRAWS = 10_000
+SLACK = 2 * np.sqrt(0.05 * 0.95 / DRAWS)
+
 
 def tallies(table):
     return [Tally(tuple(row), (1.0,) * len(row)) for row in table]
@@ -20,18 +24,18 @@ def simulated(rng, seed_luck, block_luck, mean=0.0, seeds=3, blocks=12):
 @pytest.mark.parametrize(("seed_luck", "block_luck"), [(0, 0), (0.3, 0), (3, 0), (0, 3), (1, 2)])
 def test_equal_encodings_are_seldom_called_different(seed_luck, block_luck):
     rng = np.random.default_rng(0)
-    draws = [[simulated(rng, seed_luck, block_luck) for _ in "ab"] for _ in range(600)]
-    assert np.mean([difference(*pair).p < 0.05 for pair in draws]) <= 0.1
+    draws = ([simulated(rng, seed_luck, block_luck) for _ in "ab"] for _ in range(DRAWS))
+    assert np.mean([difference(*pair).p < 0.05 for pair in draws]) <= 0.05 + SLACK
 
 
 @pytest.mark.parametrize("seed_luck", [0, 0.5, 3])
 def test_the_best_of_eight_equals_seldom_beats_any_other(seed_luck):
     rng, wrong = np.random.default_rng(0), []
-    for _ in range(100):
+    for _ in range(1000):
         equals = [simulated(rng, seed_luck, 0.5) for _ in range(8)]
         equals.sort(key=lambda seeds: sum(tally.mean for tally in seeds))
         wrong.append(any(p < 0.05 for _, p in behind_first(equals)))
-    assert np.mean(wrong) <= 0.1
+    assert np.mean(wrong) <= 0.05
 
 
 def test_among_eight_the_one_that_is_worse_is_found():
@@ -60,8 +64,8 @@ def test_a_real_difference_is_found_though_the_blocks_vary_far_more():
 
 def test_intervals_cover_the_truth():
     rng = np.random.default_rng(1)
-    intervals = [estimate(simulated(rng, 0.5, 1)).interval for _ in range(600)]
-    assert 0.91 < np.mean([low < 5 < high for low, high in intervals]) < 0.99
+    intervals = [estimate(simulated(rng, 0.5, 1)).interval for _ in range(DRAWS)]
+    assert 0.95 - SLACK < np.mean([low < 5 < high for low, high in intervals]) < 0.99
 
 
 @pytest.mark.parametrize("shape", [(1, 9), (9, 1)])
