@@ -15,7 +15,7 @@ from PIL import Image
 import posenc
 from posenc.cli.app import main
 from posenc.encodings.registry import REGISTRY
-from posenc.guide import course
+from posenc.guide import content
 from posenc.guide.examples import five_readings, words_of
 from posenc.guide.figures import shifts
 from posenc.pages.svg import inline_svg
@@ -27,10 +27,10 @@ SENTENCE = "</script> <img/onerror=alert(1)> $x$ 犬 and $x$"
 @pytest.fixture(scope="module")
 def slow_parts():
     """The models and the scorecard are the same in every guide, so they are made once."""
-    cards = course.scorecards([], **course.SCORED_AT)
+    cards = content.scorecards([], **content.SCORED_AT)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(course, "train_on_sentences", functools.cache(course.train_on_sentences))
-        patch.setattr(course, "scorecards", lambda *_, **__: cards)
+        patch.setattr(content, "train_on_sentences", functools.cache(content.train_on_sentences))
+        patch.setattr(content, "scorecards", lambda *_, **__: cards)
         with torch.inference_mode():  # which must not keep the models from training
             posenc.explain()
         yield

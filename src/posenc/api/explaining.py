@@ -10,7 +10,7 @@ from posenc.api.sources import check_arguments
 from posenc.core.backend import default_modes
 from posenc.core.files import check_page, refuse_to_overwrite, write_whole
 from posenc.data.reading import read
-from posenc.guide.course import work_out
+from posenc.guide.content import work_out
 from posenc.guide.page import guide_page
 
 

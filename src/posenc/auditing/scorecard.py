@@ -120,8 +120,8 @@ def scorecards(specs: Sequence[str], *, dim: int, heads: int) -> dict[str, Score
     return cards
 
 
-def _longest_row(codes: Codes, length: int, ways: Sequence[str] = ()) -> Tensor:
-    while length and (row := codes.at(torch.arange(length), ways)) is None:
+def _longest_row(codes: Codes, length: int, methods: Sequence[str] = ()) -> Tensor:
+    while length and (row := codes.at(torch.arange(length), methods)) is None:
         length //= 2
     return row if length and row is not None else torch.zeros(0, 0)
 
@@ -176,12 +176,12 @@ def _smooth(codes: Codes, row: Tensor) -> Property:
 
 def _linear_shift(codes: Codes, longest: int, reach: int) -> Property:
     errors = {}
-    if ways := [way for way in codes.ways if way != "attention_bias"]:
+    if methods := [method for method in codes.methods if method != "attention_bias"]:
         width = codes.dim + 2 * codes.head_dim
-        row = _longest_row(codes, min(longest, max(1024, 4 * width)), ways)
+        row = _longest_row(codes, min(longest, max(1024, 4 * width)), methods)
         misfit = max(_misfit(row, k) for k in _SHIFTS if k <= len(row) // 4)
         errors[f"the best matrix for a shift misses {misfit:.2g} of the change"] = misfit
-    if "attention_bias" in codes.ways:
+    if "attention_bias" in codes.methods:
         window = torch.arange(min(_WINDOW, reach // 2))
         offsets = 1, min(_LONG, reach - len(window))
         moved = max(_gap(codes.bias(window), codes.bias(window + k)) for k in offsets)
@@ -210,8 +210,9 @@ def _extends(codes: Codes, reach: int) -> Property:
     if reach < _FAR:
         return Property(False, reach, f"there is no code from position {reach} on")
     # A bias may level off with distance, but a table that clamps or wraps has run out.
-    if ways := [way for way in codes.ways if way != "attention_bias"]:
-        both = codes.at(torch.cat((torch.arange(_LONG), torch.arange(_FAR - _WINDOW, _FAR))), ways)
+    if methods := [method for method in codes.methods if method != "attention_bias"]:
+        near_and_far = torch.cat((torch.arange(_LONG), torch.arange(_FAR - _WINDOW, _FAR)))
+        both = codes.at(near_and_far, methods)
         if both is None:
             return Property(False, reach, f"a row of {_LONG} tokens gets no codes")
         repeats = (_distances(both[_LONG:], both) <= _SAME).sum(dim=1) > 1

@@ -32,18 +32,18 @@ class Codes:
         self.encoding = encoding
         claimed = [getattr(module, "axes", 1) for module in encoding.modules()]
         self.axes = max((axes for axes in claimed if isinstance(axes, int)), default=1)
-        self.ways = [way for way in _MEANINGS if uses(encoding, way)] or ["embed"]
+        self.methods = [method for method in _MEANINGS if uses(encoding, method)] or ["embed"]
         self.heads = heads or 1
         self.dim = self.head_dim = 0
-        if "embed" in self.ways:
+        if "embed" in self.methods:
             self.dim = self._width(self._embedded, [dim] if dim else [])
-        if "rotate" in self.ways:
+        if "rotate" in self.methods:
             self.head_dim = self._width(self._rotated, [dim // self.heads] if dim and heads else [])
 
     @property
     def meaning(self) -> str:
         hours = ", with one hour a step" if self.encoding.reads_times else ""
-        return " and ".join(_MEANINGS[way] for way in self.ways) + hours
+        return " and ".join(_MEANINGS[method] for method in self.methods) + hours
 
     def reaches(self, positions: Tensor) -> bool:
         """False if a part says so. A user's class is asked only if it has an answer of its own.
@@ -60,7 +60,7 @@ class Codes:
         """How many positions from 0 on have a code, up to `most`."""
         return bisect_left(range(most), True, key=lambda p: self.at(torch.tensor([0, p])) is None)
 
-    def at(self, positions: Tensor, ways: Iterable[str] = (), seed: int = 0) -> Tensor | None:
+    def at(self, positions: Tensor, methods: Iterable[str] = (), seed: int = 0) -> Tensor | None:
         """The codes `(T, width)` of one row of positions, `(T,)` or `(1, T, A)`, in float64."""
         if not self.reaches(positions):
             return None
@@ -70,7 +70,8 @@ class Codes:
             "rotate": lambda: self._rotated(rows, self.head_dim),
             "attention_bias": lambda: self._biased(rows, torch.zeros_like(rows[:, :1]))[..., 0].T,
         }
-        return _attempt(lambda: torch.cat([readers[way]() for way in ways or self.ways], 1), seed)
+        chosen = [readers[method] for method in methods or self.methods]
+        return _attempt(lambda: torch.cat([read() for read in chosen], dim=1), seed)
 
     def bias(self, positions: Tensor) -> Tensor | None:
         """The bias `(H, T, T)` among the positions `(T,)`."""

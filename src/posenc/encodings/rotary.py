@@ -15,7 +15,7 @@ from posenc.encodings.base import Abilities, Encoding
 from posenc.encodings.scalings import Unscaled, scale
 from posenc.kernels import native
 from posenc.kernels.angles import cos_sin
-from posenc.kernels.memo import cached, counting
+from posenc.kernels.memo import arange, cached
 from posenc.kernels.pairs import NATIVE_DTYPES, Layout, checked_layout, rotate, rotate_natively
 
 _SECTION_ORDERS = {"bands": in_bands, "turns": in_turn}
@@ -110,11 +110,10 @@ class Rotary(Encoding):
         key_positions: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         if key_positions is None and self._is_usual(q, k, positions):
-            steps = counting(q.shape[2]) if positions is None else positions
+            steps = arange(q.shape[2]) if positions is None else positions
             cos, sin = cached(_of_one_row, steps, self._frequencies, torch.float32)
-            return rotate_natively(q, cos, sin, self.layout), rotate_natively(
-                k, cos, sin, self.layout
-            )
+            rotated = rotate_natively(q, cos, sin, self.layout)
+            return rotated, rotate_natively(k, cos, sin, self.layout)
         of_queries, of_keys = self._positions(q, k, positions, key_positions)
         cos, sin = self._tables(of_queries, q.dtype)
         rotated = rotate(q, cos, sin, self.layout)

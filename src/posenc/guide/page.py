@@ -9,7 +9,7 @@ from posenc.auditing.scorecard import NUMBERS
 from posenc.core.version import __version__
 from posenc.encodings.sinusoidal import Sinusoidal
 from posenc.guide import order
-from posenc.guide.course import SCORED_AT, Course
+from posenc.guide.content import SCORED_AT, Content
 from posenc.guide.figures import attempts, models, shifts
 from posenc.guide.head import DIM
 from posenc.pages.figures import sinusoid
@@ -51,10 +51,10 @@ _LIVE = {
 }
 
 
-def guide_page(course: Course) -> str:
+def guide_page(content: Content) -> str:
     figures = {
         "scaling": (models.scaling(), "The largest attention weight, by head width"),
-        "recurrence": (models.recurrence(course.readings.labels), "A chain and a web of links"),
+        "recurrence": (models.recurrence(content.readings.labels), "A chain and a web of links"),
         "integer": (attempts.integer(), "The integer code outgrows the token"),
         "fraction": (attempts.fraction(), "The fraction code at three lengths"),
         "binary": (attempts.binary(), "The binary code, and the size of its steps"),
@@ -69,16 +69,16 @@ def guide_page(course: Course) -> str:
         "alibi": (shifts.alibi(), "Attention fading with distance in four heads"),
         "uneven": (shifts.uneven_times(), "A wave read by row number and by time"),
         "grid": (shifts.two_axes(), "Similarity to the middle cell of a grid"),
-        "contest": (models.contest(course.contest), "The tiny models' learning curves"),
+        "contest": (models.contest(content.contest), "The tiny models' learning curves"),
     }
     query, key = shifts.rotated(shifts.START, shifts.SHIFT)
     return render(
         "guide.html",
         "posenc.guide",
-        course=course,
+        content=content,
         version=__version__,
         svg={name: inline_svg(*figure) for name, figure in figures.items()},
-        looks=looks(course.cards),
+        looks=looks(content.cards),
         switches=order.ENCODINGS,
         head_dim=DIM,
         scored_at=SCORED_AT,

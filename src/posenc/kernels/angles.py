@@ -23,9 +23,8 @@ def cos_sin(
     if positions.ndim == 2:
         of_pairs = positions[..., None]
     else:
-        of_pairs = positions.index_select(
-            2, constant(frequencies.axes, torch.long, positions.device)
-        )
+        axes = constant(frequencies.axes, torch.long, positions.device)
+        of_pairs = positions.index_select(2, axes)
     if widest_float(positions.device) == torch.float64:
         angles = of_pairs.double() * constant(frequencies.values, torch.float64, positions.device)
     else:

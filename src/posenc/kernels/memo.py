@@ -34,7 +34,7 @@ def _constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.devic
 
 
 @lru_cache(4)
-def counting(length: int) -> Tensor:
+def arange(length: int) -> Tensor:
     """`0..length-1` on the CPU, for eager mode. It must not be written to."""
     with torch.inference_mode(False):
         return torch.arange(length, device="cpu")

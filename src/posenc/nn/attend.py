@@ -62,9 +62,9 @@ def attention(
     q, of_queries, keys = _encode(
         q, k, v, encoding, positions, key_positions, mask, segments, cache
     )
-    counted = positions is None and key_positions is None and (cache is None or not len(cache))
+    default = positions is None and key_positions is None and (cache is None or not len(cache))
     masks = Masks(flag("causal", causal), keys.mask, keys.segments)
-    output = fused.attend(q, of_queries, keys, encoding, fused.Call(masks, scale, dropout, counted))
+    output = fused.attend(q, of_queries, keys, encoding, fused.Call(masks, scale, dropout, default))
     if cache is not None:  # only now, so that a refused call leaves the cache as it was
         cache._keys = keys
     if torch.compiler.is_exporting():

@@ -47,19 +47,19 @@ def in_blocks(terms: list[Bias], q: Tensor) -> Matrix:
 
 
 def as_strip(
-    terms: list[Bias], q: Tensor, of_queries: Tensor, keys: Keys, causal: bool, counted: bool
+    terms: list[Bias], q: Tensor, of_queries: Tensor, keys: Keys, causal: bool, default: bool
 ) -> Tensor | None:
     """The bias `(B or 1, H, Tq + Tk - 1)`, if it is the same all along each diagonal.
 
-    `counted` says that the positions are the default ones, which spares reading them.
+    `default` says that the positions are the default ones, which spares reading them.
     """
     of_keys = keys.positions
     if not all(term._relative for term in terms):
         return None
-    if not counted:
+    if not default:
         if any(p.ndim != 2 or p.requires_grad or not is_readable(p) for p in (of_queries, of_keys)):
             return None
-        if _as_good_as_counted(of_queries, keys, causal):
+        if _as_good_as_default(of_queries, keys, causal):
             of_keys = torch.arange(of_keys.shape[1], device=q.device)[None]
             of_queries = of_keys[:, -q.shape[2] :]
         elif not _even(of_queries, of_keys):
@@ -70,7 +70,7 @@ def as_strip(
     return torch.cat((column[:, :, :-1, 0], row[:, :, 0]), dim=2)
 
 
-def _as_good_as_counted(of_queries: Tensor, keys: Keys, causal: bool) -> bool:
+def _as_good_as_default(of_queries: Tensor, keys: Keys, causal: bool) -> bool:
     """Whether positions rise by 1, except where no query looks across.
 
     They may start again between packed documents, and after a causal row's left padding.

@@ -36,7 +36,7 @@ class Call:
     masks: Masks
     scale: float | None
     dropout: float
-    counted: bool  # the positions are 0..T-1
+    default_positions: bool  # 0..T-1
 
 
 def attend(q: Tensor, of_queries: Tensor, keys: Keys, encoding: Encoding, call: Call) -> Tensor:
@@ -61,7 +61,9 @@ def attend(q: Tensor, of_queries: Tensor, keys: Keys, encoding: Encoding, call: 
 
     strip = None
     if terms and (long or (tiles and row >= _SCORES_WORTH_A_STRIP)):
-        strip = biases.as_strip(terms, q, of_queries, keys, call.masks.causal, call.counted)
+        strip = biases.as_strip(
+            terms, q, of_queries, keys, call.masks.causal, call.default_positions
+        )
     if tiles and strip is not None:
         return _in_tiles(q, k, v, strip, call)
     if long and (terms or keys.segments is not None or (hides and call.masks.causal)):

@@ -23,7 +23,7 @@ _MOST_NAMED = 6  # heads in a legend; more get a scale of colours
 @drawing
 @torch.no_grad()
 def portrait(encoding: Encoding, *, dim: int | None, heads: int | None, length: int) -> Figure:
-    """One panel for each way in which the encoding acts. A width not given is found by trial."""
+    """One panel for each method that the encoding uses. A width not given is found by trial."""
     sized = Codes(encoding, dim, heads)
     if not sized.reaches(torch.arange(length)):
         raise InputError(
@@ -31,11 +31,11 @@ def portrait(encoding: Encoding, *, dim: int | None, heads: int | None, length: 
             f"{sized.reach(length)}; try a smaller length=."
         )
     panels = {"embed": _added, "rotate": _rotated, "attention_bias": _biased}
-    figure = Picture(figsize=(6, 1.9 * len(sized.ways)))
-    column = figure.subplots(len(sized.ways), squeeze=False)[:, 0]
-    for axes, way in zip(column, sized.ways, strict=True):
+    figure = Picture(figsize=(6, 1.9 * len(sized.methods)))
+    column = figure.subplots(len(sized.methods), squeeze=False)[:, 0]
+    for axes, method in zip(column, sized.methods, strict=True):
         try:
-            panels[way](axes, sized, torch.arange(length))
+            panels[method](axes, sized, torch.arange(length))
         except ValueError as error:  # a user's own may refuse without having said so
             raise InputError(
                 f"Cannot draw {length} positions; try a smaller length=. {error}"

@@ -13,7 +13,7 @@ SCORED_AT = {"dim": 64, "heads": 4}
 
 
 @dataclass(frozen=True)
-class Course:
+class Content:
     readings: examples.Readings
     head: Pass  # on the readings, with no encoding
     recurrent_change: float  # of a recurrent network's last state, under the first shuffle
@@ -26,7 +26,7 @@ class Course:
     contest: Contest
 
 
-def work_out(data: Dataset | None, sentence: str | None) -> Course:
+def work_out(data: Dataset | None, sentence: str | None) -> Content:
     """A text gives the sentence, and any other data the readings."""
     if isinstance(data, Text) and sentence is None:
         words = examples.opening_words(data)
@@ -36,7 +36,7 @@ def work_out(data: Dataset | None, sentence: str | None) -> Course:
     twin_words = words if tell_twins(words) else examples.words_of(examples.REPEATING)
     tokens = embed_readings(readings.values)
     shuffled = tokens[list(ORDERS["shuffled"])]
-    return Course(
+    return Content(
         readings=readings,
         head=attend(tokens),
         recurrent_change=float((recur(shuffled) - recur(tokens)).norm()),
