@@ -1,5 +1,7 @@
 """One known series, saved in the manner of many programs and agencies, reads back exactly."""
 
+from functools import partial
+
 import pytest
 
 from tests.data.exports import Export, check
@@ -71,6 +73,8 @@ TABLES = {
     ),
     "utf-16 unmarked": Export("date,value", ISO, charset="utf-16-be"),
     "cp1252": Export("Date;Débit (m³/s) €", "{t:%d/%m/%Y};{g}", "Débit (m³/s) €", charset="cp1252"),
+}
+NEED_THE_CHARSET = {
     "cp1251": Export(
         "Дата;Температура воздуха", "{t:%d.%m.%Y};{g}", "Температура воздуха", charset="cp1251"
     ),
@@ -273,3 +277,8 @@ EXPORTS = TABLES | PUBLISHERS
 @pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
 def test_export_reads_as_the_clean_series(export, read):
     check(export, read)
+
+
+@pytest.mark.parametrize("export", NEED_THE_CHARSET.values(), ids=NEED_THE_CHARSET)
+def test_export_in_a_named_code_page(export, read):
+    check(export, partial(read, charset=export.charset))

@@ -80,10 +80,8 @@ def _sample(
         return None
     body = [row for row in rows[structure.first :] if row]
     body = body[: max(_SAMPLE_CELLS // structure.width, 20)]
-    # Without its NULs, the UTF-16 or UTF-32 of a row of numbers reads as single bytes.
-    charset = "latin-1" if file.charset.startswith(("utf-16", "utf-32")) else file.charset
-    for line in file.tail(1 << 19).replace(b"\0", b"").strip().splitlines()[-1:]:
-        body.append(Splitter(splitter.separator).split(line.decode(charset, "replace")))
+    last = file.tail(1 << 19).decode(file.charset, "replace").strip().splitlines()[-1:]
+    body += map(Splitter(splitter.separator).split, last)
     width = len(body[0])
     alike = width >= structure.width and all(
         len(row) == width and structure.fits(row) for row in body

@@ -32,10 +32,11 @@ _MARKUP = ("<!doctype", "<html", "<?xml", "<table")
 
 def read_prose(file: InputFile, options: Options) -> Noted[Text]:
     options.refuse_rows("a text")
-    with file.text(strict=False) as text:  # a corpus is often cut in the middle of a character
+    with file.text() as text:
         prose = text.read()
-    note = Note("U+FFFD stands for bytes that are not {name}", flag="--charset", name=file.charset)
-    return Text(file.name, prose.encode()), (note,) if "\ufffd" in prose else ()
+    if "\0" in prose and not options.charset:  # binary data can be valid in an encoding
+        raise file.not_text()
+    return Text(file.name, prose.encode()), ()
 
 
 def read_delimited(file: InputFile, options: Options) -> Noted[Table | Text]:
@@ -60,7 +61,7 @@ def read_delimited(file: InputFile, options: Options) -> Noted[Table | Text]:
 
 def _find_table(file: InputFile, options: Options, expected: bool) -> Noted[Table] | None:
     """None if there is no table, or if none is `expected` and the file is mostly prose."""
-    with file.text(strict=False) as text:
+    with file.text() as text:
         lines = _sample(_lines(text), options)
     if not expected and MOST_LINE_BYTES in map(len, lines):
         return None

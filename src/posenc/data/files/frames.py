@@ -20,8 +20,6 @@ from posenc.data.options import Options
 
 def table_of(data: Any) -> Table:
     """The table in a pandas, Polars or Arrow object, a mapping of columns or an array."""
-    if isinstance(data, np.ndarray | list | tuple | range):
-        return _from_array(data)
     if isinstance(data, Mapping):
         try:
             data = pd.DataFrame(data)
@@ -37,7 +35,7 @@ def table_of(data: Any) -> Table:
         return _from_pandas("DataFrame", data)
     if hasattr(data, "__arrow_c_stream__"):
         return _from_arrow("DataFrame", pa.table(data))
-    if hasattr(data, "__array__"):
+    if isinstance(data, list | tuple | range) or hasattr(data, "__array__"):
         return _from_array(data)
     raise InputError(
         f"A {type(data).__name__} cannot be read. Pass a path, a DataFrame or a NumPy array."

@@ -1,44 +1,27 @@
 """A path, a pipe or an archive becomes a plain file, to be read as bytes or as text."""
 
-import bz2
 import codecs
-import gzip
-import lzma
-import re
+import os
 import sys
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os import PathLike, fspath
-from os.path import expanduser
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
-import chardet
+from bs4 import UnicodeDammit
+from xopen import xopen
 
 from posenc.core.errors import InputError
-from posenc.data.limits import MOST_LINE_BYTES, check_size
-from posenc.data.names import vocabulary
+from posenc.data.limits import check_size
 
 BLOCK = 1 << 20
-_UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
-    b"\xfd7zXZ\0": lzma.open,
-}
-_DAMAGE = (EOFError, OSError, RuntimeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
-# With other Latin code pages among these, the £ and ³ of Windows-1252 are taken for Ł and ł.
-_CHARSETS = vocabulary(
-    "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 "
-    "cp1251 cp1253 cp1255 cp1256 cp932 euc_jis_2004 gb18030 big5 cp949"
-)
-# A table may begin with BMI, as a bitmap begins with BM, and hold the NULs of a power cut.
-_SEEMS_BINARY = re.compile(rb"\A[A-Z]{2}|(?<=[^\0])\0{8,}")
-_ASCII_LINES = re.compile(rb"(?<![^\r\n])[^\0\r\n\x80-\xff]*[\r\n]")
+# Tried in order, after a byte-order mark. Detectors take a table's one é or ° for Cyrillic or
+# Chinese. Latin-1 fits any bytes, so it stands for "none of these" and keeps detectors out.
+_CHARSETS = ("utf-8", "cp1252", "cp932", "latin-1")
 
 
 @dataclass(frozen=True)
@@ -69,43 +52,34 @@ class InputFile:
     def charset(self) -> str:
         charset = self.given_charset
         if not charset:
-            excerpt = _SEEMS_BINARY.sub(b"", self._excerpt())
-            found = chardet.detect(excerpt, include_encodings=_CHARSETS, compat_names=False)
-            charset = found["encoding"]
-        if charset is None:
-            raise InputError(
-                f"{self.name} is a binary file, not a table or text. Save it as CSV, xlsx, "
-                "Parquet or JSON Lines."
-            )
-        name = codecs.lookup(charset).name
-        return "utf-8" if name in ("ascii", "utf-8-sig") else name
-
-    def _excerpt(self) -> bytes:
-        """The first lines that are not ASCII. A table's digits would drown its few words."""
-        with self.path.open("rb") as stream:
-            while block := stream.read(BLOCK) + stream.readline(MOST_LINE_BYTES):
-                if not block.isascii():
-                    return _ASCII_LINES.sub(b"", block)
-        return self.head(BLOCK)
+            found = UnicodeDammit(self.path.read_bytes(), user_encodings=_CHARSETS)
+            charset = found.original_encoding
+            if charset in (None, "latin-1"):
+                raise self.not_text()
+        return codecs.lookup(charset).name
 
     @contextmanager
-    def text(self, *, strict: bool = True) -> Iterator[TextIO]:
+    def text(self) -> Iterator[TextIO]:
         """The text with no byte-order mark, and `\\n` for every kind of line end."""
-        encoding = "utf-8-sig" if self.charset == "utf-8" else self.charset
-        errors = "strict" if strict or self.given_charset else "replace"
         try:
-            with self.path.open(encoding=encoding, errors=errors) as stream:
+            with self.path.open(encoding=self.charset) as stream:
+                if stream.read(1) != "\ufeff":
+                    stream.seek(0)
                 yield stream
         except UnicodeError:
-            raise InputError(
-                f"{self.name} is not in {self.charset}, or not all of it. Name its encoding with "
-                "--charset, or save it again as UTF-8."
-            ) from None
+            raise self.not_text() from None
+
+    def not_text(self) -> InputError:
+        expected = self.given_charset or "Unicode, Windows-1252 or Shift-JIS"
+        return InputError(
+            f"{self.name} is a binary file, or text that is not all in {expected}. Name its "
+            "encoding with --charset, or save it again as UTF-8 text, xlsx or Parquet."
+        )
 
     @cached_property
     def beginning(self) -> str:
         """Enough of the text to tell its format."""
-        with self.text(strict=False) as text:
+        with self.text() as text:
             return text.read(1 << 16)
 
 
@@ -121,12 +95,12 @@ def opened(data: Any, charset: str | None = None) -> Iterator[InputFile]:
 
 def read_text(path: Path) -> str:
     """All the text of a file, whatever its encoding and compression."""
-    with opened(path) as file, file.text(strict=False) as text:
+    with opened(path) as file, file.text() as text:
         return text.read()
 
 
 def _locate(data: Any, copy: Path) -> InputFile:
-    if not isinstance(data, str | PathLike):
+    if not isinstance(data, str | os.PathLike):
         if getattr(data, "closed", False):
             raise InputError("The stream is closed. Pass it while it is open, or pass its path.")
         try:
@@ -137,10 +111,10 @@ def _locate(data: Any, copy: Path) -> InputFile:
                 "with 'rb', or pass its path."
             ) from None
         return InputFile("stream", copy, PurePath(str(getattr(data, "name", ""))))
-    if fspath(data) == "-":
+    if os.fspath(data) == "-":
         _spool(sys.stdin.buffer, copy, "Standard input")
         return InputFile("standard input", copy, PurePath())
-    path = Path(expanduser(data))  # unlike pathlib's, this lets ~draft.csv be a file
+    path = Path(os.path.expanduser(data))  # unlike pathlib's, this lets ~draft.csv be a file
     try:
         with path.open("rb") as stream:
             if path.is_file():
@@ -149,8 +123,8 @@ def _locate(data: Any, copy: Path) -> InputFile:
             _spool(stream, copy, path.name)
             return InputFile(path.name, copy, path)
     except FileNotFoundError:
-        fix = "Download it first" if "://" in fspath(data) else "Check the path"
-        raise InputError(f"There is no file {fspath(data)}. {fix}.") from None
+        fix = "Download it first" if "://" in os.fspath(data) else "Check the path"
+        raise InputError(f"There is no file {os.fspath(data)}. {fix}.") from None
     except IsADirectoryError:
         raise InputError(f"{path} is a folder. Name one file in it.") from None
     except OSError as error:
@@ -165,20 +139,24 @@ def _spool(stream: Any, copy: Path, name: str, packed: int | None = None) -> Non
 
 
 def _unpack(file: InputFile, plain: Path) -> InputFile:
-    head = file.head(16)
     try:
-        if head.startswith(b"PK\3\4"):
+        if file.head(4) == b"PK\3\4":
             return _unzip(file, plain)
-        for magic, unpacker in _UNPACKERS.items():
-            if head.startswith(magic):
-                with unpacker(file.path) as stream:
-                    _spool(stream, plain, file.name, file.size)
-                packed = file.suffix in (".gz", ".gzip", ".bz2", ".xz")
-                inner = PurePath(file.inner.stem) if packed else file.inner
-                return InputFile(file.name, plain, inner)
-    except _DAMAGE as error:
+        # A stream with no name makes xopen go by content: a browser may leave a plain `.csv.gz`.
+        with (
+            file.path.open("rb") as named,
+            open(named.fileno(), "rb", closefd=False) as raw,
+            xopen(raw, "rb", threads=0) as stream,
+        ):
+            if stream is raw:
+                return file
+            _spool(stream, plain, file.name, file.size)
+    except InputError:
+        raise
+    except Exception as error:  # each decompressor has errors of its own
         raise damaged(file.name, error) from None
-    return file
+    packed = file.suffix in (".gz", ".gzip", ".bz2", ".xz", ".zst")
+    return InputFile(file.name, plain, PurePath(file.inner.stem) if packed else file.inner)
 
 
 def _unzip(file: InputFile, plain: Path) -> InputFile:
