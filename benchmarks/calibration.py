@@ -35,7 +35,7 @@ def main():
     trials = [Trial(as_arm(asked.encoding), seed, 0, plan.training) for seed in range(asked.runs)]
     ended = run_locally(TrialContext(task), trials, asked.jobs, print)
     runs = [outcome.measured for _, outcome, _ in sorted(ended, key=lambda one: one[0].seed)]
-    baselines, rng = score_baselines(task, [0]), np.random.default_rng(0)
+    baselines, rng = score_baselines(task), np.random.default_rng(0)
 
     print(f"{asked.runs} runs of {asked.encoding}, {asked.draws} draws, {SEEDS} seeds to a side")
     for count in (2, 8):
@@ -45,7 +45,7 @@ def main():
             sides = [{seed: runs[run] for seed, run in enumerate(side)} for side in dealt]
             names = ["none", *map(str, range(1, count))]
             decision = decide(dict(zip(names, sides, strict=True)), baselines, task.metric)
-            called.append(len(decision.tied) < count - 1)
+            called.append(len(decision.tied + decision.unranked) < count - 1)
             mattered.append(decision.order.matters)
             naive.append(stats.ttest_rel(*(s[0].test.totals for s in sides[:2])).pvalue < 0.05)
         print(

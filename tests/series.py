@@ -7,7 +7,7 @@ import posenc
 from posenc.tasks.options import Options
 from posenc.tasks.registry import task_for
 
-WINDOW = {"lookback": 12, "horizon": 4}
+WINDOW = {"lookback": 12, "horizon": 4, "folds": 1}
 
 
 def hourly(values, start="2024-01-01", **more):

@@ -12,6 +12,7 @@ import posenc
 from tests.series import WINDOW, hourly, wave
 
 QUICK = ["--steps", 4, "--seeds", 2, "--jobs", 1, "-e", "rotary", "--lookback", 12, "--horizon", 4]
+QUICK += ["--folds", 1]
 
 
 def test_order_is_found_to_matter_on_the_demo(compare):
@@ -36,7 +37,7 @@ def test_the_same_seeds_give_the_same_results_on_any_number_of_workers(compare):
 def test_the_test_part_decides_nothing(compare):
     values = wave(300)
     changed = np.append(values[:240], 1000 * np.random.default_rng(1).random(60))
-    runs = [compare(hourly(v), ["rotary", "learned"]).to_dict() for v in (values, changed)]
+    runs = [compare(hourly(v), ["rotary", "learned"], steps=2).to_dict() for v in (values, changed)]
 
     def chosen(run):
         scores = run["encodings"] | run["baselines"]
@@ -91,9 +92,13 @@ def test_names_stay_text_in_the_report(compare):
         (["data.csv", "--target", "valeu"], "Did you mean 'value'?"),
         (["data.csv", "-e", "rotery"], "Did you mean 'rotary'?"),
         (["data.csv", "--target", "flat"], "'flat' is constant"),
-        (["data.csv", "--lookback", 300, "--horizon", 50], "need 500 rows"),
+        (["data.csv", "--lookback", 300, "--horizon", 50, "--split", "0.7,0.1,0.2"], "need 500"),
         (["data.csv", "--split", "0.5,0.1,0.1"], "add up to 1"),
         (["data.csv", "--split", "300,100,100"], "needs 500 rows"),
+        (["data.csv", "--folds", 7], "Lower --folds"),
+        (["data.csv", "--season", 0], "--season must be"),
+        (["sentences", "--folds", 1], "at least 2"),
+        (["sentences", "--season", 4], "--season has no meaning"),
         (["data.csv", "--seeds", 0], "--seeds must be"),
         (["data.csv", "--dim", 30], "multiple of --heads"),
         (["data.csv", "--dim", 12, "-e", "rotary"], "--dim 12 over --heads 4"),
@@ -136,4 +141,4 @@ def test_an_absurd_reading_is_named_and_not_blamed_on_training(compare, row, rea
     values = wave()
     values[row] = reading
     with pytest.raises(posenc.InputError, match=r"'value' has a reading of .* --missing"):
-        compare(hourly(values), keep_sentinels=True, **WINDOW)
+        compare(hourly(values), keep_sentinels=True, keep_outliers=True, **WINDOW)

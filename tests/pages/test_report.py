@@ -11,7 +11,6 @@ import pytest
 from matplotlib.colors import to_rgb
 
 import posenc
-from posenc.encodings.registry import REGISTRY
 from posenc.pages.comparison import report_page
 from posenc.pages.palette import COLOURS, looks
 from posenc.tasks.exhibits import Curve
@@ -145,7 +144,7 @@ def test_a_notebook_gets_the_verdict_the_figure_and_the_table(runs, visit):
 
 
 def test_an_encoding_keeps_its_colour_and_a_stranger_takes_a_free_one():
-    assert len({look.colour for look in looks(REGISTRY).values()}) == len(REGISTRY)
+    assert len({look.colour for look in looks(COLOURS).values()}) == len(COLOURS)
     found = looks(["mine", "fire", "rotary", "rotary(base=10)", "mine@index"])
     assert found["rotary"].colour == looks(["rotary"])["rotary"].colour
     assert found["mine"].colour == found["mine@index"].colour

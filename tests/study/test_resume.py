@@ -160,6 +160,7 @@ def test_a_second_run_at_the_same_time_is_refused(again):
 def test_after_kill_9_no_worker_is_left_and_the_numbers_are_the_same(cli, tmp_path):
     hourly(wave()).to_csv("data.csv", index=False)
     words = ["compare", "data.csv", "-e", "rotary", "--lookback", "12", "--steps", "20", "--json"]
+    words += ["--folds", "1"]
     command = [sys.executable, "-m", "posenc", *words, "--jobs", "2", "--out", "killed"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("[1/6]"))

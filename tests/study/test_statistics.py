@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from posenc.study.statistics import behind_first, difference, estimate, holm, wilson
+from posenc.study.statistics import (
+    behind_first,
+    difference,
+    estimate,
+    holm,
+    ratios_to_first,
+    wilson,
+)
 from posenc.tasks.scoring import Tally
 
 # Where the test is exact, its rate is 5% itself, and the draws' own luck needs room: 0.4 points.
@@ -42,6 +49,36 @@ def test_among_eight_the_one_that_is_worse_is_found():
     rng = np.random.default_rng(0)
     encodings = [simulated(rng, 0.5, 0.5, mean) for mean in (0,) * 7 + (4,)]
     assert [p < 0.05 for _, p in behind_first(encodings)] == [False] * 6 + [True]
+
+
+def multiplied(rng, hardness, factor, seed_luck, block_luck):
+    """Errors as they usually are: a hard block or a bad seed multiplies them."""
+    luck = rng.lognormal(0, seed_luck, (3, 1)) * rng.lognormal(0, block_luck, len(hardness))
+    return tallies(factor * hardness * luck * rng.lognormal(0, 0.1, luck.shape))
+
+
+def share_found(test, factor, seed_luck, block_luck, draws):
+    rng, found = np.random.default_rng(0), 0
+    for _ in range(draws):
+        hardness = rng.lognormal(0, 1, 8)
+        pair = [multiplied(rng, hardness, size, seed_luck, block_luck) for size in (1, factor)]
+        pair.sort(key=lambda seeds: sum(tally.mean for tally in seeds))
+        found += test(pair)[0][1] < 0.05
+    return found / draws
+
+
+@pytest.mark.parametrize("luck", [(0.3, 0.3), (0.05, 1), (0.6, 0.1)])
+def test_ratios_find_more_than_differences_and_no_more_that_is_false(luck):
+    assert share_found(ratios_to_first, 1, *luck, draws=4000) <= 0.05
+    ratios, differences = (share_found(t, 3, *luck, 300) for t in (ratios_to_first, behind_first))
+    assert ratios > 1.5 * differences
+
+
+def test_a_short_test_borrows_the_spread_of_other_periods():
+    periods = tallies([[1, 2, 3, 4]] * 3)
+    short = tallies([[5.0], [5.01], [4.99]])
+    assert estimate(short).error < 0.01
+    assert estimate(short, periods).error == pytest.approx(5 * stats.tstd([1, 2, 3, 4]) / 2.5)
 
 
 def test_five_right_of_five_proves_little():

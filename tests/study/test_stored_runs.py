@@ -48,9 +48,10 @@ def test_its_trials_are_found_again_even_after_another_budget(stored, cli):
     kept = {path: path.read_bytes() for path in stored.glob("trials/*")}
     _, _, data, *flags = shlex.split(then["command"])
     words = ["compare", stored.parent / data, *flags, "--out", stored, "--jobs", 1, "--json"]
-    assert "[4/4]" in cli(*words, "--steps", 1).err
+    trials = len(kept) // 2
+    assert f"[{trials}/{trials}]" in cli(*words, "--steps", 1).err
     done = cli(*words)
-    assert "Found 4 of 4 trials" in done.err
+    assert f"Found {trials} of {trials} trials" in done.err
     now = json.loads(done.out)
     assert holds(now["encodings"], then["encodings"])
     assert now["verdict"]["recommended"] == then["verdict"]["recommended"]

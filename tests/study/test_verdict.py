@@ -1,5 +1,7 @@
 """The rules on made-up losses, and the verdict on data whose answer is known."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -16,16 +18,16 @@ from posenc.training.evaluation import Measured
 from tests.series import WINDOW, hourly, wave
 
 
-def arm(loss, test=None, longer=1.0, noise=0.001, seeds=3, blocks=10, curve=(1,) * 8):
+def arm(loss, test=None, longer=1.0, noise=0.001, seeds=3, blocks=10, curve=(1,) * 8, twice=None):
     rng = np.random.default_rng(int(loss * 1e6))
 
     def tally(mean):
-        wobble = rng.normal(0, noise, blocks)
-        return Tally(tuple(mean + wobble - wobble.mean()), (1.0,) * blocks)
+        wobble = rng.lognormal(0, noise / mean, blocks)
+        return Tally(tuple(mean * wobble / wobble.mean()), (1.0,) * blocks)
 
     learning = Curve(tuple(range(8)), curve)
     return {
-        seed: Measured(tally(loss), tally(test or loss), 0, {}, longer, learning, None)
+        seed: Measured(tally(loss), tally(test or loss), 0, {"2": twice}, longer, learning, None)
         for seed in range(seeds)
     }
 
@@ -84,7 +86,26 @@ def test_a_close_tie_goes_to_the_one_that_holds_up_at_longer_context():
         "far": arm(1.1, longer=0.5, noise=0.5),
     }
     found = decided(arms)
-    assert (found.recommended, found.tied) == ("close", ("table", "far"))
+    assert (found.recommended, found.tied, found.unranked) == ("close", ("table",), ("far",))
+
+
+def test_a_tie_is_close_and_a_wide_gap_that_may_be_luck_is_too_noisy_to_rank():
+    wild = arm(1.05) | {2: arm(10, seeds=1)[0]}  # one seed of three went astray
+    arms = {"none": arm(9), "a": arm(1, noise=0.05), "b": arm(1.01, noise=0.05)}
+    assert decided(arms).tied == ("b",)
+    found = decided(arms | {"wild": wild})
+    assert "wild" in found.unranked
+    assert "wild" not in found.tied
+    said = findings(arms | {"wild": wild}, last=simple(9, 9))
+    assert "wild" not in said[0]
+    assert re.match(r"Too noisy to rank .*\(1.000\).* wild \(4.033\)", said[1])
+
+
+@pytest.mark.parametrize(("twice", "warned"), [(2.5, True), (1.5, False), (None, False)])
+def test_a_pick_that_is_worse_than_none_at_twice_the_context_is_flagged(twice, warned):
+    said = findings({"none": arm(2, twice=2), "a": arm(1, twice=twice)}, last=simple(9, 9))
+    assert any("a is worse than none (2.500 against 2.000)" in line for line in said) == warned
+    assert any("twice the context" in line for line in said) == warned
 
 
 def test_where_no_tie_holds_up_the_best_is_taken():
@@ -109,7 +130,7 @@ def test_a_large_but_unsure_gain_leaves_the_question_open():
 @pytest.mark.parametrize("little", [{"seeds": 1}, {"blocks": 3}])
 def test_too_little_data_claims_nothing(little):
     found = decided({"none": arm(2, **little), "a": arm(1, **little)}, 9, little.get("blocks", 10))
-    assert (found.recommended, found.tied) == ("a", ("none",))
+    assert (found.recommended, found.tied, found.unranked) == ("a", (), ("none",))
     assert not any((found.enough_data, found.order.matters, found.beats_baselines))
 
 

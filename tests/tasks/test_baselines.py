@@ -15,7 +15,7 @@ def windows(values, start, stop):
 def test_last_value_and_last_season_by_hand():
     values = wave()
     history, future = windows(values, 320, 400)
-    found = score_baselines(task_of(hourly(values)), [0])
+    found = score_baselines(task_of(hourly(values)))
     assert found["last"].test.mean == pytest.approx(((future - history[:, -1:]) ** 2).mean())
     season = task_of(hourly(values)).season
     back = np.lib.stride_tricks.sliding_window_view(values[320 - season : 400 - season], 4)
@@ -44,17 +44,17 @@ def test_ridge_is_the_penalised_least_squares_fit_that_is_best_on_validation():
         for penalty in baselines._PENALTIES
     ]
     best = min(fits, key=lambda weights: error(weights, 280, 320))
-    found = score_baselines(task_of(hourly(values)), [0])["ridge"].test.mean
+    found = score_baselines(task_of(hourly(values)))["ridge"].test.mean
     assert found == pytest.approx(error(best, 320, 400), rel=1e-4)
 
 
 def test_missing_targets_do_not_shrink_ridge():
     values = wave(2000, noise=0.01)
     values[:1400][np.random.default_rng(0).random(1400) < 0.04] = np.nan
-    assert score_baselines(task_of(hourly(values)), [0])["ridge"].test.mean < 0.001
+    assert score_baselines(task_of(hourly(values)))["ridge"].test.mean < 0.001
 
 
 def test_on_uneven_rows_the_season_is_found_by_time():
     frame = hourly(wave(3000, period=24, noise=0)).sample(frac=0.8, random_state=0).sort_index()
-    found = score_baselines(task_of(frame), [0])
+    found = score_baselines(task_of(frame))
     assert found["seasonal"].test.mean < 0.1 * found["last"].test.mean

@@ -179,5 +179,13 @@ def test_every_sentence_has_its_mirror_and_none_is_in_both_parts():
     assert {v for s, v in labels.items() if s.startswith("Alice was")} == {"animal"}
 
 
+def test_thousands_of_classes_leave_small_results(compare):
+    values = np.random.default_rng(0).normal(size=(6000, 4))
+    run = compare((values, np.arange(6000) % 2000), ["none"], steps=1, seeds=1)
+    assert (run.path / "results.json").stat().st_size < 200_000
+    assert run["exhibits"]["classes"][-1] == "1,901 others"
+    assert np.sum(run["exhibits"]["confusion"]) == run["test_cases"] == 1200
+
+
 def test_a_bag_of_words_scores_exactly_half(compare):
     assert compare("sentences", ["none"], steps=20)["encodings"]["none"]["seeds"] == [0.5, 0.5]

@@ -40,7 +40,8 @@ def registered(monkeypatch):
 def test_a_new_task_is_inspected_compared_reported_and_used(cli, compare, registered):
     hourly(wave()).to_csv("data.csv", index=False)
     assert "nowcast" in cli("inspect", "data.csv", "--task", "nowcast").out
-    flags = "-e rotary --lookback 12 --horizon 4 --steps 8 --seeds 1 --jobs 1 --dim 16 --heads 2"
+    flags = "-e rotary --lookback 12 --horizon 4 --folds 1"
+    flags += " --steps 8 --seeds 1 --jobs 1 --dim 16 --heads 2"
     done = cli("compare", "data.csv", "--task", "nowcast", "--out", "run", *flags.split())
     assert "Root mean squared error on 77 test spells; lower is better." in done.out
 

@@ -61,10 +61,10 @@ def test_training_sees_only_its_own_part():
 
 
 def test_the_bigram_reaches_the_entropy():
-    assert score_baselines(task_of(random_letters(40000)), [0])[
-        "bigram"
-    ].test.mean == pytest.approx(2, 0.01)
-    assert score_baselines(task_of(b"abcd" * 10000), [0])["bigram"].test.mean < 0.01
+    assert score_baselines(task_of(random_letters(40000)))["bigram"].test.mean == pytest.approx(
+        2, 0.01
+    )
+    assert score_baselines(task_of(b"abcd" * 10000))["bigram"].test.mean < 0.01
 
 
 def test_a_model_that_knows_nothing_needs_eight_bits():

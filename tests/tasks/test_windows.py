@@ -37,7 +37,7 @@ def test_targets_stay_inside_their_part_and_are_scaled_by_training_alone():
     for part, start, stop in (("validation", 100, 140), ("test", 140, 190)):
         expected = np.lib.stride_tricks.sliding_window_view(standard[start:stop], 4)
         np.testing.assert_allclose(whole(task, View(part))["targets"], expected, rtol=1e-6)
-    assert (task.train.min(), task.train.max()) == (12, 96)
+    assert (task.train[0].min(), task.train[0].max()) == (12, 96)
 
 
 @pytest.mark.parametrize("patch", [1, 4, 5])
@@ -105,7 +105,7 @@ def test_uneven_times_become_positions():
     frame = hourly(wave(600)).sample(frac=0.65, random_state=0).sort_index()
     task = task_of(frame, with_times=True)
     batch, _ = next(task.batches(View("test")))
-    rows = frame.iloc[task.origins["test"].slots[0] + np.arange(-12, 4)]
+    rows = frame.iloc[task.test.slots[0] + np.arange(-12, 4)]
     assert batch.positions(by_time=True)[0].tolist() == list(rows.index - rows.index[11] + 11)
     assert batch.tokens().times[0].tolist() == [moment.timestamp() for moment in rows.time]
     assert batch.positions(by_time=False).tolist() == list(range(16))
@@ -120,7 +120,7 @@ def test_series_of_unequal_length_are_cut_at_the_same_moment_and_never_mixed():
         ]
     )
     plan = plan_of(posenc.read(frame, id="name"), lookback=12, horizon=4)
-    assert len(set(plan.data.times[plan.borders[:2, 1]])) == 1
+    assert len(set(plan.data.times[plan.folds.borders[0][:2, 1]])) == 1
     task = task_of(frame, {"id": "name"})
     assert np.abs(task.timeline.values).max() < 3
     history, _ = task.timeline.readings(task.timeline.bounds[[1]] + 3, np.array([0]), 12, 0)
@@ -131,7 +131,7 @@ def test_past_the_cap_an_even_stride_is_used_and_disclosed():
     task = task_of(hourly(wave(2000)), max_windows=100)
     sample = task.sample("test")
     assert (sample.available, sample.stride, sample.scored) == (397, 5, 80)  # 4 divides the season
-    assert set(np.diff(task.origins["test"].slots)) == {5}
+    assert set(np.diff(task.test.slots)) == {5}
     assert "1 in 5 of the 397 test windows" in str(task.notes()[-1])
 
 
@@ -173,7 +173,7 @@ def test_series_on_one_clock_never_count_as_independent_blocks():
 
 def test_a_stride_over_many_series_meets_every_day():
     task = task_of(shops(), {"id": "shop"}, max_windows=40)
-    assert len(set(task.origins["test"].slots % 60)) == 9
+    assert len(set(task.test.slots % 60)) == 9
 
 
 def test_a_series_that_outweighs_the_rest_is_named():

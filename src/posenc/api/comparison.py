@@ -14,6 +14,7 @@ from posenc.data.options import several
 from posenc.study.conclusion import conclude
 from posenc.study.folder import RunFolder
 from posenc.study.identity import default_folder
+from posenc.study.migration import resumed_options
 from posenc.study.preparation import Setup, choose_device, set_up
 from posenc.tasks.options import Loss, Options, Positions, Split, at_least_one
 from posenc.training.arms import Candidates
@@ -31,7 +32,10 @@ def compare(
     lookback: int | None = None,
     horizon: int | None = None,
     patch: int | None = None,
+    season: int | None = None,
     split: str | Sequence[float] | None = None,
+    folds: int | None = None,
+    keep_outliers: bool = False,
     test: Any = None,
     positions: Positions | None = None,
     loss: Loss | None = None,
@@ -63,7 +67,10 @@ def compare(
         lookback: The readings, or bytes, that the model sees.
         horizon: The readings to forecast.
         patch: The readings in one token.
+        season: The steps in one cycle of a series; 1 for none.
         split: Training, validation and test, as three shares or three counts.
+        folds: The periods, or the parts of the training cases, that validate in turn.
+        keep_outliers: Keep a lone wild reading, which is otherwise taken as missing.
         test: Labelled test cases, for classification.
         positions: Real `"time"`, the row's `"index"`, or `"both"` in turn.
         loss: The error that a forecaster is trained on.
@@ -90,6 +97,9 @@ def compare(
         horizon=horizon,
         patch=patch,
         split=None if split is None else Split.parse(split),
+        season=season,
+        folds=folds,
+        keep_outliers=bool(keep_outliers) or None,
         positions=positions,
         loss=loss,
         steps=steps,
@@ -105,6 +115,8 @@ def compare(
     jobs = None if jobs is None else at_least_one("jobs", jobs)
     device = choose_device(device, on_cluster=bool(scheduler))
     task, dataset, test_cases = gather(data, test, reading)
+    if out is not None and (stored := RunFolder(out).identity()).get("task") == task.name:
+        options = resumed_options(options, stored)
     plan = task.plan(dataset, options, test_cases)
     setup = set_up(task, plan, encodings, seeds, model, device)
 
@@ -117,7 +129,7 @@ def compare(
     with cluster as client, folder.claimed(setup.identity):
         ended = _train(setup, folder, client, jobs, watcher or Watcher())
         results = conclude(setup, ended, folder, _command(data, flags), lasting(dataset))
-        arm = setup.trials_of(results.verdict.recommended)[0].arm
+        arm = setup.tested_trial(results.verdict.recommended, 0).arm
         run = Run(folder.path, results, encoding=arm.spec or arm.own, model=model)
         run.report()
     return run

@@ -11,11 +11,12 @@ from posenc.tasks.options import Options
 def inspect(data: Any = None, **reading: Any) -> dict[str, Any]:
     """Describe `data` as a JSON document. `reading` goes to `posenc.read`."""
     task, dataset = read_for_task(data, reading)
-    settings, obstacle = None, None
+    settings, remarks, obstacle = None, [], None
     try:
         test = beside(data, dataset)
         plan = task.plan(dataset, Options(), read(test, **dataset.arguments) if test else None)
         settings = plan.settings() | ({"test": test.name} if test else {})
+        remarks = list(map(str, plan.notes))
     except InputError as error:
         obstacle = str(error)
     return {
@@ -24,5 +25,6 @@ def inspect(data: Any = None, **reading: Any) -> dict[str, Any]:
         **task.describe(dataset),
         "notes": list(dataset.notes),
         "settings": settings,
+        "settings_notes": remarks,
         "obstacle": obstacle,
     }

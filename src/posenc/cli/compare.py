@@ -46,6 +46,7 @@ def compare(
     lookback: Annotated[int | None, _flag(_WINDOWS, "Readings, or bytes, to look at.")] = None,
     horizon: Annotated[int | None, _flag(_WINDOWS, "Readings to forecast.")] = None,
     patch: Annotated[int | None, _flag(_WINDOWS, "Readings in one token.")] = None,
+    season: Annotated[int | None, _flag(_WINDOWS, "Steps in one cycle; 1 for none.")] = None,
     positions: Annotated[
         Literal["time", "index", "both"] | None,
         _flag(_WINDOWS, "time, index (the row number) or both.", "KIND"),
@@ -53,6 +54,11 @@ def compare(
     split: Annotated[
         str | None, _flag(_WINDOWS, "Training, validation and test: shares or counts.", "A,B,C")
     ] = None,
+    folds: Annotated[int | None, _flag(_WINDOWS, "Periods that validate in turn.")] = None,
+    keep_outliers: Annotated[
+        bool,
+        typer.Option("--keep-outliers", help="Keep a lone wild reading.", rich_help_panel=_WINDOWS),
+    ] = False,
     test: Annotated[str | None, _flag(_WINDOWS, "Labelled test cases.", "FILE")] = None,
     max_windows: Annotated[int | None, _flag(_WINDOWS, "The most to score in each part.")] = None,
     seeds: Annotated[int, _flag(_TRAINING, "Trials of each encoding.")] = 3,
@@ -93,7 +99,10 @@ def compare(
             lookback=lookback,
             horizon=horizon,
             patch=patch,
+            season=season,
             split=split,
+            folds=folds,
+            keep_outliers=keep_outliers,
             test=test,
             positions=positions,
             loss=loss,

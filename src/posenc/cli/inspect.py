@@ -48,6 +48,8 @@ def inspect(
     else:
         out.say("What compare would choose", style="bold")
         out.table(_pairs({key.replace("_", " "): v for key, v in found["settings"].items()}))
+        for note in found["settings_notes"]:
+            out.say(note, indent="  ")
 
 
 def _facts(found: dict[str, Any]) -> Iterator[tuple[str, Any]]:

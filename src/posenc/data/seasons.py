@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import fft
+from scipy.special import chdtrc
 
 _MOST_ROWS = 200_000
 _FEWEST_CYCLES = 3
@@ -12,6 +14,9 @@ _CALENDAR_DIP = 0.9
 _UNHINTED_DIP = 0.5
 _DEEPEST_CALENDAR_DIP = 0.45
 _DEEPEST_DIP = 0.1
+_AS_DEEP = 1.05
+_UNLIKELY = 1e-6  # small, since the changes of white noise are not independent
+_LEAST_SHARE = 0.01  # of the variance of the ranks
 _CHANCE = 2.0  # over n cycles, a random walk dips by up to about this over the root of n
 
 
@@ -21,8 +26,16 @@ def find_seasons(pieces: Iterable[NDArray[np.floating]], cycles: Iterable[int]) 
     A season is a lag across which the readings change clearly less than across shorter lags.
     The calendar's `cycles` are tried first. Any other lag needs a much deeper dip, since among
     so many some dip by chance. So does a lag of which the data holds only a few cycles.
+
+    A trend or noise can hide a dip. Failing any, a cycle still counts if the readings rise and
+    fall at the same places in it.
     """
-    curves = [curve for piece in pieces if len(curve := variogram(piece[-_MOST_ROWS:]))]
+    recent, cycles = [piece[-_MOST_ROWS:] for piece in pieces], tuple(cycles)
+    return _dips(recent, cycles) or _steady_cycle(recent, cycles)
+
+
+def _dips(pieces: list[NDArray[np.floating]], cycles: tuple[int, ...]) -> tuple[int, ...]:
+    curves = [curve for piece in pieces if len(curve := variogram(piece))]
     if not curves:
         return ()
     change = np.zeros(max(map(len, curves)))
@@ -48,7 +61,36 @@ def find_seasons(pieces: Iterable[NDArray[np.floating]], cycles: Iterable[int]) 
     if not dips.any():
         return ()
     first = int(dips.argmax())
-    return (first + int(change[first : first + first // 2 + 1].argmin()),)
+    deepest = first + int(change[first : first + first // 2 + 1].argmin())
+    # A broad dip gives the lag only roughly. A patch must divide it, so the roundest is taken.
+    near = range(deepest - deepest // 25, min(deepest + deepest // 25 + 1, len(change)))
+    level = [lag for lag in near if change[lag] <= _AS_DEEP * change[deepest]]
+    return (max(level, key=lambda lag: np.count_nonzero(lag % np.arange(1, lag + 1) == 0)),)
+
+
+def _steady_cycle(pieces: list[NDArray[np.floating]], cycles: tuple[int, ...]) -> tuple[int, ...]:
+    """The first cycle by whose phase the changes differ: Kruskal and Wallis's test, pooled.
+
+    Changes have no trend, and their ranks care neither for a growing swing nor for an outlier.
+    """
+    changes = [pd.Series(np.diff(piece)[::-1]) for piece in pieces]  # aligned by their ends
+    ranks = [rank for change in changes if (rank := change.rank()).std() > 0]
+    if not ranks:
+        return ()
+    table = pd.concat(ranks, axis=1)
+    table = (table - table.mean()) / table.std()
+    # Series that move together repeat one piece of evidence, so they count for fewer.
+    alike = np.nansum(table.corr(min_periods=_FEWEST_CYCLES).to_numpy() ** 2)
+    independent = len(ranks) ** 2 / max(alike, len(ranks))
+    for cycle in cycles:
+        if len(table) < _FEWEST_CYCLES * cycle:
+            break
+        phases = table.groupby(table.index % cycle)
+        between = float((phases.sum() ** 2 / phases.count()).sum().mean())
+        by_chance = chdtrc(independent * (cycle - 1), independent * between)
+        if by_chance < _UNLIKELY and between - (cycle - 1) > _LEAST_SHARE * table.count().mean():
+            return (cycle,)
+    return ()
 
 
 def variogram(piece: NDArray[np.floating]) -> NDArray[np.float64]:

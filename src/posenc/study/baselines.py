@@ -1,6 +1,5 @@
 """A task's baselines, fitted and scored on the folds that the models saw."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,20 +16,24 @@ class BaselineLosses:
     constant: bool = False  # see `Baseline`
 
 
-def score_baselines(task: Task[Any], folds: Sequence[int]) -> dict[str, BaselineLosses]:
-    """`folds` has the fold of each of an arm's trials."""
-    return {kind.name: _losses(kind(), task, folds) for kind in task.baselines}
+def score_baselines(task: Task[Any], seeds: int = 1) -> dict[str, BaselineLosses]:
+    return {kind.name: _losses(kind(), task, task.schedule(seeds)) for kind in task.baselines}
 
 
-def _losses(baseline: Baseline[Any, Any], task: Task[Any], folds: Sequence[int]) -> BaselineLosses:
+def _losses(
+    baseline: Baseline[Any, Any], task: Task[Any], schedule: list[tuple[int, int]]
+) -> BaselineLosses:
     by_fold = {
-        fold: score(baseline.fit(task, fold), task, View("validation", fold)).loss.mean
-        for fold in dict.fromkeys(folds)
+        fold: score(baseline.fit(task, fold), task, View("validation", fold)).loss
+        for fold in {fold for _, fold in schedule}
     }
+    by_seed: dict[int, Tally] = {}
+    for seed, fold in schedule:
+        by_seed[seed] = by_seed.get(seed, Tally((), ())) + by_fold[fold]
     if task.folds > 1:  # as its user would; a model has to beat it at its strongest
         baseline.fit(task, None)
     return BaselineLosses(
-        validation=float(np.mean([by_fold[fold] for fold in folds])),
+        validation=float(np.mean([tally.mean for tally in by_seed.values()])),
         test=score(baseline, task, View("test")).loss,
         constant=baseline.constant,
     )

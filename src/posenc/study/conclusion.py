@@ -35,13 +35,14 @@ def conclude(
     if not measured:
         name, problem = next(iter(failed.items()))
         raise InputError(f"No trial finished. The first, {name}, {problem}")
-    baselines = score_baselines(task, [trial.fold for trial in setup.trials_of(setup.arms[0].name)])
+    baselines = score_baselines(task, setup.seeds)
     decision = decide(measured, baselines, metric, setup.informed)
-    best = setup.trials_of(decision.recommended)[_best_seed(measured[decision.recommended])]
+    best = setup.tested_trial(decision.recommended, _best_seed(measured[decision.recommended]))
+    rolling = len(task.schedule(1)) > 1
     facts = Facts(
         task=type(task),
         decision=decision,
-        scores={name: score(seeds, metric) for name, seeds in measured.items()},
+        scores={name: score(seeds, metric, rolling) for name, seeds in measured.items()},
         baselines={
             name: BaselineScore(metric.from_loss(one.validation), metric.from_loss(one.test.mean))
             for name, one in baselines.items()

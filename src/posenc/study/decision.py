@@ -1,13 +1,20 @@
 """The rules of the verdict. Validation chooses; the test only confirms."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from posenc.study.baselines import BaselineLosses
 from posenc.study.results import Difference
-from posenc.study.statistics import SIGNIFICANCE, Estimate, behind_first, difference, holm
+from posenc.study.statistics import (
+    SIGNIFICANCE,
+    Estimate,
+    behind_first,
+    difference,
+    holm,
+    ratios_to_first,
+)
 from posenc.tasks.base import Part
 from posenc.tasks.metric import Metric
 from posenc.tasks.scoring import Tally
@@ -19,6 +26,9 @@ TIE_BREAK_REACH = 0.03  # a tie that is further behind may only have had too few
 
 _HOLDS_UP = 0.25  # beyond this rise at longer context, failing less badly is no merit
 _LARGE = 0.1  # a gain this large that cannot be ruled out leaves the question open
+_LEVEL = (0.1, 0.25)  # a gap is a tie only if it, and the top of its interval, are within these
+_LEVEL_POINTS = (0.04, 0.1)  # the same for a share, such as accuracy
+_LARGEST_LOG = 50
 _FEWEST_BLOCKS = 4
 _IMPROVING = 0.05
 
@@ -55,7 +65,8 @@ class RealTime:
 class Decision:
     recommended: str
     best: str  # on validation alone, before ties are broken
-    tied: tuple[str, ...]
+    tied: tuple[str, ...]  # level with the best
+    unranked: tuple[str, ...]  # neither level nor shown to be worse
     enough_data: bool
     order: Order
     real_time: RealTime
@@ -78,9 +89,12 @@ def decide(
 ) -> Decision:
     """`informed` names the arms that are told the clock, and so more than the order."""
     evidence = _Evidence(arms, baselines)
-    best, behind = evidence.ranked[0], evidence.behind_best()
-    level = [best, *(gap.name for gap in behind if gap.p >= SIGNIFICANCE)]
-    recommended = _break_tie(level, arms, metric)
+    best, behind = evidence.ranked[0], evidence.behind_best(metric)
+    open_gaps = [gap for gap in behind if gap.p >= SIGNIFICANCE]
+    recommended = _break_tie([best, *(gap.name for gap in open_gaps)], arms, metric)
+    enough = evidence.enough("validation")
+    limits = _LEVEL_POINTS if metric.share else np.multiply(_LEVEL, loss(arms[best]))
+    level = [best, *(gap.name for gap in open_gaps if enough and _within(gap, *limits))]
     preferred = (recommended, *evidence.ranked)
     order = _judge_order(evidence, preferred, metric, informed)
     real_time = _judge_real_time(evidence, preferred)
@@ -90,7 +104,8 @@ def decide(
         recommended=recommended,
         best=best,
         tied=tuple(name for name in level if name != recommended),
-        enough_data=evidence.enough("validation"),
+        unranked=tuple(gap.name for gap in open_gaps if gap.name not in (*level, recommended)),
+        enough_data=enough,
         order=order,
         real_time=real_time,
         baseline=best_first[0],
@@ -133,13 +148,20 @@ class _Evidence:
     def enough(self, part: Part) -> bool:
         return self.seeds > 1 and len(self.counts(part)) >= _FEWEST_BLOCKS
 
-    def behind_best(self) -> list[Difference]:
+    def behind_best(self, metric: Metric) -> list[Difference]:
+        """Errors are tested by their ratios. An error rate is often 0, and has differences only."""
         best, *others = self.ranked
-        gaps = behind_first([_tallies(self.arms[name], "validation") for name in self.ranked])
-        return [
-            self._reported(name, best, "validation", found, p)
-            for name, (found, p) in zip(others, gaps, strict=True)
-        ]
+        tallies = [_tallies(self.arms[name], "validation") for name in self.ranked]
+        least, gaps = loss(self.arms[best]), []
+        test = behind_first if metric.share else ratios_to_first
+        for name, (found, p) in zip(others, test(tallies), strict=True):
+            gap = self._reported(name, best, "validation", found, p)
+            if not metric.share:  # back from logarithms
+                logs = np.minimum(found.interval or (), _LARGEST_LOG)
+                ends = tuple((least * np.expm1(logs)).tolist()) or None
+                gap = replace(gap, mean=loss(self.arms[name]) - least, interval=ends)
+            gaps.append(gap)
+        return gaps
 
     def on_test(self, pairs: Sequence[tuple[str, str]]) -> list[Difference]:
         """The first of each pair less the second, corrected for the number of pairs."""
@@ -162,6 +184,10 @@ class _Evidence:
     ) -> Difference:
         p = p if self.enough(part) else 1.0
         return Difference(name, against, part, found.mean, found.interval, p)
+
+
+def _within(gap: Difference, mean: float, top: float) -> bool:
+    return gap.mean <= mean and gap.interval is not None and gap.interval[1] <= top
 
 
 def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> str:

@@ -63,6 +63,12 @@ class RunFolder:
         finally:
             lock.release()
 
+    def identity(self) -> dict[str, Any]:
+        """Of the run that is stored here; empty if there is none."""
+        with suppress(InputError):
+            return self._read(_IDENTITY, dict)
+        return {}
+
     def refuse_as_output(self, out: Path | None) -> None:
         """Other files may be written into the folder, but none over the run's own."""
         own = [self.path / name for name in (REPORT, _IDENTITY, _RESULTS, _WEIGHTS, _MODEL)]
@@ -114,9 +120,7 @@ class RunFolder:
 
     def _check(self, identity: dict[str, Any]) -> dict[str, Any]:
         """The stored identity, if there is one. It must agree with this one."""
-        stored = {}
-        with suppress(InputError):
-            stored = self._read(_IDENTITY, dict)
+        stored = self.identity()
         self._refuse_later_format(stored)
         if not {"format", "task", "data"} <= stored.keys():  # whatever is here is not a run's
             for name in (_IDENTITY, _RESULTS, REPORT, _WEIGHTS, _MODEL):
@@ -126,6 +130,7 @@ class RunFolder:
                         "Choose another --out."
                     )
             return {}
+        stored = migration.upgraded_identity(stored)
         asked = msgspec.json.decode(msgspec.json.encode(identity))
         changes = [
             "other data" if name == "data" else f"{name} {stored.get(name)}, not {value}"

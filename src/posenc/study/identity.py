@@ -33,11 +33,8 @@ def run_identity(plan: Plan, task: str, model: str) -> dict[str, Any]:
 
 def default_folder(plan: Plan, identity: dict[str, Any]) -> Path:
     """Another budget gets another, since only `--out` asks for one report to replace another."""
-    settings = {name: value for name, value in plan.settings().items() if name != "positions"}
-    # Spelt as in format 1, so that a command finds the folder that it made under any release.
-    named = {"format": 1, "task": identity["task"], "data": identity["data"], **settings}
-    named["model"] = identity["model"]
-    return Path("runs", file_name(Path(plan.data.source).stem, repr(named)))
+    terms = repr((identity, plan.training.settings()))
+    return Path("runs", file_name(Path(plan.data.source).stem, terms))
 
 
 def arm_key(arm: Arm, built: Encoding, training: Training) -> str:

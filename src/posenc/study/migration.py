@@ -4,9 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from posenc.study.results import Results
+from posenc.tasks.options import Options, Split
 from posenc.training.trial import Trial
 
 _TRAINING = ("steps", "batch", "dim", "heads", "layers", "learning_rate", "loss")
+_WINDOW = ("lookback", "horizon", "patch", "max_windows")
 _KEPT = "format_1_training"
 
 
@@ -17,6 +19,22 @@ def upgraded_results(results: Results) -> Results:
     verdict = results.verdict
     findings = verdict.text.removesuffix(verdict.code).splitlines()[:-1]
     return replace(results, verdict=replace(verdict, findings=tuple(findings)))
+
+
+def resumed_options(options: Options, stored: dict[str, Any]) -> Options:
+    """Defaults have changed since, so a command goes on with the choices that it made then."""
+    if not carried_over(stored) or stored.get("task") == "text":
+        return options
+    then: dict[str, Any] = {"keep_outliers": True}
+    if stored.get("task") == "forecast":
+        then |= {name: stored.get(name) for name in _WINDOW}
+        then |= {"season": stored.get("season") or 1, "split": Split.parse(stored.get("split", ""))}
+    return replace(options, **{k: v for k, v in then.items() if getattr(options, k) is None})
+
+
+def upgraded_identity(stored: dict[str, Any]) -> dict[str, Any]:
+    """A forecast had one fold, and did not say so."""
+    return {"folds": 1} | stored
 
 
 def carried_over(stored: dict[str, Any]) -> dict[str, Any]:

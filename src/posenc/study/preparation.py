@@ -27,9 +27,8 @@ class Setup:
     identity: dict[str, Any]  # of the run
     notes: tuple[str, ...]  # on the reading, the plan and the task
 
-    def trials_of(self, arm: str) -> list[Trial]:
-        """By seed."""
-        return [trial for trial in self.trials if trial.arm.name == arm]
+    def tested_trial(self, arm: str, seed: int) -> Trial:
+        return next(t for t in self.trials if (t.arm.name, t.seed) == (arm, seed))
 
     def settings(self) -> dict[str, Any]:
         return self.plan.settings() | {"seeds": self.seeds}
@@ -50,10 +49,7 @@ def set_up(
     own = factory is not None or any(arm.own is not None for arm in arms)
     task = kind(plan, with_times=bool(informed) or own)
     context = TrialContext(task, factory, device)
-    # The seeds take the folds in turn, so that a small training set validates on many cases.
-    trials = [
-        Trial(arm, seed, seed % task.folds, training) for seed in range(seeds) for arm in arms
-    ]
+    trials = [Trial(arm, *terms, training) for terms in task.schedule(seeds) for arm in arms]
     model = "reference" if factory is None else _checked_model(factory, context, trials[0])
     return Setup(
         plan=plan,

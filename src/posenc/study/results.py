@@ -51,7 +51,7 @@ class Verdict:
     """What a comparison found. Validation chooses the encoding; the test confirms the rest."""
 
     recommended: str
-    tied: tuple[str, ...]  # the others that were not shown to be worse than the best
+    tied: tuple[str, ...]  # the others that are level with the best
     order_matters: bool
     order_ruled_out: bool  # shown not to matter, as against not shown to
     beats_baselines: bool
@@ -60,6 +60,7 @@ class Verdict:
     still_improving: tuple[str, ...]  # the encodings whose validation loss still fell
     code: str  # the Python that builds the recommended encoding
     text: str  # the whole of it in words: the findings, and last `code`
+    unranked: tuple[str, ...] = ()  # too noisy to be called either level or worse
     findings: tuple[str, ...] = ()  # the recommendation first
 
 

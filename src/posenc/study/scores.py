@@ -1,6 +1,9 @@
 """From finished trials to each encoding's scores, or to why it has none."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -11,34 +14,50 @@ from posenc.tasks.exhibits import Curve
 from posenc.tasks.metric import Metric
 from posenc.tasks.scoring import mean_if_known
 from posenc.training.arms import Arm
+from posenc.training.evaluation import Measured
 from posenc.training.trial import Outcome, Trial
 
 
 def sort_out(
     arms: Sequence[Arm], ended: Iterable[tuple[Trial, Outcome]]
-) -> tuple[dict[str, Seeds], dict[str, list[Outcome]]]:
-    """What was measured and what failed, by arm and seed, whichever trial finished first."""
-    ordered = sorted(ended, key=lambda pair: pair[0].seed)
-    measured: dict[str, Seeds] = {}
-    failed = {}
-    for arm in arms:
-        own = {trial.seed: outcome for trial, outcome in ordered if trial.arm.name == arm.name}
-        if seeds := {seed: outcome.measured for seed, outcome in own.items() if outcome.measured}:
-            measured[arm.name] = seeds
-        if bad := [outcome for outcome in own.values() if not outcome.measured]:
-            failed[arm.name] = bad
+) -> tuple[dict[str, dict[int, Measured]], dict[str, list[Outcome]]]:
+    """What was measured, by arm and seed, and the first failure of each seed that had one."""
+    by_arm: dict[str, dict[int, list[Outcome]]] = {arm.name: {} for arm in arms}
+    for trial, outcome in sorted(ended, key=lambda pair: (pair[0].seed, pair[0].fold)):
+        by_arm[trial.arm.name].setdefault(trial.seed, []).append(outcome)
+    measured: dict[str, dict[int, Measured]] = {}
+    failed: dict[str, list[Outcome]] = {}
+    for name, seeds in by_arm.items():
+        for seed, outcomes in seeds.items():
+            folds = [outcome.measured for outcome in outcomes if outcome.measured]
+            if len(folds) == len(outcomes):
+                measured.setdefault(name, {})[seed] = _over_folds(folds)
+            else:
+                failed.setdefault(name, []).append(next(o for o in outcomes if not o.measured))
     return measured, failed
 
 
-def score(seeds: Seeds, metric: Metric) -> Score:
+def _over_folds(folds: list[Measured]) -> Measured:
+    """One seed: validated on every fold, each with blocks of its own, and tested by the first."""
+    return replace(
+        folds[0],
+        validation=reduce(add, (fold.validation for fold in folds)),
+        tie_break=mean_if_known([fold.tie_break for fold in folds]),
+        curve=_mean_curve([fold.curve for fold in folds]),
+    )
+
+
+def score(seeds: Seeds, metric: Metric, rolling: bool = False) -> Score:
+    """If `rolling`, validation has several periods, whose spread the test's interval allows for."""
     runs = list(seeds.values())
-    test = estimate([run.test for run in runs])
+    test = estimate([run.test for run in runs], [run.validation for run in runs if rolling])
     ends = np.maximum(test.interval or (test.mean,) * 2, 0)
     if metric.share:  # a few cases, all right, show no spread and prove little
         least = wilson(test.mean, sum(runs[0].test.counts))
         ends = np.array([min(ends[0], least[0]), min(max(ends[1], least[1]), 1)])
     low, high = sorted(metric.from_loss(float(end)) for end in ends)
     longer = {n: mean_if_known([run.longer[n] for run in runs]) for n in runs[0].longer}
+    attention = [run.attention for run in runs if run.attention]
     return Score(
         validation=metric.from_loss(loss(seeds)),
         test=metric.from_loss(test.mean),
@@ -49,13 +68,11 @@ def score(seeds: Seeds, metric: Metric) -> Score:
         tie_break=None if np.isinf(tie_break(seeds)) else tie_break(seeds),
         still_improving=still_improving(seeds),
         curves=tuple(run.curve for run in runs),
-        attention=_mean_curve([run.attention for run in runs if run.attention]),
+        attention=_mean_curve(attention) if attention else None,
     )
 
 
-def _mean_curve(every: Sequence[Curve]) -> Curve | None:
-    if not every:
-        return None
+def _mean_curve(every: Sequence[Curve]) -> Curve:
     points: list[Mapping[float, float | None]] = [dict(zip(s.x, s.y, strict=True)) for s in every]
-    lags = every[0].x
-    return Curve(lags, tuple(mean_if_known([one.get(x) for one in points]) for x in lags))
+    xs = every[0].x
+    return Curve(xs, tuple(mean_if_known([one.get(x) for one in points]) for x in xs))

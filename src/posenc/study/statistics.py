@@ -7,7 +7,7 @@ analysis of variance, with Satterthwaite's degrees of freedom.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -18,6 +18,8 @@ from posenc.tasks.scoring import Tally
 
 SIGNIFICANCE = 0.05
 
+_LEAST_LOSS = 0.01  # of the best mean; in a block that is easier still, ratios mean nothing
+_TINY = 1e-300
 _BORROWED = 6  # the most degrees of freedom that the median pair counts for
 _DOUBT = 0.25  # the seeds' variance is feared to be at its upper 75% confidence limit
 
@@ -43,9 +45,18 @@ class Estimate:
         return self.mean - reach, self.mean + reach
 
 
-def estimate(seeds: Sequence[Tally]) -> Estimate:
-    """The mean loss of one encoding, from a tally for each seed."""
-    return _Table(_totals(seeds), seeds).estimate()
+def estimate(seeds: Sequence[Tally], periods: Sequence[Tally] = ()) -> Estimate:
+    """The mean loss of one encoding, from a tally for each seed.
+
+    A short test cannot show how much periods differ. With the same seeds' tallies on other
+    `periods`, each of its blocks is taken to vary at least as much, for its size, as theirs do.
+    """
+    own = _Table(_totals(seeds), seeds).estimate()
+    if not periods or not (other := estimate(periods)).mean:
+        return own
+    fewer = len(periods[0].counts) / len(seeds[0].counts)
+    borrowed = Estimate(own.mean, other.error * fewer**0.5 * own.mean / other.mean, other.freedom)
+    return max(own, borrowed, key=lambda one: one.interval[1] if one.interval else -np.inf)
 
 
 def difference(seeds: Sequence[Tally], others: Sequence[Tally]) -> Estimate:
@@ -56,17 +67,43 @@ def difference(seeds: Sequence[Tally], others: Sequence[Tally]) -> Estimate:
 def behind_first(encodings: Sequence[Sequence[Tally]]) -> list[tuple[Estimate, float]]:
     """How far each later encoding lies behind the first, and Tukey's p-value for that.
 
-    The first was picked for being best, so the correction is for all pairs. A pair's own few seeds
-    say little about their luck, so that is blended with the luck of the median pair.
+    The first was picked for being best, so the correction is for all pairs.
     """
+    return [(gap, _tukey(gap, len(encodings))) for gap in _gaps(encodings)]
+
+
+def _gaps(encodings: Sequence[Sequence[Tally]]) -> list[Estimate]:
+    """A pair's own few seeds say little of their luck, so the median pair's is blended in."""
     tables = [_Table(_totals(b) - _totals(a), a) for a, b in combinations(encodings, 2)]
     count, own = len(encodings), len(encodings[0]) - 1
     borrowed, usual = min(_BORROWED, (count - 2) * own), 0.0
     if borrowed > 0:
         median = np.median([table.seeds for table in tables])
         usual = float(median * own / stats.chi2.median(own))
-    found = [table.estimate(usual, max(borrowed, 0)) for table in tables[: count - 1]]
-    return [(one, _tukey(one, count)) for one in found]
+    return [table.estimate(usual, max(borrowed, 0)) for table in tables[: count - 1]]
+
+
+def ratios_to_first(encodings: Sequence[Sequence[Tally]]) -> list[tuple[Estimate, float]]:
+    """As `behind_first`, for the logarithm of each later encoding's loss over the first's.
+
+    A hard block multiplies the errors of every model, so differences vary with it and ratios do
+    not. The p-value is for the lesser of two ratios: that of the means, which ranks the encodings,
+    and the typical one of a block, whose standard error is known.
+    """
+    first, *others = (np.mean([tally.mean for tally in seeds]) for seeds in encodings)
+    floor = _LEAST_LOSS * first + _TINY
+
+    def logged(tally: Tally) -> Tally:
+        counts = np.array(tally.counts)
+        return Tally(tuple(counts * np.log(tally.totals / counts + floor)), tally.counts)
+
+    found = []
+    typical = _gaps([[logged(tally) for tally in seeds] for seeds in encodings])
+    for mean, gap in zip(others, typical, strict=True):
+        overall = float(np.log(mean + _TINY) - np.log(first + _TINY))
+        lesser = replace(gap, mean=max(0, min(gap.mean, overall)))
+        found.append((replace(gap, mean=overall), _tukey(lesser, len(encodings))))
+    return found
 
 
 def wilson(share: float, cases: float) -> tuple[float, float]:

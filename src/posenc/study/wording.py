@@ -47,15 +47,18 @@ def verdict(facts: Facts) -> Verdict:
     decision = facts.decision
     findings = (
         _choice(facts),
+        *_unranked(facts),
         _order(facts),
         *_reconciled(facts),
         *_real_time(facts),
         _baselines(facts),
+        *_longer_context(facts),
         *_cautions(facts),
     )
     return Verdict(
         recommended=decision.recommended,
         tied=decision.tied,
+        unranked=decision.unranked,
         order_matters=decision.order.matters,
         order_ruled_out=decision.order.ruled_out,
         beats_baselines=decision.beats_baselines,
@@ -107,7 +110,8 @@ def _choice(facts: Facts) -> str:
     if len(facts.scores) == 1:
         return f"Use {name}: nothing else was scored."
     if not decision.tied:
-        return f"Use {name}. On validation it beat every other encoding."
+        outcome = "had the best score" if decision.unranked else "beat every other encoding"
+        return f"Use {name}. On validation it {outcome}."
     if name == CONTROL:
         reason = f"it is the simplest, and within {NEGLIGIBLE:.0%} of the best"
     elif facts.task.metric.smooth:
@@ -118,6 +122,17 @@ def _choice(facts: Facts) -> str:
         close = f"within {TIE_BREAK_REACH:.0%} of the best"
         reason = f"of those {close}, it held up best at longer context"
     return f"Use {name}. On validation it tied with {joined(decision.tied)}; {reason}."
+
+
+def _unranked(facts: Facts) -> Iterator[str]:
+    decision, shown = facts.decision, facts.task.metric.format
+    if decision.unranked and decision.enough_data:
+        rivals = (f"{name} ({shown(facts.scores[name].validation)})" for name in decision.unranked)
+        best = shown(facts.scores[decision.best].validation)
+        yield (
+            f"Too noisy to rank against the best on validation ({best}): {joined(rivals)}. "
+            "More --seeds may settle it."
+        )
 
 
 def _order(facts: Facts) -> str:
@@ -188,6 +203,20 @@ def _baselines(facts: Facts) -> str:
     if best.mean > 0:
         return f"A simple baseline does as well, as far as this test can tell: {figures}."
     return f"A simple baseline does as well or better: {figures}."
+
+
+def _longer_context(facts: Facts) -> Iterator[str]:
+    name, metric = facts.decision.recommended, facts.task.metric
+    ours, control = (
+        facts.scores[arm].longer.get("2") if arm in facts.scores else None
+        for arm in (name, CONTROL)
+    )
+    if ours is None or control is None or metric.sign * (ours - control) <= NEGLIGIBLE * control:
+        return
+    yield (
+        f"Keep to the length that it trains on: with twice the context, {name} is worse than none "
+        f"({metric.format(ours)} against {metric.format(control)})."
+    )
 
 
 def _cautions(facts: Facts) -> Iterator[str]:

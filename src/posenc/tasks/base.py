@@ -168,6 +168,10 @@ class Task(ABC, Generic[_Batch]):
     def __init__(self, plan: Any, with_times: bool = False) -> None:
         """Clock times are as large as the values, so they need be held only if they are read."""
 
+    def schedule(self, seeds: int) -> list[tuple[int, int]]:
+        """The seed and the fold of each trial of an arm. A seed is tested by its first."""
+        return [(seed, fold) for seed in range(seeds) for fold in range(self.folds)]
+
     @abstractmethod
     def training_batches(self, size: int, seed: int, fold: int | None) -> Iterator[_Batch]:
         """Endless, and the same for every encoding."""

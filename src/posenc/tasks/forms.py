@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
+
 from posenc.core.errors import InputError
 from posenc.data.datasets import Cases, Dataset, SeriesSet
 from posenc.data.steps import Step
@@ -28,6 +30,13 @@ def refuse_test_data(test: Dataset | None) -> None:
 
 def is_dated(data: SeriesSet | Cases) -> bool:
     return data.times is not None and data.times.dtype.kind == "M"
+
+
+def moment(data: SeriesSet | Cases, row: int) -> str:
+    """The time of a row: an ISO date, with the clock if it has one, or a number."""
+    assert data.times is not None
+    time = data.times[row]
+    return np.datetime_as_string(time, "auto").replace("T", " ") if is_dated(data) else str(time)
 
 
 def check_dates(data: SeriesSet | Cases, trained_on: Step) -> None:

@@ -15,6 +15,8 @@ _COUNTS = (
     "lookback",
     "horizon",
     "patch",
+    "season",
+    "folds",
     "steps",
     "batch",
     "dim",
@@ -56,6 +58,12 @@ class Split:
             return int(train), int(train + validation), int(train + validation + test)
         return int(size * train + 1e-9), size - int(size * test + 1e-9), size
 
+    def earlier(self, periods: int) -> "Split | None":
+        """With validation moved back by so many of its own lengths, if any training is left."""
+        train, validation, test = self.parts
+        moved = periods * validation
+        return Split((train - moved, validation, test + moved)) if train - moved > 1e-9 else None
+
     def check(self, size: int, items: str) -> None:
         if self.ends(size)[2] > size:
             raise InputError(
@@ -74,7 +82,9 @@ class Options:
     lookback: int | None = None
     horizon: int | None = None
     patch: int | None = None
+    season: int | None = None
     split: Split | None = None
+    folds: int | None = None
     positions: Positions | None = None
     loss: Loss | None = None
     steps: int | None = None
@@ -84,6 +94,7 @@ class Options:
     heads: int | None = None
     layers: int | None = None
     max_windows: int | None = None
+    keep_outliers: bool | None = None
     named_targets: bool = False  # so a column with nothing to learn is an error, not left out
 
     def __post_init__(self) -> None:

@@ -20,7 +20,9 @@ def moments(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.
     squares /= size
     squares *= squares
     spread = size * np.sqrt(squares.sum(axis=0, where=seen) / readings)
-    return mean, np.where(spread > 1e-14 * np.abs(mean), spread, 0)
+    # A long sum rounds, so a flat column is known by its ends and not by its spread.
+    low, high = rows.min(0, where=seen, initial=np.inf), rows.max(0, where=seen, initial=-np.inf)
+    return mean, np.where(high - 1e-14 * np.abs(mean) > low, spread, 0)
 
 
 def standardised(

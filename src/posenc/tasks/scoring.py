@@ -20,6 +20,10 @@ class Tally:
     def mean(self) -> float:
         return sum(self.totals) / sum(self.counts)
 
+    def __add__(self, other: "Tally") -> "Tally":
+        """The blocks of both."""
+        return Tally(self.totals + other.totals, self.counts + other.counts)
+
 
 class Scored(NamedTuple):
     loss: Tally

@@ -13,6 +13,8 @@ from posenc.tasks.batches import Batch
 from posenc.tasks.exhibits import Curve
 from posenc.training.network import Inputs, Network
 
+_MOST_QUERIES = 512  # the last ones; all the scores of a long window would not fit in memory
+
 
 @torch.no_grad()
 def attention_by_lag(network: Network, batches: Iterable[Batch]) -> Curve | None:
@@ -26,17 +28,22 @@ def attention_by_lag(network: Network, batches: Iterable[Batch]) -> Curve | None
     def record(block: Block, arguments: tuple[Any, ...], _: Tensor, inputs: Inputs) -> None:
         x = arguments[0]
         positions = inputs.positions.reshape(-1, x.shape[1])
-        q, k, v = block.project(x)
+        unread = max(0, x.shape[1] - min(model.read_last or x.shape[1], _MOST_QUERIES))
+        read = slice(unread, None)
         steps = attention_steps(
-            q, k, v, model.encoding, positions, causal=block.causal, mask=inputs.mask
+            *block.project(x, unread),
+            model.encoding,
+            positions[:, read],
+            key_positions=positions,
+            causal=block.causal,
+            mask=inputs.mask,
         )
-        read = slice(-(model.read_last or x.shape[1]), None)
         lags = (positions[:, read, None] - positions[:, None]).round().long()
-        counted = steps.scores[:, 0, read].isfinite() & (lags.abs() <= length)
+        counted = steps.scores[:, 0].isfinite() & (lags.abs() <= length)
         if inputs.mask is not None:
             counted &= inputs.mask[:, read, None]
         bins = (lags + length).expand_as(counted)[counted].cpu()
-        weight.index_add_(0, bins, steps.weights[:, :, read].mean(dim=1)[counted].cpu().double())
+        weight.index_add_(0, bins, steps.weights.mean(dim=1)[counted].cpu().double())
         pairs.add_(bins.bincount(minlength=len(pairs)))
 
     for batch in batches:

@@ -62,12 +62,14 @@ def differences(results: Results) -> Figure:
     most = 1 if results.kind.metric.share else max((_FAR - 1) * best, gaps[0].mean)
     near = [gap for gap in gaps if gap.mean <= most]
     _span(axes, [0, *(x for gap in near for x in gap.interval or [gap.mean])])
-    level = (results.verdict.recommended, *results.verdict.tied)
-    tied = "tied" if results.verdict.enough_data else "unclear"
+    verdict = results.verdict
+    tied = "tied" if verdict.enough_data else "unclear"
+    words = dict.fromkeys((verdict.recommended, *verdict.tied), tied)
+    words |= dict.fromkeys(verdict.unranked, "unclear")
     for row, gap in enumerate(gaps):
         _bar(axes, row, gap.interval or (), look[gap.name])
         _dot(axes, row, gap.mean, **_marker(look[gap.name]))
-        beside(axes, row, tied if gap.name in level else "worse")
+        beside(axes, row, words.get(gap.name, "worse"))
     axes.axvline(0, color=INK, lw=0.8, zorder=1)
     axes.set_xlabel(f"{results.kind.metric.name} behind {label(gaps[0].against)}")
     return figure

@@ -12,6 +12,7 @@ from posenc.data.datasets import Cases, Dataset
 from posenc.tasks.base import Plan
 from posenc.tasks.forms import is_dated, with_columns
 from posenc.tasks.options import Options, Positions, Split
+from posenc.tasks.outliers import without_outliers
 from posenc.tasks.spacing import default_positions, is_uneven, strides
 
 _SINGLE_TOKENS = 64  # up to here, a token is one reading
@@ -50,7 +51,9 @@ class ClassifyPlan(Plan):
 def plan_classify(data: Cases, options: Options, test: Dataset | None = None) -> ClassifyPlan:
     if not isinstance(test, Cases | None):
         raise InputError(f"--test takes labelled cases, and {test.source} holds none.")
-    options.refuse("classification", "lookback", "horizon", "loss")
+    options.refuse("classification", "lookback", "horizon", "season", "loss")
+    if options.folds == 1:
+        raise InputError("--folds must be at least 2 here: one validates and the rest train.")
     names = np.array(_labels(data))
     if len(names) < _FEWEST_CASES:
         raise InputError(
@@ -74,10 +77,13 @@ def plan_classify(data: Cases, options: Options, test: Dataset | None = None) ->
                 "Use more data or another --split."
             )
     classes = np.unique(names[pool])
-    folds = _folds(names[pool], max(2, round((train + validation) / validation)))
+    folds = _folds(names[pool], options.folds or max(2, round((train + validation) / validation)))
     index = {name: number for number, name in enumerate(classes)}
     labels = np.array([index.get(name, -1) for name in names])
-    notes = []
+    notes: list[Note] = []
+    if not options.keep_outliers:  # the cases count as one series, since they share one scale
+        pooled = np.isin(np.arange(len(names)), pool).repeat(np.diff(data.bounds))
+        data, notes = without_outliers(data, [(np.flatnonzero(pooled), np.flatnonzero(~pooled))])
     if strangers := int((labels < 0).sum()):
         notes.append(
             Note("{count} test cases have a label that no training case has", count=strangers)
@@ -147,6 +153,7 @@ def _joined(train: Cases, test: Cases) -> Cases:
         values=np.concatenate((train.values, with_columns(test, train.columns).values)),
         times=np.concatenate(times) if times else None,
         bounds=np.concatenate((train.bounds, train.bounds[-1] + test.bounds[1:])),
+        others={},  # no model takes them, and the two files may not have the same
         names=train.names + test.names,
         labels=_labels(train) + _labels(test),
     )

@@ -21,6 +21,7 @@ from posenc.tasks.scaling import moments
 _MOST_BLOCKS = 50
 _NOISE = 0.5  # of a case's own spread; without it, a few cases are learned by heart
 _FEW_CASES = 300
+_MOST_CLASSES = 100  # in the confusion matrix, which grows with their square
 
 
 class Classify(Task[CaseBatch]):
@@ -67,6 +68,10 @@ class Classify(Task[CaseBatch]):
         length = plan.tokens * (2 if np.ptp(lengths[plan.pool]) else 1)
         self.sizes = Sizes(2 * plan.patch * len(data.columns), len(plan.classes), length)
 
+    def schedule(self, seeds: int) -> list[tuple[int, int]]:
+        """The seeds take the folds in turn: every fold leaves a model as much to train on."""
+        return [(seed, seed % self.folds) for seed in range(seeds)]
+
     def training_cases(self, fold: int | None) -> Index:
         return self.pool if fold is None else self.pool[self.fold_of != fold]
 
@@ -102,12 +107,27 @@ class Classify(Task[CaseBatch]):
     def present(
         self, plan: ClassifyPlan, predictor: Predictor[Any, CaseBatch]
     ) -> tuple[Exhibits, ClassifyPipeline]:
-        confusion = np.zeros((len(plan.classes),) * 2, dtype=int)
-        for batch, _ in self.batches(View("test")):
-            known, guesses = batch.targets >= 0, predictor.predict(batch).argmax(axis=1)
-            np.add.at(confusion, (batch.targets[known], guesses[known]), 1)
-        exhibits = Exhibits(classes=plan.classes, confusion=tuple(map(tuple, confusion.tolist())))
+        rows = [
+            (batch.targets, predictor.predict(batch).argmax(axis=1))
+            for batch, _ in self.batches(View("test"))
+        ]
+        truth, guesses = map(np.concatenate, zip(*rows, strict=True))
+        exhibits = _confusion(plan.classes, truth[truth >= 0], guesses[truth >= 0])
         return exhibits, ClassifyPipeline(self.scaled.framing, plan.data.columns, plan.classes)
 
     def _available(self, part: Part, fold: int) -> Index:
         return self.test if part == "test" else self.pool[self.fold_of == fold]
+
+
+def _confusion(classes: tuple[str, ...], truth: Index, guesses: Index) -> Exhibits:
+    """Of too many classes, those with the most mistakes are shown, and the rest as one."""
+    place = np.arange(len(classes))
+    if len(classes) > _MOST_CLASSES:
+        mistakes = np.bincount(truth[truth != guesses], minlength=len(classes))
+        shown = np.sort(np.argsort(-mistakes, kind="stable")[: _MOST_CLASSES - 1])
+        place[:] = len(shown)
+        place[shown] = np.arange(len(shown))
+        classes = (*(classes[number] for number in shown), f"{len(classes) - len(shown):,} others")
+    counts = np.zeros((len(classes),) * 2, dtype=int)
+    np.add.at(counts, (place[truth], place[guesses]), 1)
+    return Exhibits(classes=classes, confusion=tuple(map(tuple, counts.tolist())))

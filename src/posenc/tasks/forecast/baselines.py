@@ -1,6 +1,7 @@
 """Three forecasts that need no transformer."""
 
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,6 @@ from scipy import linalg
 from posenc.tasks.base import Baseline, View
 from posenc.tasks.batches import Array
 from posenc.tasks.forecast.windows import Windows
-from posenc.tasks.scoring import score
 
 if TYPE_CHECKING:
     from posenc.tasks.forecast.task import Forecast
@@ -18,6 +18,7 @@ _PENALTIES = np.logspace(-5, 2, 15)  # for each example, in units of the inputs'
 _PENALTY_EXAMPLES = 4096
 _RIDGE_VALUES = 30_000_000
 _REFILLS = 4
+_RECENT = 1024  # readings that ridge always sees one by one
 
 
 class LastValue(Baseline["Forecast", Windows]):
@@ -55,16 +56,43 @@ class LastSeason(Baseline["Forecast", Windows]):
 
 
 class Ridge(Baseline["Forecast", Windows]):
-    """On mean-centred windows, with the penalty that is best on validation. Columns share it."""
+    """On mean-centred windows, with the penalty that is best on validation. Columns share it.
+
+    It sees the last `lookback` readings, or else all, and is fitted on about so many `values`.
+    `fit` leaves its `error` on validation; with no fold named, that is over them all.
+    """
 
     name = "ridge"
     description = "ridge regression"
 
+    def __init__(self, lookback: int | None = None, values: int = _RIDGE_VALUES) -> None:
+        self.lookback, self.values = lookback, values
+
     def fit(self, task: "Forecast", fold: int | None) -> Self:
-        lookback, horizon = task.window.lookback, task.window.horizon
-        gram, cross, gappy = np.zeros((lookback, lookback)), np.zeros((lookback, horizon)), []
-        for batch in task.training_windows(most=_RIDGE_VALUES // (lookback + horizon)):
-            x, centre = _centred(batch)
+        totals, count = np.zeros(len(_PENALTIES)), 0.0
+        for one in reversed(range(task.folds)) if fold is None else [fold]:
+            solve = self._solver(task, one)
+            batches = [b for b, _ in task.batches(View("validation", one, most=_PENALTY_EXAMPLES))]
+            inputs = [self._inputs(batch) for batch in batches]
+            for number, weights in enumerate(map(solve, _PENALTIES)):
+                for batch, (x, centre) in zip(batches, inputs, strict=True):
+                    totals[number] += batch.losses(x @ weights + centre).total.sum()
+            count += sum(np.count_nonzero(~np.isnan(batch.targets)) for batch in batches)
+        self.weights, self.error = solve(_PENALTIES[totals.argmin()]), totals.min() / count
+        return self
+
+    def predict(self, batch: Windows) -> Array:
+        x, centre = self._inputs(batch)
+        return np.asarray(x @ self.weights + centre)
+
+    def _solver(self, task: "Forecast", fold: int) -> Callable[[float], Array]:
+        """From a penalty to the weights that the fold's training windows give."""
+        gram: Any = 0
+        cross: Any = 0
+        gappy = []
+        most = self.values // (task.window.lookback + task.window.horizon)
+        for batch in task.training_windows(fold, most):
+            x, centre = self._inputs(batch)
             y = batch.targets - centre
             gram += x.T @ x
             cross += x.T @ np.nan_to_num(y)
@@ -72,31 +100,28 @@ class Ridge(Baseline["Forecast", Windows]):
                 gappy.append((x[some].astype(np.float32), np.isnan(y[some])))
         strengths, axes = linalg.eigh(gram)
 
-        def solved(penalty: float) -> Array:
-            inverse = axes / (strengths + penalty * strengths.mean() + 1e-12) @ axes.T
-            weights: Array = inverse @ cross
+        def solve(penalty: float) -> Array:
+            shrunk = axes / (strengths + penalty * strengths.mean() + 1e-12)
+            weights: Array = shrunk @ (axes.T @ cross)
             # A missing target takes the fit's own value, and so comes to pull on it no longer.
             for _ in range(_REFILLS if gappy else 0):
                 rough = weights.astype(np.float32)
-                weights = inverse @ sum((x.T @ (x @ rough * gap) for x, gap in gappy), cross)
+                filled = sum((x.T @ (x @ rough * gap) for x, gap in gappy), cross)
+                weights = shrunk @ (axes.T @ filled)
             return weights
 
-        def error(weights: Array) -> float:
-            self.weights = weights
-            return score(self, task, View("validation", most=_PENALTY_EXAMPLES)).loss.mean
+        return solve
 
-        self.weights = min(map(solved, _PENALTIES), key=error)
-        return self
-
-    def predict(self, batch: Windows) -> Array:
-        x, centre = _centred(batch)
-        return np.asarray(x @ self.weights + centre)
-
-
-def _centred(batch: Windows) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    held = _held(batch.history).astype(np.float64)
-    centre = held.mean(axis=1, keepdims=True)
-    return held - centre, centre
+    def _inputs(self, batch: Windows) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """And their centre. The fit costs their square, so a long past is averaged in groups."""
+        x = _held(batch.history[:, -(self.lookback or 0) :]).astype(np.float64)
+        centre = x.mean(axis=1, keepdims=True)
+        if x.shape[1] > 2 * _RECENT:
+            older = x.shape[1] - _RECENT
+            edges = np.linspace(0, older, _RECENT + 1).astype(np.int64)
+            means = np.add.reduceat(x[:, :older], edges[:-1], axis=1) / np.diff(edges)
+            x = np.hstack((means, x[:, older:]))
+        return x - centre, centre
 
 
 def _held(history: NDArray[np.float32]) -> NDArray[np.float32]:

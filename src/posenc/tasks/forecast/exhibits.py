@@ -12,7 +12,7 @@ from posenc.tasks.exhibits import Curve, Example, Exhibits
 from posenc.tasks.forecast.intervals import LEVEL, LEVELS, Intervals, calibrate
 from posenc.tasks.forecast.plan import ForecastPlan
 from posenc.tasks.forecast.windows import Windows
-from posenc.tasks.forms import is_dated
+from posenc.tasks.forms import moment
 
 if TYPE_CHECKING:
     from posenc.tasks.forecast.task import Forecast
@@ -61,7 +61,7 @@ def _example(
 ) -> Example:
     """One column of the test window at `place`."""
     timeline, window = task.timeline, task.window
-    batch = Windows(timeline, task.origins["test"].slots[[place]], np.array([column]), window)
+    batch = Windows(timeline, task.test.slots[[place]], np.array([column]), window)
     series = timeline.series(batch.origins)[0]
     forecast, reach = predictor.predict(batch), intervals.reach(batch.spread, batch.columns, LEVEL)
     slots = timeline.slots(batch.origins, window.lookback, window.horizon)[0]
@@ -73,11 +73,9 @@ def _example(
         rounded = (None if np.isnan(value) else float(f"{value:.7g}") for value in y)
         return Curve(tuple(x.round(3).tolist()), tuple(rounded))
 
-    name, moment = data.names[series], data.times[task.rows_before[place]]
-    if is_dated(data):
-        moment = np.datetime_as_string(moment, "auto").replace("T", " ")
+    name, time = data.names[series], moment(data, task.rows_before[place])
     return Example(
-        title=f"{name}, after {moment}" if name else f"after {moment}",
+        title=f"{name}, after {time}" if name else f"after {time}",
         column=data.columns[column],
         history=drawn(before, batch.history),
         truth=drawn(after, batch.targets),

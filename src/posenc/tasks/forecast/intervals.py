@@ -14,6 +14,7 @@ from posenc.core.errors import InputError
 LEVELS = (0.5, 0.8, 0.9, 0.95)
 LEVEL = 0.9
 
+_FEWEST_ERRORS = 20  # for a column to have factors of its own
 _LEAST_SPREAD = 0.05  # of the series' own, so that a flat window is still given some room
 
 
@@ -45,7 +46,7 @@ def calibrate(
     factors = []
     for column in range(count):
         own = sizes[columns == column][seen[columns == column]]
-        pool = own if len(own) else sizes[seen]
+        pool = own if len(own) >= _FEWEST_ERRORS else sizes[seen]
         ranks = np.minimum(np.array(LEVELS) * (1 + 1 / len(pool)), 1)
         factors.append(np.quantile(pool, ranks, method="higher").tolist())
     by_level = dict(zip(map(str, LEVELS), zip(*factors, strict=True), strict=True))

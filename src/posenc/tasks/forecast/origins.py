@@ -9,13 +9,12 @@ from statistics import mode
 import numpy as np
 from numpy.typing import NDArray
 
-from posenc.core.errors import InputError
 from posenc.tasks.base import Sample
-from posenc.tasks.forecast.plan import Window
 from posenc.tasks.forecast.timeline import Timeline
+from posenc.tasks.forecast.window import NoWindow, Window
 
 _MOST_BLOCKS = 20
-_ENOUGH_BLOCKS = 5
+ENOUGH_BLOCKS = 5
 _SHORT = 200  # windows in a series
 _CHUNK = 1 << 20
 
@@ -58,7 +57,7 @@ def choose_origins(
     available = sum(int(usable[start:stop].sum()) for start, stop in ranges)
     if not available:
         name = ("training", "validation", "test")[part]
-        raise InputError(
+        raise NoWindow(
             f"No window of the {name} part has readings both to look back on and to forecast. "
             "Choose another --split or --target, or a longer --lookback."
         )
@@ -87,7 +86,7 @@ def find_blocks(
     span = np.diff(borders)[series, part] - window.horizon + 1
     by_time = int(np.clip(span.max() // (2 * window.horizon), 1, _MOST_BLOCKS))
     present, rank = np.unique(series, return_inverse=True)
-    if apart and by_time < _ENOUGH_BLOCKS <= len(present):
+    if apart and by_time < ENOUGH_BLOCKS <= len(present):
         return np.asarray(rank % _MOST_BLOCKS)
     return np.asarray(since * by_time // span)
 

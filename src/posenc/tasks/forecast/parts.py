@@ -1,7 +1,5 @@
 """The chronological split, and the scale that the training part gives."""
 
-from itertools import count
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,18 +10,25 @@ from posenc.tasks.forms import is_dated, with_columns
 from posenc.tasks.options import Split
 from posenc.tasks.scaling import moments
 
+_MOSTLY = 0.75
+_LOUDER = 100  # times the training spread
 
-def shares_a_clock(data: SeriesSet) -> bool:
-    return len(data.names) > 1 and is_dated(data)
+
+def needs_own_clocks(data: SeriesSet, split: Split) -> bool:
+    """Whether dated series cover such different dates that one cut would test few of them."""
+    borders = find_borders(data, split, own_clocks=False)
+    tested = borders[:, 3] > borders[:, 2]
+    return is_dated(data) and bool(np.diff(data.bounds)[tested].sum() < _MOSTLY * len(data.times))
 
 
-def find_borders(data: SeriesSet, split: Split) -> NDArray[np.int64]:
+def find_borders(data: SeriesSet, split: Split, own_clocks: bool) -> NDArray[np.int64]:
     """`(series, 4)`: the rows where training, validation and test begin, and where test ends.
 
     Dated series are all cut at the same moments, so that none trains on another's test period.
+    With `own_clocks`, each is cut by its own length, as undated ones are.
     """
     starts, lengths = data.bounds[:-1], np.diff(data.bounds)
-    if shares_a_clock(data):
+    if len(data.names) > 1 and is_dated(data) and not own_clocks:
         times = np.unique(data.times) if split.counted else np.sort(data.times)
         split.check(len(times), "distinct times")
         taken = [
@@ -37,16 +42,10 @@ def find_borders(data: SeriesSet, split: Split) -> NDArray[np.int64]:
     return np.column_stack((starts, starts[:, None] + ends))
 
 
-def rows_needed(split: Split, lookback: int, horizon: int) -> int:
-    """The length from which a series has a window in each of the three shares."""
-
-    def fits(rows: int) -> bool:
-        train, validation, test = split.ends(rows)
-        return train >= lookback + horizon and min(validation - train, test - validation) >= horizon
-
-    # Rounding lets some shorter lengths fit by luck, so count down from one that surely does.
-    ample = max((lookback + horizon + 2) / split.parts[0], (horizon + 2) / min(split.parts[1:]))
-    return next(rows + 1 for rows in count(int(ample), -1) if not fits(rows))
+def usual_rows(borders: NDArray[np.int64], part: int) -> int:
+    """The median length of a part (0, 1 or 2), among the series that have any of it."""
+    rows = np.diff(borders)[:, part]
+    return int(np.median(rows[rows > 0])) if rows.any() else 0
 
 
 def training_rows(borders: NDArray[np.int64], rows: int) -> NDArray[np.bool_]:
@@ -89,13 +88,17 @@ def find_scales(
 
     A series with less than a lookback of those uses its first lookback, which is never forecast.
     So few rows may be unusually quiet, so it takes at least the median spread of the others, as
-    does a series that is flat or empty.
+    does a series that is flat or empty. One that is all but flat until validation takes those
+    rows in too.
     """
     mean = np.zeros((len(borders), values.shape[1]))
     spread = np.zeros_like(mean)
-    for series, (start, validation, _, end) in enumerate(borders):
+    for series, (start, validation, test, end) in enumerate(borders):
         rows = values[start : max(validation, min(start + lookback, end))]
         mean[series], spread[series] = moments(rows)
+        wider = moments(values[start:test])[1] if test > validation else spread[series]
+        quiet = (spread[series] > 0) & (wider / _LOUDER > spread[series])
+        spread[series, quiet] = wider[quiet]
     trained = borders[:, 1] - borders[:, 0] >= lookback
     for column in spread.T:
         known = column[trained & (column > 0)]

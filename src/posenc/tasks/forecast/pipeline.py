@@ -14,8 +14,8 @@ from posenc.data.steps import Step
 from posenc.tasks.base import Pipeline, Predictions, Predictor
 from posenc.tasks.batches import in_passes
 from posenc.tasks.forecast.intervals import Intervals
-from posenc.tasks.forecast.plan import Window, longest_gap
 from posenc.tasks.forecast.timeline import lay_out
+from posenc.tasks.forecast.window import Window
 from posenc.tasks.forecast.windows import Windows
 from posenc.tasks.forms import check_dates, with_columns
 from posenc.tasks.scaling import moments
@@ -67,7 +67,7 @@ class ForecastPipeline(Pipeline):
     ) -> dict[str, NDArray[np.float64]]:
         """The forecasts and the bounds of their intervals, `(series * columns, horizon)` each."""
         mean, spread = self._scales(ahead)
-        gap = longest_gap(self.window) if self.on_grid else None
+        gap = self.window.longest_gap if self.on_grid else None
         timeline, _ = lay_out(ahead, mean, spread, gap, with_times=True)
         horizon = self.window.horizon
         series, columns = np.indices(mean.shape).reshape(2, -1)

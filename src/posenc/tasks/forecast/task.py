@@ -1,29 +1,34 @@
 """Forecasting as a task. An example is one column of one window; columns share the weights."""
 
 from collections.abc import Iterator
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 
 from posenc.core.notes import Note
 from posenc.data.datasets import Dataset, SeriesSet
-from posenc.tasks.base import PARTS, Part, Predictor, Sample, Sizes, Task, View, Words
+from posenc.tasks.base import Part, Predictor, Sample, Sizes, Task, View, Words
 from posenc.tasks.batches import Index, epochs, evenly, in_passes
 from posenc.tasks.exhibits import Exhibits
 from posenc.tasks.forecast.baselines import LastSeason, LastValue, Ridge
 from posenc.tasks.forecast.description import describe_series
 from posenc.tasks.forecast.exhibits import exhibit
+from posenc.tasks.forecast.lookback import best_plan
 from posenc.tasks.forecast.origins import Origins, choose_origins, find_blocks, usable_origins
-from posenc.tasks.forecast.parts import find_scales, shares_a_clock
+from posenc.tasks.forecast.parts import find_scales
 from posenc.tasks.forecast.pipeline import ForecastPipeline
-from posenc.tasks.forecast.plan import STRETCHES, ForecastPlan, longest_gap, plan_forecast
+from posenc.tasks.forecast.plan import ForecastPlan, candidate_plans
 from posenc.tasks.forecast.timeline import lay_out
+from posenc.tasks.forecast.window import STRETCHES, NoWindow
 from posenc.tasks.forecast.windows import Windows
+from posenc.tasks.forms import is_dated, refuse_test_data
 from posenc.tasks.metric import Metric
+from posenc.tasks.options import Options
 
 _TRAINING_EXAMPLES = 1_000_000
-_BASELINE_TOKENS = 4  # what a baseline's example counts as, in sizing a pass
-_LOUD = 0.7  # of the way from an equal share of the error to all of it
+_READINGS_A_TOKEN = 256  # what a baseline's example counts as, in sizing a pass
+_LOUD = 0.7  # of the way from its share of the targets to all of the error
 
 
 class Forecast(Task[Windows]):
@@ -47,11 +52,22 @@ class Forecast(Task[Windows]):
         "forecast",
     )
     describe = staticmethod(describe_series)
-    plan = staticmethod(plan_forecast)
 
     @staticmethod
     def takes(data: Dataset) -> bool:
         return isinstance(data, SeriesSet)
+
+    @staticmethod
+    def plan(data: SeriesSet, options: Options, test: Dataset | None = None) -> ForecastPlan:
+        refuse_test_data(test)
+        try:
+            plans = candidate_plans(data, options)
+            return best_plan(plans, Forecast(plans[-1]))
+        except NoWindow:
+            if options.split or options.folds:
+                raise
+        # Folds and their longer horizon were only a default, and gaps may leave no room for them.
+        return Forecast.plan(data, replace(options, folds=1))
 
     def __init__(self, plan: ForecastPlan, with_times: bool = False) -> None:
         self.window = window = plan.window
@@ -61,50 +77,66 @@ class Forecast(Task[Windows]):
         self.sizes = Sizes(
             2 * window.patch, window.patch, window.tokens, read_last=window.query_tokens
         )
-        self.mean, self.spread = find_scales(plan.data.values, plan.borders, window.lookback)
-        gap = longest_gap(window) if plan.on_grid else None
+        self.folds, self.most = len(plan.folds.borders), plan.max_examples
+        borders = plan.folds.borders
+        self.mean, self.spread = find_scales(plan.data.values, borders[0], window.lookback)
+        gap = window.longest_gap if plan.on_grid else None
         self.timeline, slot_of = lay_out(plan.data, self.mean, self.spread, gap, with_times)
-        borders = plan.borders if slot_of is None else _in_slots(plan.borders, slot_of)
+        borders = borders if slot_of is None else [_in_slots(fold, slot_of) for fold in borders]
 
         usable = usable_origins(self.timeline, window)
-        most = max(1000, _TRAINING_EXAMPLES // self.columns)
-        self.train, _, _ = choose_origins(usable, borders, 0, window, most, self.season)
-        self.origins: dict[Part, Origins] = {}
-        for number, part in enumerate(PARTS, start=1):
-            slots, available, stride = choose_origins(
-                usable, borders, number, window, plan.max_windows, self.season
-            )
-            blocks = find_blocks(slots, borders, number, window, not shares_a_clock(plan.data))
-            sample = Sample(len(slots), available, stride, len(np.unique(blocks)))
-            self.origins[part] = Origins(slots, blocks, sample)
+        # Series on one clock share their shocks, and a series is the same one in every fold.
+        apart = not is_dated(plan.data) and self.folds == 1
 
-        tested, validated = self.origins["test"].slots, self.origins["validation"].slots
+        def origins(fold: Index, part: int, most: int) -> Origins:
+            slots, available, stride = choose_origins(usable, fold, part, window, most, self.season)
+            blocks = find_blocks(slots, fold, part, window, apart)
+            sample = Sample(len(slots), available, stride, len(np.unique(blocks)))
+            return Origins(slots, blocks, sample)
+
+        most = max(1000, _TRAINING_EXAMPLES // self.columns)
+        self.train = [choose_origins(usable, b, 0, window, most, self.season)[0] for b in borders]
+        self.validation = [origins(b, 1, max(1, plan.max_windows // self.folds)) for b in borders]
+        self.test = origins(borders[0], 2, plan.max_windows)
+
+        tested, validated = self.test.slots, self.validation[0].slots
         # The data's last row before each test window.
         self.rows_before = (tested if slot_of is None else np.searchsorted(slot_of, tested)) - 1
         history = np.median(validated - self.timeline.bounds[self.timeline.series(validated)])
         self.reachable = tuple(n for n in STRETCHES if n * window.lookback <= history)
 
     def training_batches(self, size: int, seed: int, fold: int | None) -> Iterator[Windows]:
-        for examples in epochs(len(self.train) * self.columns, size, np.random.default_rng(seed)):
+        train = self.train[fold or 0]
+        for examples in epochs(len(train) * self.columns, size, np.random.default_rng(seed)):
             index, columns = np.divmod(examples, self.columns)
-            yield Windows(self.timeline, self.train[index], columns, self.window)
+            yield Windows(self.timeline, train[index], columns, self.window)
 
-    def training_windows(self, most: int) -> Iterator[Windows]:
+    def training_windows(self, fold: int, most: int) -> Iterator[Windows]:
         """An even sample of the training examples, each once."""
-        for index, columns in self._dealt(len(self.train), most, _BASELINE_TOKENS):
-            yield Windows(self.timeline, self.train[index], columns, self.window)
+        train, readings = self.train[fold], self.window.lookback + self.window.horizon
+        examples = evenly(len(train) * self.columns, most)
+        for chosen in in_passes(examples, max(4, readings // _READINGS_A_TOKEN)):
+            columns, index = np.divmod(chosen, len(train))
+            yield Windows(self.timeline, train[index], columns, self.window)
 
     def batches(self, view: View) -> Iterator[tuple[Windows, Index]]:
-        origins, window = self.origins[view.part], self.window.stretched(view.stretch)
+        origins = self.test if view.part == "test" else self.validation[view.fold]
+        window, examples = self.window.stretched(view.stretch), self._scored(origins)
         rng, order = np.random.default_rng(view.shuffle), None
-        for index, columns in self._dealt(len(origins.slots), view.most, window.tokens):
+        for chosen in in_passes(examples[evenly(len(examples), view.most)], window.tokens):
+            columns, index = np.divmod(chosen, len(origins.slots))
             if view.shuffle is not None:
                 order = rng.random((len(index), window.history_tokens, 1)).argsort(axis=1)
             batch = Windows(self.timeline, origins.slots[index], columns, window, order)
             yield batch, origins.blocks[index]
 
     def sample(self, part: Part) -> Sample:
-        return self.origins[part].sample
+        if part == "test":
+            return self.test.sample
+        scored, available, strides, blocks = zip(
+            *(astuple(fold.sample) for fold in self.validation), strict=True
+        )
+        return Sample(sum(scored), sum(available), max(strides), sum(blocks))
 
     def present(
         self, plan: ForecastPlan, predictor: Predictor[Any, Windows]
@@ -116,33 +148,46 @@ class Forecast(Task[Windows]):
         )
 
     def notes(self) -> list[Note]:
-        """Also names a series or a column whose errors outweigh all the others'."""
-        errors = np.zeros_like(self.mean)
-        for batch, _ in self.batches(View("test")):
-            squares = batch.losses(LastValue().predict(batch)).total
-            np.add.at(errors, (self.timeline.series(batch.origins), batch.columns), squares)
-        shares = errors / max(errors.sum(), 1e-300)
-        loud = [
-            Note(
-                "{kind} {name!r} carries {share:.0%} of the last-value baseline's test error, and "
-                "so may decide the scores: it varies far more there than in training",
-                kind=kind,
-                name=names[int(share.argmax())],
-                share=share.max(),
+        notes = [*self._loud(), *super().notes()]
+        scored, available = len(self._scored(self.test)), len(self.test.slots) * self.columns
+        if scored < available:
+            notes.append(
+                Note(
+                    "Scoring a random {share:.0%} of the columns of each test window, the same "
+                    "for every encoding",
+                    flag="--max-windows",
+                    share=scored / available,
+                )
             )
-            for kind, names, share in (
-                ("Series", self.names, shares.sum(axis=1)),
-                ("Column", self.headings, shares.sum(axis=0)),
-            )
-            if share.max() > _LOUD + (1 - _LOUD) / len(share) and len(share) > 1
-        ]
-        return [*loud, *super().notes()]
+        return notes
 
-    def _dealt(self, windows: int, most: int | None, tokens: int) -> Iterator[tuple[Index, Index]]:
-        """The window and the column of at most `most` examples, a pass at a time."""
-        for chosen in in_passes(evenly(windows * self.columns, most), tokens):
-            columns, index = np.divmod(chosen, windows)
-            yield index, columns
+    def _scored(self, origins: Origins) -> Index:
+        """Examples, numbered column by column. A stride over too many could miss windows."""
+        count = len(origins.slots) * self.columns
+        if self.most is None or count <= self.most:
+            return np.arange(count)
+        return np.sort(np.random.default_rng(0).choice(count, self.most, replace=False))
+
+    def _loud(self) -> Iterator[Note]:
+        """Names a series or a column whose errors outweigh all the others'."""
+        errors, targets = np.zeros((2, *self.mean.shape))
+        for batch, _ in self.batches(View("test")):
+            losses = batch.losses(LastValue().predict(batch))
+            place = self.timeline.series(batch.origins), batch.columns
+            np.add.at(errors, place, losses.total)
+            np.add.at(targets, place, losses.targets)
+        for kind, names, others in (("Series", self.names, 1), ("Column", self.headings, 0)):
+            shares = errors.sum(axis=others) / max(errors.sum(), 1e-300)
+            loudest = int(shares.argmax())
+            fair = targets.sum(axis=others)[loudest] / targets.sum()
+            if fair < 1 and shares[loudest] > _LOUD + (1 - _LOUD) * fair:
+                yield Note(
+                    "{kind} {name!r} carries {share:.0%} of the last-value baseline's test error, "
+                    "and so may decide the scores: it varies far more there than in training",
+                    kind=kind,
+                    name=names[loudest],
+                    share=shares[loudest],
+                )
 
 
 def _in_slots(borders: Index, slot_of: Index) -> Index:

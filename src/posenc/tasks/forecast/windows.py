@@ -15,8 +15,8 @@ from posenc.tasks.batches import (
     beside,
     with_flags,
 )
-from posenc.tasks.forecast.plan import Window
 from posenc.tasks.forecast.timeline import Timeline
+from posenc.tasks.forecast.window import Window
 from posenc.tasks.options import Training
 
 if TYPE_CHECKING:

@@ -31,7 +31,9 @@ class TextPlan(Plan):
 
 def plan_text(data: Text, options: Options, test: Dataset | None = None) -> TextPlan:
     refuse_test_data(test)
-    options.refuse("text", "horizon", "patch", "positions", "loss")
+    options.refuse(
+        "text", "horizon", "patch", "season", "folds", "positions", "loss", "keep_outliers"
+    )
     split = options.split or Split((0.8, 0.1, 0.1))
     size, lookback = len(data.content), options.lookback or 64
     split.check(size, "bytes")

@@ -1,0 +1,117 @@
+"""One bad cell moves no verdict, and spikes that recur are data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import posenc
+from posenc.tasks.options import Split
+from tests.series import hourly, plan_of, task_of, wave
+
+ROWS = 1500
+
+
+def daily(**cells):
+    noise = np.random.default_rng(0).normal(0, 0.3, ROWS)
+    values = 10 + 3 * np.sin(2 * np.pi * np.arange(ROWS) / 24) + noise
+    for name, value in cells.items():
+        values[int(name[3:])] = value
+    return values
+
+
+def left_out(values, **options):
+    plan = plan_of(posenc.read(hourly(values), keep_sentinels=True), lookback=48, **options)
+    return np.flatnonzero(np.isnan(plan.data.values[:, 0]) & ~np.isnan(values)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "time"),
+    [
+        ({"row500": 1e5}, "2024-01-21 20:00"),
+        ({"row1120": 1000}, "2024-02-16 16:00"),
+        ({"row1495": 1000}, "2024-03-03 07:00"),
+    ],
+    ids=["training", "validation", "test"],
+)
+def test_the_verdict_is_the_clean_one_and_the_reading_is_named(compare, cells, time):
+    options = {"lookback": 24, "horizon": 6, "steps": 80, "learning_rate": 0.02, "batch": 16}
+    run = compare(hourly(daily(**cells)), max_windows=100, seeds=3, **options)
+    assert (run.verdict.recommended, run.verdict.order_matters) == ("sinusoidal", True)
+    assert run["encodings"]["sinusoidal"]["test"] < 0.2
+    (note,) = (note for note in run["notes"] if note.endswith("(--keep-outliers)."))
+    assert f"in 'value' at {time}" in note
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {},
+        {"row0": -400},
+        {"row1499": 60},
+        {"row700": 500, "row701": 480},
+        {"row500": 1e5, "row1120": 1000, "row1495": 1000},
+        {"row100": 1e300, "row500": 1e5, "row800": 900, "row1120": 1000},
+    ],
+)
+def test_just_the_wild_readings_are_left_out(cells):
+    assert left_out(daily(**cells)) == [int(name[3:]) for name in cells]
+    assert left_out(daily(**cells), keep_outliers=True) == []
+
+
+def test_a_slip_on_a_steep_trend_is_found():
+    values = np.arange(ROWS) + daily()
+    values[1000] *= 10
+    assert left_out(values) == [1000]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rng: rng.normal(size=ROWS),
+        lambda rng: rng.normal(size=ROWS).cumsum(),
+        lambda rng: rng.exponential(size=ROWS) * (rng.random(ROWS) < 0.1),
+        lambda rng: rng.poisson(0.003, ROWS) + (np.arange(ROWS) == 3) * 1.0,
+        lambda rng: daily() + 1000 * (np.arange(ROWS) % 300 == rng.integers(300)),
+        lambda rng: daily() + 1000 * (np.arange(ROWS) > rng.integers(100, 1400)),
+    ],
+    ids=["noise", "walk", "rain", "rare sales", "recurring spikes", "lasting shift"],
+)
+def test_data_stays(make, seed):
+    assert left_out(make(np.random.default_rng(seed))) == []
+
+
+def test_spikes_in_the_test_change_nothing_before_it():
+    spiky = daily(row500=1000, row1300=1000, row1350=1000, row1400=1000)
+    assert left_out(spiky) == [500]
+
+
+def test_in_a_panel_a_spike_that_each_series_has_once_is_data():
+    frame = pd.concat(hourly(daily(**{f"row{50 * n}": 500}), shop=f"s{n}") for n in range(1, 6))
+    assert not np.isnan(plan_of(posenc.read(frame, id="shop"), lookback=48).data.values).any()
+    frame.iloc[2 * ROWS + 7, 1] = 1e7
+    (note,) = plan_of(posenc.read(frame, id="shop"), lookback=48).notes
+    assert str(note).startswith("Left out 1e+07 in 'value' of 's3' at 2024-01-01 07:00")
+
+
+def test_a_wild_reading_does_not_own_the_scale_of_cases():
+    values = np.random.default_rng(0).normal(size=(40, 10))
+    values[4, 6] = 1e6
+    plan = plan_of(posenc.read((values, ["a", "b"] * 20)))
+    assert np.flatnonzero(np.isnan(plan.data.values)).tolist() == [46]
+    assert "of '5' at reading 7" in str(plan.notes[0])
+
+
+@pytest.mark.parametrize("before", [2.88, 2.0, 1e-3 / 3, 12345.678])
+@pytest.mark.parametrize("wobble", [0, 1e-7])
+def test_a_column_that_is_flat_through_training_does_not_explode(before, wobble):
+    price = np.where(np.arange(1000) < 720, before, before * 1.12)
+    price[5] *= 1 + wobble
+    frame = pd.concat(
+        [
+            hourly(wave(1000), shop="a", price=price),
+            hourly(wave(1000, seed=1), shop="b", price=before * wave(1000) / 50),
+        ]
+    )
+    task = task_of(frame, {"id": "shop"}, split=Split((0.7, 0.1, 0.2)))
+    assert np.abs(task.timeline.values).max() < 5
