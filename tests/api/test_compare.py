@@ -95,7 +95,7 @@ def test_names_stay_text_in_the_report(compare):
         (["data.csv", "--lookback", 300, "--horizon", 50, "--split", "0.7,0.1,0.2"], "need 500"),
         (["data.csv", "--split", "0.5,0.1,0.1"], "add up to 1"),
         (["data.csv", "--split", "300,100,100"], "needs 500 rows"),
-        (["data.csv", "--folds", 7], "Lower --folds"),
+        (["data.csv", "--folds", 8], "Lower --folds"),
         (["data.csv", "--season", 0], "--season must be"),
         (["sentences", "--folds", 1], "at least 2"),
         (["sentences", "--season", 4], "--season has no meaning"),

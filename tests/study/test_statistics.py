@@ -14,9 +14,12 @@ from posenc.study.statistics import (
 )
 from posenc.tasks.scoring import Tally
 
-# Where the test is exact, its rate is 5% itself, and the draws' own luck needs room: 0.4 points.
 DRAWS = 10_000
-SLACK = 2 * np.sqrt(0.05 * 0.95 / DRAWS)
+
+
+def most_false(draws):
+    """Where a test is exact its rate is 5% itself, so the luck of the draws needs room."""
+    return 0.05 + 2 * np.sqrt(0.05 * 0.95 / draws)
 
 
 def tallies(table):
@@ -32,7 +35,7 @@ def simulated(rng, seed_luck, block_luck, mean=0.0, seeds=3, blocks=12):
 def test_equal_encodings_are_seldom_called_different(seed_luck, block_luck):
     rng = np.random.default_rng(0)
     draws = ([simulated(rng, seed_luck, block_luck) for _ in "ab"] for _ in range(DRAWS))
-    assert np.mean([difference(*pair).p < 0.05 for pair in draws]) <= 0.05 + SLACK
+    assert np.mean([difference(*pair).p < 0.05 for pair in draws]) <= most_false(DRAWS)
 
 
 @pytest.mark.parametrize("seed_luck", [0, 0.5, 3])
@@ -69,7 +72,7 @@ def share_found(test, factor, seed_luck, block_luck, draws):
 
 @pytest.mark.parametrize("luck", [(0.3, 0.3), (0.05, 1), (0.6, 0.1)])
 def test_ratios_find_more_than_differences_and_no_more_that_is_false(luck):
-    assert share_found(ratios_to_first, 1, *luck, draws=4000) <= 0.05
+    assert share_found(ratios_to_first, 1, *luck, draws=4000) <= most_false(4000)
     ratios, differences = (share_found(t, 3, *luck, 300) for t in (ratios_to_first, behind_first))
     assert ratios > 1.5 * differences
 
@@ -102,7 +105,7 @@ def test_a_real_difference_is_found_though_the_blocks_vary_far_more():
 def test_intervals_cover_the_truth():
     rng = np.random.default_rng(1)
     intervals = [estimate(simulated(rng, 0.5, 1)).interval for _ in range(DRAWS)]
-    assert 0.95 - SLACK < np.mean([low < 5 < high for low, high in intervals]) < 0.99
+    assert 1 - most_false(DRAWS) < np.mean([low < 5 < high for low, high in intervals]) < 0.99
 
 
 @pytest.mark.parametrize("shape", [(1, 9), (9, 1)])

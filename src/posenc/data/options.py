@@ -6,12 +6,9 @@ from numbers import Integral
 from typing import Any, Literal, get_args
 
 from posenc.core.errors import InputError, unknown
-from posenc.data.datasets import Cases, Dataset, SeriesSet, Text
 
-# All that the reader knows of a task: its name, and the kind of dataset that it needs.
+# The forms of data that a task can ask for, each named after its first task.
 TaskName = Literal["forecast", "classify", "text"]
-DATASETS: dict[TaskName, type[Dataset]] = {"forecast": SeriesSet, "classify": Cases, "text": Text}
-
 Orientation = Literal["down", "across"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
@@ -73,15 +70,13 @@ class Options:
                     "from 1, and the header lies above the first row."
                 )
             lowest = int(row) + (name == "header")
-        if self.label not in (None, "none") and self.wants is not Cases:
+        if self.label not in (None, "none") and self.wants != "classify":
             raise InputError(f"--label is for classification. Drop it or --task {self.task}.")
 
     @property
-    def wants(self) -> type[Dataset] | None:
-        """The kind of dataset that was asked for, by a task or a label."""
-        if self.task:
-            return DATASETS[self.task]
-        return None if self.label in (None, "none") else Cases
+    def wants(self) -> TaskName | None:
+        """The form of data that was asked for, by a task or a label."""
+        return self.task or (None if self.label in (None, "none") else "classify")
 
     def given(self) -> dict[str, Any]:
         """Those that are not left to a guess."""

@@ -22,7 +22,6 @@ from posenc.data.files.frames import as_array, table_of
 from posenc.data.files.inputs import opened
 from posenc.data.names import match
 from posenc.data.options import (
-    DATASETS,
     DateOrder,
     DecimalMark,
     Merge,
@@ -40,6 +39,8 @@ from posenc.data.values.epochs import known_format
 _UCR = Note("The file has the form of the UCR archive, so it is for classifying", flag="--task")
 
 _Data = TypeVar("_Data", bound=Sequences)
+
+_DATASETS = {"forecast": SeriesSet, "classify": Cases, "text": Text}
 
 
 def read(
@@ -142,22 +143,22 @@ def _as_dataset(content: Any, options: Options) -> Noted[Dataset]:
 
 
 def _from_table(table: Table, options: Options) -> Noted[Dataset]:
-    if options.wants is Text:
+    if options.wants == "text":
         raise InputError(f"{table.name} is a table. --task {options.task} needs a plain text file.")
     if options.wants is None and table.ucr:
         cases, notes = as_cases(table, options)
         return cases, (_UCR, *notes)
-    return as_cases(table, options) if options.wants is Cases else as_series(table, options)
+    return as_cases(table, options) if options.wants == "classify" else as_series(table, options)
 
 
 def _from_cases(cases: Cases, options: Options) -> Dataset:
     """Apply the options that still mean something once the cases are laid out."""
-    if options.wants is Text:
+    if options.wants == "text":
         raise InputError(
             f"{cases.source} holds numbers. --task {options.task} needs a plain text file."
         )
     cases = _narrowed(cases, options.target)
-    if options.wants is not SeriesSet:
+    if options.wants != "forecast":
         return replace(cases, labels=None) if options.label == "none" else cases
     shared = {name: value for name, value in vars(cases).items() if name != "labels"}
     shared |= {"id_column": "case", "roles": {"case": "id"} | cases.roles}
@@ -169,8 +170,8 @@ def _from_cases(cases: Cases, options: Options) -> Dataset:
 
 def _read_again(data: Dataset, options: Options) -> Dataset:
     """What was read before. The file is gone, so an argument about it could only be ignored."""
-    if options.task and not isinstance(data, DATASETS[options.task]):
-        task = next(name for name, kind in DATASETS.items() if isinstance(data, kind))
+    if options.task and not isinstance(data, _DATASETS[options.task]):
+        task = next(name for name, kind in _DATASETS.items() if isinstance(data, kind))
         raise InputError(
             f"{data.source} was read for --task {task}, not {options.task}. Read it again with "
             f"task={options.task!r}."

@@ -59,7 +59,7 @@ def read_file(file: InputFile, options: Options) -> Noted[Content]:
     if binary := next((f for f in FORMATS if head.startswith(f.magic)), None):
         return binary.read(file, options)
     readers = (f.read for f in FORMATS if f.fits_text(file))
-    read = read_prose if options.wants is Text else next(readers, read_delimited)
+    read = read_prose if options.wants == "text" else next(readers, read_delimited)
     content, notes = read(file, options)
     if file.charset != "utf-8" and not options.charset:
         notes = (Note("Read the text as {charset}", flag="--charset", charset=file.charset), *notes)

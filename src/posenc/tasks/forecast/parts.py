@@ -12,6 +12,7 @@ from posenc.tasks.scaling import moments
 
 _MOSTLY = 0.75
 _LOUDER = 100  # times the training spread
+_LASTING = 3  # readings; fewer are outliers, which must not set the scale
 
 
 def needs_own_clocks(data: SeriesSet, split: Split) -> bool:
@@ -96,9 +97,9 @@ def find_scales(
     for series, (start, validation, test, end) in enumerate(borders):
         rows = values[start : max(validation, min(start + lookback, end))]
         mean[series], spread[series] = moments(rows)
-        wider = moments(values[start:test])[1] if test > validation else spread[series]
-        quiet = (spread[series] > 0) & (wider / _LOUDER > spread[series])
-        spread[series, quiet] = wider[quiet]
+        far = np.abs(values[validation:test] - mean[series]) / _LOUDER > spread[series]
+        if (quiet := (spread[series] > 0) & (far.sum(axis=0) >= _LASTING)).any():
+            spread[series, quiet] = moments(values[start:test, quiet])[1]
     trained = borders[:, 1] - borders[:, 0] >= lookback
     for column in spread.T:
         known = column[trained & (column > 0)]
