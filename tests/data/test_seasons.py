@@ -38,3 +38,11 @@ def test_a_rough_period_is_rounded_and_a_sharp_one_is_kept():
     rough = np.sin(2 * np.pi * steps / 127) + rng.normal(0, 0.4, 3000)
     assert find_seasons([rough], []) == (126,)
     assert find_seasons([rng.normal(size=127)[steps % 127]], []) == (127,)
+
+
+@pytest.mark.parametrize(("year", "rows"), [(12, 33), (52, 145), (365, 1022)])
+def test_just_under_three_years_give_the_year_and_not_the_longest_lag(year, rows):
+    values = np.sin(2 * np.pi * np.arange(rows) / year)
+    assert find_seasons([values + np.random.default_rng(0).normal(0, 0.05, rows)], [year]) == (
+        year,
+    )

@@ -10,6 +10,7 @@ from posenc.study.statistics import (
     estimate,
     holm,
     ratios_to_first,
+    widened,
     wilson,
 )
 from posenc.tasks.scoring import Tally
@@ -81,7 +82,9 @@ def test_a_short_test_borrows_the_spread_of_other_periods():
     periods = tallies([[1, 2, 3, 4]] * 3)
     short = tallies([[5.0], [5.01], [4.99]])
     assert estimate(short).error < 0.01
-    assert estimate(short, periods).error == pytest.approx(5 * stats.tstd([1, 2, 3, 4]) / 2.5)
+    assert widened(estimate(short), estimate(periods), short, periods).error == pytest.approx(
+        5 * stats.tstd([1, 2, 3, 4]) / 2.5
+    )
 
 
 def test_five_right_of_five_proves_little():

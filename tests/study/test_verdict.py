@@ -1,6 +1,7 @@
 """The rules on made-up losses, and the verdict on data whose answer is known."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -32,8 +33,12 @@ def arm(loss, test=None, longer=1.0, noise=0.001, seeds=3, blocks=10, curve=(1,)
     }
 
 
+def flat(loss, blocks):
+    return Tally((loss,) * blocks, (1.0,) * blocks)
+
+
 def simple(validation, test, blocks=10, constant=False):
-    return BaselineLosses(validation, Tally((test,) * blocks, (1.0,) * blocks), constant)
+    return BaselineLosses((flat(validation, blocks),), flat(test, blocks), constant)
 
 
 def decided(arms, baseline=9.0, blocks=10, **options):
@@ -45,7 +50,9 @@ def findings(arms, **baselines):
         task=Forecast,
         decision=decide(arms, baselines, Forecast.metric),
         scores={name: score(seeds, Forecast.metric) for name, seeds in arms.items()},
-        baselines={name: BaselineScore(b.validation, b.test.mean) for name, b in baselines.items()},
+        baselines={
+            name: BaselineScore(b.mean_validation, b.test.mean) for name, b in baselines.items()
+        },
         training=Options().training(steps=9, batch=1, dim=8, learning_rate=1),
         code="",
     )
@@ -132,6 +139,28 @@ def test_too_little_data_claims_nothing(little):
     found = decided({"none": arm(2, **little), "a": arm(1, **little)}, 9, little.get("blocks", 10))
     assert (found.recommended, found.tied, found.unranked) == ("a", (), ("none",))
     assert not any((found.enough_data, found.order.matters, found.beats_baselines))
+
+
+def short_test(rng, factor, hardness):
+    """Four periods of validation and one of test, each with a luck of its own for this arm."""
+    losses = factor * hardness * rng.lognormal(0, 0.15, 5) * rng.lognormal(0, 0.05, (3, 5))
+    like = arm(1)[0]
+    return {
+        seed: replace(like, validation=Tally(tuple(row[:4]), (1.0,) * 4), test=flat(row[4], 1))
+        for seed, row in enumerate(losses)
+    }
+
+
+@pytest.mark.parametrize(("factor", "least", "most"), [(1, 0, 0.05), (10, 0.6, 1)])
+def test_with_folds_a_test_of_one_block_can_show_that_order_matters(factor, least, most):
+    rng, found = np.random.default_rng(0), []
+    baselines = {"last": BaselineLosses((flat(9, 4),), flat(9, 1))}
+    for _ in range(200):
+        hardness = rng.lognormal(0, 0.15, 5)
+        arms = {"none": short_test(rng, factor, hardness), "a": short_test(rng, 1, hardness)}
+        found.append(decide(arms, baselines, Forecast.metric, rolling=True).order.matters)
+    assert least <= np.mean(found) <= most
+    assert not decide(arms, baselines, Forecast.metric).order.matters
 
 
 def test_models_far_behind_a_baseline_do_not_show_that_order_is_useless():

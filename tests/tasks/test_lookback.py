@@ -58,6 +58,10 @@ def test_a_patch_fits_the_season_and_leaves_enough_tokens(season, lookback, hori
     assert (window.patch, window.tokens >= 22) == (patch, True)
 
 
+def test_a_patch_that_is_asked_for_gets_a_lookback_to_hold_it():
+    assert plan_of(posenc.read(office()), patch=168).window.lookback in (168, 336)
+
+
 def test_a_season_may_be_named_or_denied():
     data = posenc.read(hourly(wave(3000, period=24)))
     named, denied = (plan_of(data, season=season).settings() for season in (10, 1))

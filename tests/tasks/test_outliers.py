@@ -49,6 +49,8 @@ def test_the_verdict_is_the_clean_one_and_the_reading_is_named(compare, cells, t
         {"row0": -400},
         {"row1499": 60},
         {"row700": 500, "row701": 480},
+        {"row1497": 1000, "row1498": 1000},
+        {"row500": 1e5, "row501": 1e5, "row502": 1e5, "row900": 2e5},
         {"row500": 1e5, "row1120": 1000, "row1495": 1000},
         {"row100": 1e300, "row500": 1e5, "row800": 900, "row1120": 1000},
     ],
@@ -81,6 +83,21 @@ def test_data_stays(make, seed):
     assert left_out(make(np.random.default_rng(seed))) == []
 
 
+@pytest.mark.parametrize(("freq", "year"), [("D", 365), ("MS", 12)])
+def test_a_yearly_peak_stays_though_only_two_come_before_the_test(freq, year):
+    values = np.random.default_rng(0).normal(100, 2, 3 * year)
+    values[year - 2 :: year] += 80
+    frame = pd.DataFrame({"t": pd.date_range("2020", periods=3 * year, freq=freq), "v": values})
+    assert not np.isnan(plan_of(posenc.read(frame)).data.values).any()
+
+
+def test_spikes_that_stay_are_named_if_they_own_the_scale():
+    values = daily(row200=1e5, row450=1e5, row800=1e5)
+    (note,) = plan_of(posenc.read(hourly(values), keep_sentinels=True), lookback=48).notes
+    assert str(note).startswith("Kept 100000 in 'value' at 2024-0")
+    assert note.flag == "--missing"
+
+
 def test_spikes_in_the_test_change_nothing_before_it():
     spiky = daily(row500=1000, row1300=1000, row1350=1000, row1400=1000)
     assert left_out(spiky) == [500]
@@ -90,7 +107,7 @@ def test_in_a_panel_a_spike_that_each_series_has_once_is_data():
     frame = pd.concat(hourly(daily(**{f"row{50 * n}": 500}), shop=f"s{n}") for n in range(1, 6))
     assert not np.isnan(plan_of(posenc.read(frame, id="shop"), lookback=48).data.values).any()
     frame.iloc[2 * ROWS + 7, 1] = 1e7
-    (note,) = plan_of(posenc.read(frame, id="shop"), lookback=48).notes
+    note = plan_of(posenc.read(frame, id="shop"), lookback=48).notes[0]
     assert str(note).startswith("Left out 1e+07 in 'value' of 's3' at 2024-01-01 07:00")
 
 
@@ -103,9 +120,9 @@ def test_a_wild_reading_does_not_own_the_scale_of_cases():
 
 
 @pytest.mark.parametrize("before", [2.88, 2.0, 1e-3 / 3, 12345.678])
-@pytest.mark.parametrize("wobble", [0, 1e-7])
-def test_a_column_that_is_flat_through_training_does_not_explode(before, wobble):
-    price = np.where(np.arange(1000) < 720, before, before * 1.12)
+@pytest.mark.parametrize(("wobble", "moves"), [(0, 720), (1e-7, 720), (3e-4, 900)])
+def test_a_column_that_is_flat_through_training_does_not_explode(before, wobble, moves):
+    price = np.where(np.arange(1000) < moves, before, before * 1.12)
     price[5] *= 1 + wobble
     frame = pd.concat(
         [

@@ -62,6 +62,9 @@ def _dips(pieces: list[NDArray[np.floating]], cycles: tuple[int, ...]) -> tuple[
         return ()
     first = int(dips.argmax())
     deepest = first + int(change[first : first + first // 2 + 1].argmin())
+    # With just under three cycles, the lags end on the way down into the dip.
+    if beyond := [cycle for cycle in cycles if len(change) <= cycle <= 1.15 * deepest]:
+        return (beyond[0],)
     # A broad dip gives the lag only roughly. A patch must divide it, so the roundest is taken.
     near = range(deepest - deepest // 25, min(deepest + deepest // 25 + 1, len(change)))
     level = [lag for lag in near if change[lag] <= _AS_DEEP * change[deepest]]

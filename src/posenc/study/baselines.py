@@ -11,9 +11,13 @@ from posenc.tasks.scoring import Tally, score
 
 @dataclass(frozen=True)
 class BaselineLosses:
-    validation: float
+    validation: tuple[Tally, ...]  # on the folds of each seed
     test: Tally
     constant: bool = False  # see `Baseline`
+
+    @property
+    def mean_validation(self) -> float:
+        return float(np.mean([tally.mean for tally in self.validation]))
 
 
 def score_baselines(task: Task[Any], seeds: int = 1) -> dict[str, BaselineLosses]:
@@ -33,7 +37,7 @@ def _losses(
     if task.folds > 1:  # as its user would; a model has to beat it at its strongest
         baseline.fit(task, None)
     return BaselineLosses(
-        validation=float(np.mean([tally.mean for tally in by_seed.values()])),
+        validation=tuple(by_seed.values()),
         test=score(baseline, task, View("test")).loss,
         constant=baseline.constant,
     )

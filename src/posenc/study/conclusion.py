@@ -36,15 +36,17 @@ def conclude(
         name, problem = next(iter(failed.items()))
         raise InputError(f"No trial finished. The first, {name}, {problem}")
     baselines = score_baselines(task, setup.seeds)
-    decision = decide(measured, baselines, metric, setup.informed)
-    best = setup.tested_trial(decision.recommended, _best_seed(measured[decision.recommended]))
     rolling = len(task.schedule(1)) > 1
+    decision = decide(measured, baselines, metric, setup.informed, rolling)
+    best = setup.tested_trial(decision.recommended, _best_seed(measured[decision.recommended]))
     facts = Facts(
         task=type(task),
         decision=decision,
         scores={name: score(seeds, metric, rolling) for name, seeds in measured.items()},
         baselines={
-            name: BaselineScore(metric.from_loss(one.validation), metric.from_loss(one.test.mean))
+            name: BaselineScore(
+                metric.from_loss(one.mean_validation), metric.from_loss(one.test.mean)
+            )
             for name, one in baselines.items()
         },
         informed=[name for name in setup.informed if name in measured],

@@ -14,6 +14,7 @@ from posenc.study.statistics import (
     difference,
     holm,
     ratios_to_first,
+    widened,
 )
 from posenc.tasks.base import Part
 from posenc.tasks.metric import Metric
@@ -86,9 +87,13 @@ def decide(
     baselines: Mapping[str, BaselineLosses],
     metric: Metric,
     informed: Collection[str] = (),
+    rolling: bool = False,
 ) -> Decision:
-    """`informed` names the arms that are told the clock, and so more than the order."""
-    evidence = _Evidence(arms, baselines)
+    """`informed` names the arms that are told the clock, and so more than the order.
+
+    If `rolling`, validation has several periods, which show a short test how much periods differ.
+    """
+    evidence = _Evidence(arms, baselines, rolling)
     best, behind = evidence.ranked[0], evidence.behind_best(metric)
     open_gaps = [gap for gap in behind if gap.p >= SIGNIFICANCE]
     recommended = _break_tie([best, *(gap.name for gap in open_gaps)], arms, metric)
@@ -135,18 +140,22 @@ def still_improving(seeds: Seeds) -> bool:
 class _Evidence:
     """The paired tests. On a part with too little data, none of them is significant."""
 
-    def __init__(self, arms: Mapping[str, Seeds], baselines: Mapping[str, BaselineLosses]) -> None:
+    def __init__(
+        self, arms: Mapping[str, Seeds], baselines: Mapping[str, BaselineLosses], rolling: bool
+    ) -> None:
         self.arms, self.baselines = arms, baselines
         self.seeds = max(map(len, arms.values()))
         sound = [name for name, seeds in arms.items() if len(seeds) == self.seeds]
         self.ranked = sorted(sound, key=lambda name: (loss(arms[name]), tie_break(arms[name])))
+        self.borrows = rolling and len(self.counts("test")) < _FEWEST_BLOCKS
 
     def counts(self, part: Part) -> tuple[float, ...]:
         """The targets in each block, which are the same for every arm."""
         return _tallies(self.arms[self.ranked[0]], part)[0].counts
 
     def enough(self, part: Part) -> bool:
-        return self.seeds > 1 and len(self.counts(part)) >= _FEWEST_BLOCKS
+        blocks = len(self.counts("validation" if self.borrows else part))
+        return self.seeds > 1 and blocks >= _FEWEST_BLOCKS
 
     def behind_best(self, metric: Metric) -> list[Difference]:
         """Errors are tested by their ratios. An error rate is often 0, and has differences only."""
@@ -165,19 +174,36 @@ class _Evidence:
 
     def on_test(self, pairs: Sequence[tuple[str, str]]) -> list[Difference]:
         """The first of each pair less the second, corrected for the number of pairs."""
-        found = [_paired(self.arms[name], self.arms[against]) for name, against in pairs]
+        found = [self._paired(self.arms[name], self.arms[against]) for name, against in pairs]
         corrected = zip(pairs, found, holm([one.p for one in found]), strict=True)
         return [self._reported(*pair, "test", one, p) for pair, one, p in corrected]
 
     def against_baselines(self, name: str) -> list[Difference]:
-        own, leads = _tallies(self.arms[name], "test"), []
+        own, leads = self.arms[name], []
         for baseline, losses in self.baselines.items():
-            found = difference([losses.test] * len(own), own)
+            tests, periods = [losses.test] * len(own), losses.validation[:1] * len(own)
+            found = self._on_test(tests, periods, own)
             leads.append(self._reported(baseline, name, "test", found, found.p))
         return leads
 
     def best_baseline_first(self, leads: Sequence[Difference]) -> list[Difference]:
-        return sorted(leads, key=lambda lead: self.baselines[lead.name].validation)
+        return sorted(leads, key=lambda lead: self.baselines[lead.name].mean_validation)
+
+    def _paired(self, first: Seeds, second: Seeds) -> Estimate:
+        shared = sorted(first.keys() & second.keys())
+        if not shared:
+            return Estimate(loss(first, "test") - loss(second, "test"), np.inf, 1)
+        first, second = ({seed: side[seed] for seed in shared} for side in (first, second))
+        return self._on_test(_tallies(first, "test"), _tallies(first, "validation"), second)
+
+    def _on_test(self, tests: Sequence[Tally], periods: Sequence[Tally], other: Seeds) -> Estimate:
+        """From one side's tallies on test and on validation, less the other side."""
+        their_tests, their_periods = _tallies(other, "test"), _tallies(other, "validation")
+        found = difference(tests, their_tests)
+        if not self.borrows:
+            return found
+        varied = difference(periods, their_periods)
+        return widened(found, varied, (*tests, *their_tests), (*periods, *their_periods))
 
     def _reported(
         self, name: str, against: str, part: Part, found: Estimate, p: float
@@ -254,10 +280,3 @@ def _judge_real_time(evidence: _Evidence, preferred: Sequence[str]) -> RealTime:
 
 def _tallies(seeds: Seeds, part: Part) -> list[Tally]:
     return [one.validation if part == "validation" else one.test for one in seeds.values()]
-
-
-def _paired(first: Seeds, second: Seeds) -> Estimate:
-    shared = sorted(first.keys() & second.keys())
-    if not shared:
-        return Estimate(loss(first, "test") - loss(second, "test"), np.inf, 1)
-    return difference(*([side[seed].test for seed in shared] for side in (first, second)))

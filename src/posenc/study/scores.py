@@ -9,7 +9,7 @@ import numpy as np
 
 from posenc.study.decision import Seeds, loss, still_improving, tie_break
 from posenc.study.results import Score
-from posenc.study.statistics import estimate, wilson
+from posenc.study.statistics import estimate, widened, wilson
 from posenc.tasks.exhibits import Curve
 from posenc.tasks.metric import Metric
 from posenc.tasks.scoring import mean_if_known
@@ -50,7 +50,10 @@ def _over_folds(folds: list[Measured]) -> Measured:
 def score(seeds: Seeds, metric: Metric, rolling: bool = False) -> Score:
     """If `rolling`, validation has several periods, whose spread the test's interval allows for."""
     runs = list(seeds.values())
-    test = estimate([run.test for run in runs], [run.validation for run in runs if rolling])
+    tests, periods = [run.test for run in runs], [run.validation for run in runs]
+    test = estimate(tests)
+    if rolling:
+        test = widened(test, estimate(periods), tests, periods)
     ends = np.maximum(test.interval or (test.mean,) * 2, 0)
     if metric.share:  # a few cases, all right, show no spread and prove little
         least = wilson(test.mean, sum(runs[0].test.counts))

@@ -45,23 +45,28 @@ class Estimate:
         return self.mean - reach, self.mean + reach
 
 
-def estimate(seeds: Sequence[Tally], periods: Sequence[Tally] = ()) -> Estimate:
-    """The mean loss of one encoding, from a tally for each seed.
-
-    A short test cannot show how much periods differ. With the same seeds' tallies on other
-    `periods`, each of its blocks is taken to vary at least as much, for its size, as theirs do.
-    """
-    own = _Table(_totals(seeds), seeds).estimate()
-    if not periods or not (other := estimate(periods)).mean:
-        return own
-    fewer = len(periods[0].counts) / len(seeds[0].counts)
-    borrowed = Estimate(own.mean, other.error * fewer**0.5 * own.mean / other.mean, other.freedom)
-    return max(own, borrowed, key=lambda one: one.interval[1] if one.interval else -np.inf)
+def estimate(seeds: Sequence[Tally]) -> Estimate:
+    """The mean loss of one encoding, from a tally for each seed."""
+    return _Table(_totals(seeds), seeds).estimate()
 
 
 def difference(seeds: Sequence[Tally], others: Sequence[Tally]) -> Estimate:
     """The first's loss less the other's, paired by seed and by block. A baseline has one tally."""
     return _Table(_totals(seeds) - _totals(others), seeds).estimate()
+
+
+def widened(
+    on_test: Estimate, on_periods: Estimate, test: Sequence[Tally], periods: Sequence[Tally]
+) -> Estimate:
+    """A short test cannot show how much periods differ, so it borrows that from other `periods`.
+
+    Each of its blocks is taken to vary at least as much as theirs, in proportion to the loss.
+    """
+    ours, theirs = (np.mean([tally.mean for tally in part]) for part in (test, periods))
+    fewer = len(periods[0].counts) / len(test[0].counts)
+    error = on_periods.error * math.sqrt(fewer) * float(ours / theirs if theirs else 1)
+    borrowed = Estimate(on_test.mean, error, on_periods.freedom)
+    return max(on_test, borrowed, key=lambda one: one.interval[1] if one.interval else -np.inf)
 
 
 def behind_first(encodings: Sequence[Sequence[Tally]]) -> list[tuple[Estimate, float]]:

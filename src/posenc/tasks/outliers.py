@@ -1,13 +1,13 @@
 """Lone wild readings, one of which would own the scale and the error, and so the verdict.
 
-A reading's jump is its distance from the median of the five around it, which neither a trend nor a
-lasting shift moves. It is an outlier if that is over five times the third-largest jump, and three
+A reading's jump is its distance from the median of the seven around it, which neither a trend nor
+a lasting shift moves. It is an outlier if that is over five times the third-largest jump, and three
 times the series' spread. So two may stand out together, but spikes that come thrice are data.
 """
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -18,18 +18,34 @@ from posenc.tasks.batches import Array, Index
 from posenc.tasks.forms import moment
 from posenc.tasks.scaling import moments
 
-_NEIGHBOURS = 5
+_AROUND = 3  # readings on either side
 _FAR = 5
 _LONE = 2
 _SPREADS = 3  # in a smooth series all jumps are small, and a lesser one than this owns nothing
+_OWNING = 100  # spreads; a spike that stays is named if it is this large
 _SERIES_FOR_ONE_MORE = 10  # the larger a panel, the more bad cells it may have
-_SUSPECTS = 8  # of a series
+_SUSPECTS = 12  # of a series
 _FEWEST_READINGS = 20
 _MOST_NAMED = 5
+
+_LEFT_OUT = "Left out {reading}: it lies far from its neighbours, and too few are like it"
+_KEPT = (
+    "Kept {reading} and the few spikes like it, since they recur. They will decide the scores, so "
+    "if they are errors, name them as missing"
+)
 
 Rows = slice | Index
 
 _Data = TypeVar("_Data", SeriesSet, Cases)
+
+
+class _Suspects(NamedTuple):
+    rows: Index
+    jumps: Array
+    spikes: Array  # the same, but 0 beside a larger one: readings in a row are one spike
+
+    def over(self, usual: float) -> "_Suspects":
+        return _Suspects(self.rows, self.jumps / usual, self.spikes / usual)
 
 
 def without_outliers(data: _Data, parts: Iterable[tuple[Rows, Rows]]) -> tuple[_Data, list[Note]]:
@@ -38,74 +54,86 @@ def without_outliers(data: _Data, parts: Iterable[tuple[Rows, Rows]]) -> tuple[_
     The test's readings are judged against the earlier ones, and never the other way round.
     """
     parts, rows = list(parts), np.arange(len(data.values))
-    found = [
-        (int(row), column)
-        for column, values in enumerate(data.values.T)
-        for row in _outliers(values, rows, parts)
-    ]
-    if not found:
-        return data, []
-    values = data.values.copy()
-    values[tuple(np.transpose(found))] = np.nan
-    notes = [_note(data, row, column) for row, column in found[:_MOST_NAMED]]
-    if more := len(found[_MOST_NAMED:]):
-        notes.append(
-            Note("Left out {more:,} more such readings", flag="--keep-outliers", more=more)
-        )
-    return replace(data, values=values), notes
+    wild, kept = [], []
+    for column in range(len(data.columns)):
+        outliers, owning = _judge(data, column, rows, parts)
+        wild += [(row, column) for row in outliers]
+        kept += [(row, column) for row in owning if row not in outliers][:1]
+    notes = [_note(_LEFT_OUT, "--keep-outliers", data, *cell) for cell in wild[:_MOST_NAMED]]
+    if more := len(wild[_MOST_NAMED:]):
+        notes.append(Note("Left out {more:,} more such", flag="--keep-outliers", more=more))
+    notes += [_note(_KEPT, "--missing", data, *cell) for cell in kept[:_MOST_NAMED]]
+    if wild:
+        data = replace(data, values=data.values.copy())
+        data.values[tuple(np.transpose(wild))] = np.nan
+    return data, notes
 
 
-def _outliers(values: Array, rows: Index, parts: list[tuple[Rows, Rows]]) -> Index:
-    earlier, tested = [], []  # of each series: its suspects' rows, and their jumps on one scale
+def _judge(
+    data: SeriesSet | Cases, column: int, rows: Index, parts: list[tuple[Rows, Rows]]
+) -> tuple[list[int], list[int]]:
+    """The rows of a column's outliers, and those of all its jumps that would own the scale."""
+    values, earlier, tested, owning = data.values[:, column], [], [], []
     for before, test in parts:
-        suspects, jumps = _suspects(values[before])
-        rest = np.delete(values[before], suspects)
+        first, second = _suspects(values, rows[before]), _suspects(values, rows[test])
+        rest = values[before][~np.isin(rows[before], first.rows)]
         spread = moments(rest[:, None])[1][0]
-        if spread and np.count_nonzero(~np.isnan(rest)) + len(suspects) >= _FEWEST_READINGS:
-            usual = max(_bar(jumps, _LONE, 0), spread * _SPREADS / _FAR)
-            earlier.append((rows[before][suspects], jumps / usual))
-            suspects, jumps = _suspects(values[test])
-            tested.append((rows[test][suspects], jumps / usual))
-    found, bar, lone = [rows[:0]], 1.0, _LONE + len(earlier) // _SERIES_FOR_ONE_MORE
+        if not spread or np.count_nonzero(~np.isnan(values[before])) < _FEWEST_READINGS:
+            continue
+        usual = max(_bar(first.spikes, _LONE, 0), _seasonal(data, first), spread * _SPREADS / _FAR)
+        earlier.append(first.over(usual))
+        tested.append(second.over(usual))
+        owning += [row for s in (first, second) for row in s.rows[s.jumps / _OWNING > spread]]
+    outliers, bar, lone = [], 1.0, _LONE + len(earlier) // _SERIES_FOR_ONE_MORE
     for part in filter(None, (earlier, tested)):
-        suspects, jumps = map(np.concatenate, zip(*part, strict=True))
-        bar = _bar(jumps, lone, bar)
-        found.append(suspects[jumps / _FAR > bar])
-    return np.sort(np.concatenate(found))
+        pooled = _Suspects(*map(np.concatenate, zip(*part, strict=True)))
+        bar = _bar(pooled.spikes, lone, bar)
+        outliers += pooled.rows[pooled.jumps / _FAR > bar].tolist()
+    return sorted(outliers), owning
 
 
-def _suspects(values: Array) -> tuple[Index, Array]:
-    """The places of the few largest jumps, and their sizes."""
-    seen = np.flatnonzero(~np.isnan(values))
-    if len(seen) < _NEIGHBOURS:
-        return seen[:0], values[:0]
-    readings = values[seen]
-    jumps = np.abs(readings - median_filter(readings, _NEIGHBOURS, mode="mirror"))
-    count = min(_SUSPECTS, len(seen))
+def _suspects(values: Array, rows: Index) -> _Suspects:
+    """The few largest jumps among those rows, the largest first."""
+    rows = rows[~np.isnan(values[rows])]
+    if len(rows) <= 2 * _AROUND:
+        return _Suspects(rows[:0], values[:0], values[:0])
+    readings = values[rows]
+    medians = median_filter(readings, 2 * _AROUND + 1)[_AROUND:-_AROUND]
+    jumps = np.abs(readings - np.pad(medians, _AROUND, "edge"))
+    count = min(_SUSPECTS, len(rows))
     largest = jumps.argpartition(-count)[-count:]
-    return seen[largest], jumps[largest]
+    largest = largest[np.argsort(-jumps[largest], kind="stable")]
+    follows = np.tril(np.abs(largest[:, None] - largest) < _AROUND, -1).any(axis=1)
+    return _Suspects(rows[largest], jumps[largest], jumps[largest] * ~follows)
 
 
-def _bar(jumps: Array, lone: int, least: float) -> float:
-    """The jump that follows the `lone` largest, once any far above it have been set aside."""
-    falling = np.sort(jumps)[::-1]
+def _bar(spikes: Array, lone: int, least: float) -> float:
+    """The spike that follows the `lone` largest, once any far above it have been set aside."""
+    falling = np.sort(spikes)[::-1]
     while len(falling) > lone + 1 and falling[0] / _FAR > max(falling[lone], least):
         falling = falling[1:]
     return max(float(falling[lone]), least) if len(falling) > lone else least
 
 
-def _note(data: SeriesSet | Cases, row: int, column: int) -> Note:
+def _seasonal(data: SeriesSet | Cases, suspects: _Suspects) -> float:
+    """The second-largest spike, if the largest is a calendar cycle from it, as Christmases are."""
+    rows, spikes = suspects.rows[suspects.spikes > 0], suspects.spikes[suspects.spikes > 0]
+    if len(rows) < 2 or not isinstance(data, SeriesSet):
+        return 0
+    apart = abs(data.step.count(data.times[rows[:1]], data.times[rows[1]])[0])
+    cyclic = any(abs(apart - cycle) <= 0.02 * cycle for cycle in data.step.cycles())
+    return float(spikes[1]) if cyclic else 0
+
+
+def _note(template: str, flag: str, data: SeriesSet | Cases, row: int, column: int) -> Note:
     series = int(np.searchsorted(data.bounds, row, side="right")) - 1
-    timed = data.times is not None and data.time_column
+    name, timed = data.names[series], data.times is not None and data.time_column
+    reading = "{value:.7g} in {column!r}" + (" of {name!r}" if name else "") + " at {time}"
     return Note(
-        "Left out {value:.7g} in {column!r}"
-        + (" of {name!r}" if data.names[series] else "")
-        + (" at {time}" if timed else " at reading {reading:,}")
-        + ": it lies far from its neighbours, and nothing like it recurs",
-        flag="--keep-outliers",
+        template.format(reading=reading),
+        flag=flag,
         value=data.values[row, column],
         column=data.columns[column],
-        name=data.names[series],
-        time=moment(data, row) if timed else None,
-        reading=row - data.bounds[series] + 1,
+        name=name,
+        time=moment(data, row) if timed else f"reading {row - data.bounds[series] + 1:,}",
     )

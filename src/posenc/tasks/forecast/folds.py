@@ -18,7 +18,7 @@ USUAL_SPLIT = Split((0.7, 0.1, 0.2))
 
 _HORIZONS_TO_VALIDATE = 10  # they give the four blocks that an error bar needs
 _SEASONS_TO_VALIDATE = 3
-_LEAST_TRAINING = 0.35  # of a series, in the earliest fold
+_LEAST_TRAINING = 0.3  # of a series, in the earliest fold
 
 
 @dataclass(frozen=True, eq=False)

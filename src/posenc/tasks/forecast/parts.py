@@ -12,6 +12,7 @@ from posenc.tasks.scaling import moments
 
 _MOSTLY = 0.75
 _LOUDER = 100  # times the training spread
+_STEADY = 1e-3  # of its level; such a series is flat if the others vary far more
 _LASTING = 3  # readings; fewer are outliers, which must not set the scale
 
 
@@ -89,7 +90,7 @@ def find_scales(
 
     A series with less than a lookback of those uses its first lookback, which is never forecast.
     So few rows may be unusually quiet, so it takes at least the median spread of the others, as
-    does a series that is flat or empty. One that is all but flat until validation takes those
+    does a series that is flat or empty. One that is quiet only until validation takes those
     rows in too.
     """
     mean = np.zeros((len(borders), values.shape[1]))
@@ -101,8 +102,11 @@ def find_scales(
         if (quiet := (spread[series] > 0) & (far.sum(axis=0) >= _LASTING)).any():
             spread[series, quiet] = moments(values[start:test, quiet])[1]
     trained = borders[:, 1] - borders[:, 0] >= lookback
-    for column in spread.T:
-        known = column[trained & (column > 0)]
+    for column, level in zip(spread.T, np.abs(mean.T), strict=True):
+        steady = column <= _STEADY * level
+        known = column[trained & ~steady]
+        known = known if len(known) else column[trained & (column > 0)]
         usual = np.median(known) if len(known) else 1
-        column[(column == 0) | (~trained & (column < usual))] = usual
+        flat = (column == 0) | (steady & (column < usual / _LOUDER))
+        column[flat | (~trained & (column < usual))] = usual
     return mean, spread

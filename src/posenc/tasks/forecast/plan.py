@@ -133,7 +133,8 @@ def _windows(
     """Where there is a season, the calendar's longer cycles are tried even if none was found."""
     season = seasons[0] if seasons else 0
     tried = lookbacks(season, {*seasons, *cycles} if seasons else (), folds.horizon, folds.room)
-    tried = [options.lookback] if options.lookback else tried
+    patch = options.patch or 1
+    tried = [options.lookback] if options.lookback else [n for n in tried if n >= patch] or [patch]
     return [window_of(lookback, folds.horizon, options.patch, season) for lookback in tried]
 
 
