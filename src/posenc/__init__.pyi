@@ -41,6 +41,7 @@ from .encodings.rotary import Rotary as Rotary
 from .encodings.sinusoidal import TAPE as TAPE
 from .encodings.sinusoidal import Sinusoidal as Sinusoidal
 from .encodings.t5 import T5Bias as T5Bias
+from .encodings.terms import TermInputs as TermInputs
 from .encodings.xpos import XPos as XPos
 from .hf.configs import from_config as from_config
 from .nn.attend import attention as attention

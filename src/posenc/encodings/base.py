@@ -1,11 +1,12 @@
 """The interface that every encoding has, and the sum of several."""
 
+import copy
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import reduce
-from numbers import Number
-from typing import Any
+from numbers import Integral, Number
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +15,12 @@ from posenc.core.errors import InputError
 from posenc.core.frequencies import Frequencies
 from posenc.core.guards import check_tensor
 from posenc.core.positions import as_rows, axes_of, for_attention, for_bias, for_tokens, is_whole
+from posenc.encodings.terms import TermInputs
 
 # FlexAttention's (score, row, head, query index, key index) -> score
 ScoreMod = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 
-_METHODS = ("embed", "rotate", "attention_bias")
+_METHODS = ("embed", "rotate", "attention_bias", "score_term", "output_term")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +29,8 @@ class Abilities:
 
     It takes `fractional` and `negative` positions, `unbounded` ones (as large as Unix seconds), and
     ones on `several_axes`, if need be once built with `axes=`. It is `length_independent` if a
-    position's code is the same in a row of any length.
+    position's code is the same in a row of any length. Attention refuses one that is `causal_only`
+    unless `causal=True`.
     """
 
     fractional: bool = True
@@ -35,21 +38,27 @@ class Abilities:
     unbounded: bool = True
     several_axes: bool = False
     length_independent: bool = True
+    causal_only: bool = False
 
 
 class Encoding(nn.Module):
-    """Three places where order can enter a transformer. As it stands, it uses none of them.
+    """The places where order can enter a transformer. As it stands, it uses none of them.
 
     Positions are `(T,)`, `(B, T)` or `(B or 1, T, A)`, integer or floating, and `0..T-1` by
-    default. A subclass overrides any of `embed`, `rotate` and `attention_bias`, and `first +
-    second` does what both do, with the terms in `parts`.
+    default. A subclass overrides any of `embed`, `rotate`, `attention_bias`, `score_term` and
+    `output_term`, and `first + second` does what both do, with the two in `parts`.
 
-    `abilities` says which positions it takes, and `reads_times` whether `embed` needs `times`.
+    `abilities` says which positions it takes, `reads_times` whether `embed` needs `times`,
+    `reads_input` whether attention needs `x`, and `per_layer` whether each layer trains its own.
     The constructor's arguments can be read under their own names; to change one, build another.
     """
 
     abilities = Abilities(several_axes=True)
     reads_times = False
+    reads_input = False
+    per_layer = False
+
+    _first_layer: "Encoding"
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
@@ -99,8 +108,45 @@ class Encoding(nn.Module):
         for_bias(positions, key_positions)
         return None
 
+    def input_features(self, x: Tensor) -> Tensor:
+        """What the terms need of each token of the layer's input, `(B, T, n)`. A cache keeps it."""
+        return x
+
+    def score_term(self, inputs: TermInputs) -> Tensor | None:
+        """What to add to the scores in view of the content, `(B, H, Tq, Tk)`, or None."""
+        return None
+
+    def output_term(self, inputs: TermInputs, weights: Tensor) -> Tensor | None:
+        """What to add to the output, `(B, H, Tq, d)`, given the softmax's `weights`, or None."""
+        return None
+
+    def for_layer(self, i: int) -> "Encoding":
+        """What layer `i`, counted from 0, passes to attention. Call `embed` on the whole.
+
+        That is this encoding, unless it is `per_layer`. Layer 0 then has its parameters, and each
+        later layer gets a copy of them when it first asks, which this module holds from then on.
+        So ask for every layer before making the optimiser.
+        """
+        check_layer(i)
+        if not self.per_layer:
+            return self
+        if not hasattr(self, "later_layers"):
+            first = copy.copy(self)  # the very same parameters, without the later layers' own
+            first._modules, first.per_layer = dict(self._modules), False
+            vars(self)["_first_layer"] = first  # no submodule, or a checkpoint would hold it twice
+            self.later_layers = nn.ModuleDict()
+        if i and str(i) not in self.later_layers:
+            with torch.inference_mode(False):
+                self.later_layers[str(i)] = copy.deepcopy(self._first_layer)
+        return cast(Encoding, self.later_layers[str(i)]) if i else self._first_layer
+
     def score_mod(self, positions: Tensor, key_positions: Tensor | None = None) -> ScoreMod | None:
         """The bias as FlexAttention's `score_mod`, or None. Rotate `q` and `k` beforehand."""
+        if has_terms(self):
+            raise ValueError(
+                f"{type(self).__name__} reads the content or acts after the softmax, which a "
+                "score_mod of positions cannot do. Call posenc.attention(q, k, v, encoding)."
+            )
         bias = self.attention_bias(*for_bias(positions, key_positions))
         if bias is None:
             return None
@@ -136,7 +182,7 @@ class Encoding(nn.Module):
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
     ) -> Tensor:
         """`embed`, for an encoding that does nothing else. Any other raises `TypeError`."""
-        if uses(self, "rotate") or uses(self, "attention_bias"):
+        if uses(self, "rotate") or uses(self, "attention_bias") or has_terms(self):
             raise TypeError(
                 f"{type(self).__name__} acts inside attention, so calling it on the tokens would "
                 "lose the order. Call posenc.attention(q, k, v, encoding), or its rotate(q, k) or "
@@ -170,19 +216,28 @@ class Encoding(nn.Module):
 class Composed(Encoding):
     """`first + second`: each part embeds and rotates in its turn, and their biases add up."""
 
+    _by_layer: dict[int, Encoding] | None = None
+
     def __init__(self, *encodings: Encoding) -> None:
         super().__init__()
         parts = [part for encoding in encodings for part in parts_of(encoding)]
         self.parts = nn.ModuleList(parts)
         self.reads_times = any(part.reads_times for part in parts)
+        if self._readers():
+            self.reads_input = True
         claims = [asdict(part.abilities) for part in parts]
-        self.abilities = Abilities(**{name: all(of[name] for of in claims) for name in claims[0]})
+        shared = {name: all(of[name] for of in claims) for name in claims[0]}
+        shared["causal_only"] = any(part.abilities.causal_only for part in parts)
+        self.abilities = Abilities(**shared)
         heads = {part.heads for part in self._using("attention_bias") if hasattr(part, "heads")}
         if len(heads) > 1:
             raise InputError(f"Biases that add up must have the same heads, got {heads}.")
 
     def _using(self, method: str) -> list[Encoding]:
         return [part for part in parts_of(self) if uses(part, method)]
+
+    def _readers(self) -> list[Encoding]:
+        return [part for part in parts_of(self) if part.reads_input]
 
     def embed(
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
@@ -212,11 +267,37 @@ class Composed(Encoding):
         dtype: torch.dtype | None = None,
     ) -> Tensor | None:
         parts = self._using("attention_bias")
-        found = [part.attention_bias(positions, key_positions, dtype=dtype) for part in parts]
-        biases = [bias for bias in found if bias is not None]
-        if not biases:
-            return super().attention_bias(positions, key_positions)
-        return reduce(torch.add, biases)
+        bias = _sum([part.attention_bias(positions, key_positions, dtype=dtype) for part in parts])
+        return super().attention_bias(positions, key_positions) if bias is None else bias
+
+    def input_features(self, x: Tensor) -> Tensor:
+        """Those of the one part that reads the input. Several each make theirs of `x` later."""
+        readers = self._readers()
+        return readers[0].input_features(x) if len(readers) == 1 else x
+
+    def _inputs_of(self, part: Encoding, inputs: TermInputs) -> TermInputs:
+        if inputs.x is None or not part.reads_input or len(self._readers()) == 1:
+            return inputs
+        return inputs._replace(x=part.input_features(inputs.x))
+
+    def score_term(self, inputs: TermInputs) -> Tensor | None:
+        parts = self._using("score_term")
+        return _sum([part.score_term(self._inputs_of(part, inputs)) for part in parts])
+
+    def output_term(self, inputs: TermInputs, weights: Tensor) -> Tensor | None:
+        parts = self._using("output_term")
+        return _sum([part.output_term(self._inputs_of(part, inputs), weights) for part in parts])
+
+    def for_layer(self, i: int) -> Encoding:
+        check_layer(i)
+        known = self._by_layer or {}  # kept, since compiled code cannot build a module
+        if i in known:
+            return known[i]
+        parts = [part.for_layer(i) for part in parts_of(self)]
+        if all(own is part for own, part in zip(parts, parts_of(self), strict=True)):
+            return self
+        self._by_layer = known | {i: Composed(*parts)}
+        return self._by_layer[i]
 
     def score_mod(self, positions: Tensor, key_positions: Tensor | None = None) -> ScoreMod | None:
         found = [part.score_mod(positions, key_positions) for part in parts_of(self)]
@@ -235,6 +316,11 @@ class Composed(Encoding):
         return all(part.reaches(rows) for part in parts_of(self))
 
 
+def _sum(found: Iterable[Tensor | None]) -> Tensor | None:
+    tensors = [x for x in found if x is not None]
+    return reduce(torch.add, tensors) if tensors else None
+
+
 def _held_by(module: nn.Module) -> Iterator[Encoding]:
     """The outermost encodings among a module's descendants."""
     for child in module.children():
@@ -247,6 +333,11 @@ def check_encoding(encoding: object) -> None:
             f"encoding must be a posenc.Encoding, got {type(encoding).__name__}; build one from a "
             "name with posenc.create, subclass it, or pass posenc.Encoding() for none."
         )
+
+
+def check_layer(i: object) -> None:
+    if isinstance(i, bool) or not isinstance(i, Integral) or int(i) < 0:
+        raise ValueError(f"A layer's index must be a whole number from 0 on, got {i!r}.")
 
 
 def arguments_of(encoding: Encoding) -> dict[str, object]:
@@ -265,8 +356,13 @@ def parts_of(encoding: Encoding) -> list[Encoding]:
 
 
 def uses(encoding: Encoding, method: str) -> bool:
-    """Whether `encoding` acts through `method`: "embed", "rotate" or "attention_bias"."""
+    """Whether `encoding` acts through `method`, such as "embed", "rotate" or "attention_bias"."""
     return any(
         getattr(type(part), method) is not getattr(Encoding, method) or method in part.__dict__
         for part in parts_of(encoding)
     )
+
+
+def has_terms(encoding: Encoding) -> bool:
+    """Whether it adds a term that needs the scores or the weights, which no fused kernel gives."""
+    return uses(encoding, "score_term") or uses(encoding, "output_term")

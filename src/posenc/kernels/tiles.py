@@ -19,10 +19,11 @@ class Masks(NamedTuple):
     causal: bool
     padding: Tensor | None  # (B, Tk), true for real tokens
     segments: Tensor | None  # (B, Tk)
+    window: int | None = None  # a key is seen if it is fewer tokens away than this
 
 
-# (q, k, v, dense bias or None) -> output, by operations that can be differentiated twice
-_Twin = Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
+# (q, k, v, dense bias, sinks) -> output, by operations that can be differentiated twice
+_Twin = Callable[[Tensor, Tensor, Tensor, Tensor | None, Tensor | None], Tensor]
 
 
 def unrolled(strip: Tensor, keys: int) -> Tensor:
@@ -34,15 +35,46 @@ def unrolled(strip: Tensor, keys: int) -> Tensor:
 
 
 def attend_in_tiles(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, masks: Masks, scale: float, twin: _Twin
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    sinks: Tensor | None,
+    masks: Masks,
+    scale: float,
+    twin: _Twin,
 ) -> Tensor:
     """The output for float32 `q`, `k` and `v`. `bias` is a strip or `(B or 1, H, Tq, Tk)`."""
     padding = None if masks.padding is None else native.in_rows(masks.padding)
     segments = None if masks.segments is None else native.in_rows(masks.segments.long())
     q, k, v = native.in_rows(q), native.in_rows(k), native.in_rows(v)
+    if masks.window is not None:
+        bias = _within(masks.window, bias, q, k.shape[2])
     masks = Masks(masks.causal, padding, segments)
-    output: Tensor = _Tiles.apply(q, k, v, bias, masks, scale, twin)  # type: ignore[no-untyped-call]
+    output: Tensor = _Tiles.apply(q, k, v, bias, sinks, masks, scale, twin)  # type: ignore[no-untyped-call]
     return output
+
+
+def _within(window: int, bias: Tensor | None, q: Tensor, keys: int) -> Tensor:
+    """The bias with -inf outside the window. On a strip, the kernel then skips those tiles."""
+    ahead = torch.arange(1 - keys, q.shape[2], device=q.device)
+    seen = (ahead.abs() < window)[None, None]
+    if bias is None:
+        bias = q.new_zeros(1, q.shape[1], 1)
+    return bias.where(seen if bias.ndim == 3 else unrolled(seen, keys).flip(2), -torch.inf)
+
+
+def _drain(out: Tensor, softmax: Tensor, sinks: Tensor) -> Tensor:
+    """Take each sink's share of the weight from the kernel's results, in place, and give it.
+
+    The backward kernel finds the weights again from `softmax`, so it needs to know of no sink.
+    """
+    top, inverse_total = softmax[..., :1], softmax[..., 1:]
+    lead = sinks[:, None, None] - (top - inverse_total.log())
+    kept = lead.neg().sigmoid()
+    out.mul_(kept)
+    inverse_total.mul_(kept)
+    return lead.sigmoid()
 
 
 def _by_key(bias: Tensor) -> Tensor:
@@ -76,6 +108,7 @@ class _Tiles(torch.autograd.Function):
         k: Tensor,
         v: Tensor,
         bias: Tensor | None,
+        sinks: Tensor | None,
         masks: Masks,
         scale: float,
         twin: _Twin,
@@ -87,20 +120,23 @@ class _Tiles(torch.autograd.Function):
         tensors = q, k, v, by_key, bounds, masks.padding, masks.segments, out, softmax
         ctx.settings, ctx.twin = (scale, masks.causal, strip), twin
         native.library.attend(tensors, *ctx.settings)
-        ctx.save_for_backward(bias, *tensors)
+        sunk = None if sinks is None else _drain(out, softmax, sinks)
+        ctx.save_for_backward(bias, sinks, sunk, *tensors)
         return out
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        bias, *tensors = ctx.saved_tensors
-        q, k, v, by_key = tensors[:4]
-        strip, needed = ctx.settings[2], ctx.needs_input_grad[:4]
+        bias, sinks, sunk, *tensors = ctx.saved_tensors
+        q, k, v, by_key, *_, out, _ = tensors
+        strip, needed = ctx.settings[2], ctx.needs_input_grad[:5]
         if not native.takes_gradient(d_out):
 
-            def twin(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Any:
-                return ctx.twin(q, k, v, unrolled(bias, k.shape[2]).flip(2) if strip else bias)
+            def twin(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, sinks: Tensor) -> Any:
+                dense = unrolled(bias, k.shape[2]).flip(2) if strip else bias
+                return ctx.twin(q, k, v, dense, sinks)
 
-            return *native.plain_gradients(twin, (q, k, v, bias), needed, d_out), None, None, None
+            found = native.plain_gradients(twin, (q, k, v, bias, sinks), needed, d_out)
+            return *found, None, None, None
 
         batch, heads = q.shape[:2]
         d_q, d_k, d_v = (_by_head(x, heads, x.shape[3]) for x in (q, k, v))
@@ -112,4 +148,5 @@ class _Tiles(torch.autograd.Function):
         if d_bias is not None:
             d_bias = d_bias.sum_to_size(by_key.shape)[..., : -native.library.BIAS_PADDING]
             d_bias = d_bias[:, :, 0].flip(2) if strip else d_bias.mT
-        return d_q, d_k, d_v, d_bias, None, None, None
+        d_sinks = -(sunk * out * d_out).sum(dim=(0, 2, 3)) if needed[4] else None
+        return d_q, d_k, d_v, d_bias, d_sinks, None, None, None

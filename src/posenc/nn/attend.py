@@ -1,28 +1,16 @@
 """Attention with an encoding: a fused form, and a plain twin that reads like the formula."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from posenc.core.guards import check_tensor, flag
+from posenc.core.guards import above_zero, check_tensor, flag, positive
 from posenc.core.positions import for_attention
-from posenc.encodings.base import Encoding, check_encoding, uses
+from posenc.encodings.base import Encoding, check_encoding, has_terms, uses
 from posenc.kernels.tiles import Masks
 from posenc.nn import biases, fused
 from posenc.nn.cache import Keys, KVCache
-from posenc.nn.masks import check_visibility, hide
-
-
-class AttentionSteps(NamedTuple):
-    """The `output`, `(B, H, Tq, d)`, and the `scores` and `weights`, `(B, H, Tq, Tk)` each.
-
-    The scores are scaled and biased, and -inf where a key is hidden. The weights are their softmax.
-    """
-
-    output: Tensor
-    scores: Tensor
-    weights: Tensor
+from posenc.nn.masks import check_alignment, check_visibility, whole_visibility
+from posenc.nn.steps import AttentionSteps, Call, Queries, output_dtype, step_by_step
 
 
 def attention(
@@ -39,14 +27,22 @@ def attention(
     cache: KVCache | None = None,
     scale: float | None = None,
     dropout: float = 0.0,
+    x: Tensor | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
 ) -> Tensor:
-    """`softmax(q k / sqrt(d) + bias) v` on `(B, H, T, d)`, with the encoding's rotation and bias.
+    """`softmax(q k / sqrt(d) + bias) v` on `(B, H, T, d)`, with all that the encoding does there.
 
     `k` and `v` may have fewer heads, each shared by a group of queries. `mask` is `(B, Tk)` and
-    true for real tokens. `segments` is `(B, Tk)`, the document of each token in a packed row.
-    `causal` follows token order, not position; fewer queries than keys are the last tokens.
-    A query that can see no key gets zeros. `scale` replaces `1 / sqrt(d)`. `dropout` applies in
-    every call, so pass 0 in evaluation.
+    true for real tokens. `segments` is `(B, Tk)`, the document of each token in a packed row. With
+    a `window`, a key is seen if it is fewer than so many tokens away. `causal` and `window` follow
+    token order, not position; fewer queries than keys are the last tokens. A query that can see no
+    key gets zeros. `x`, `(B, Tk, D)`, is what the keys were made of, for an encoding that reads it.
+
+    `scale` replaces `1 / sqrt(d)`. `softcap=c` turns each scaled product `s` into `c tanh(s / c)`,
+    before any bias. `sinks`, `(H,)`, are logits that join each softmax and carry no value.
+    `dropout` applies in every call, so pass 0 in evaluation.
 
     With a `cache`, pass only the new tokens: default positions go on from its length, and `mask`
     and `segments` may cover the new tokens or all.
@@ -55,16 +51,17 @@ def attention(
         raise ValueError(f"dropout must be a probability, from 0 to 1, got {dropout}.")
     if isinstance(scale, Tensor):
         raise ValueError("scale must be a number. To learn one, multiply q by it and pass scale=1.")
-    if scale is not None and not abs(scale) < torch.inf:
-        raise ValueError(f"scale must be a finite number, got {scale}.")
-    if scale is not None and scale <= 0:  # PyTorch's kernel would scale the mask's -inf as well
-        q, scale = q * scale, 1.0
-    q, of_queries, keys = _encode(
-        q, k, v, encoding, positions, key_positions, mask, segments, cache
-    )
+    if cache is not None and not isinstance(cache, KVCache):
+        raise ValueError(f"cache must be a posenc.KVCache, got {type(cache).__name__}.")
+    _check(q, k, v, encoding, scale, softcap, sinks)
+    masks = _masks(encoding, causal, mask, segments, window)
     default = positions is None and key_positions is None and (cache is None or not len(cache))
-    masks = Masks(flag("causal", causal), keys.mask, keys.segments)
-    output = fused.attend(q, of_queries, keys, encoding, fused.Call(masks, scale, dropout, default))
+    queries, keys = _encode(q, k, v, x, encoding, positions, key_positions, masks, cache)
+    if cache is not None:
+        keys = cache._extended(keys)
+        masks = masks._replace(padding=keys.mask, segments=keys.segments)
+    call = Call(encoding, masks, _scale(queries, scale), softcap, sinks, dropout, default)
+    output = fused.attend(queries, keys, call)
     if cache is not None:  # only now, so that a refused call leaves the cache as it was
         cache._keys = keys
     if torch.compiler.is_exporting():
@@ -85,47 +82,95 @@ def attention_steps(
     mask: Tensor | None = None,
     segments: Tensor | None = None,
     scale: float | None = None,
+    x: Tensor | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
 ) -> AttentionSteps:
     """The same as `attention`, step by step, with the scores and the weights kept."""
-    q, of_queries, keys = _encode(q, k, v, encoding, positions, key_positions, mask, segments, None)
-    k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for x in (keys.k, keys.v))
-    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
-    bias = biases.whole(encoding, q, of_queries, keys.positions)
-    scores = scores if bias is None else scores + bias
-    scores = hide(scores, q.shape[2], flag("causal", causal), mask, segments)
-    blind = scores.isneginf().all(dim=-1, keepdim=True)
-    weights = scores.masked_fill(blind, 0).softmax(dim=-1).masked_fill(blind, 0)
-    return AttentionSteps(weights @ v, scores, weights)
+    _check(q, k, v, encoding, scale, softcap, sinks)
+    masks = _masks(encoding, causal, mask, segments, window)
+    queries, keys = _encode(q, k, v, x, encoding, positions, key_positions, masks, None)
+    bias = biases.whole(encoding, queries.q, queries.positions, keys.positions)
+    visible = whole_visibility(masks, q.shape[2], k.shape[2], q.device)
+    call = Call(encoding, masks, _scale(queries, scale), softcap, sinks, 0.0, False)
+    steps = step_by_step(queries, keys, bias, visible, call)
+    return AttentionSteps(*(step.to(output_dtype(q)) for step in steps))
 
 
 def _encode(
     q: Tensor,
     k: Tensor,
     v: Tensor,
+    x: Tensor | None,
     encoding: Encoding,
     positions: Tensor | None,
     key_positions: Tensor | None,
-    mask: Tensor | None,
-    segments: Tensor | None,
+    masks: Masks,
     cache: KVCache | None,
-) -> tuple[Tensor, Tensor, Keys]:
-    """The rotated queries, their positions, and every key that they attend to."""
-    _check(q, k, v, encoding, cache)
+) -> tuple[Queries, Keys]:
+    """The rotated queries and keys of this call, with all else that is known of their tokens."""
     cached = 0 if cache is None else len(cache)
-    check_visibility(mask, segments, k.shape[0], k.shape[2], cached)
+    check_visibility(masks.padding, masks.segments, k.shape[0], k.shape[2], cached)
     if cache is not None and positions is None:
         positions = torch.arange(cached, cached + q.shape[2], device=q.device)
     of_queries, of_keys = for_attention(q, k, positions, key_positions)
-    if uses(encoding, "rotate"):
-        q, k = encoding.rotate(q, k, of_queries, of_keys)
-    keys = Keys(k, v, of_keys, mask, segments)
-    return q, of_queries, keys if cache is None else cache._extended(keys)
+    check_alignment(masks, of_queries, of_keys)
+    rotates = uses(encoding, "rotate")
+    rotated_q, rotated_k = encoding.rotate(q, k, of_queries, of_keys) if rotates else (q, k)
+    unrotated = k if rotates and has_terms(encoding) else None
+    features = encoding.input_features(_checked_input(x, k)) if encoding.reads_input else None
+    keys = Keys(rotated_k, v, of_keys, masks.padding, masks.segments, unrotated, features)
+    return Queries(rotated_q, of_queries, q), keys
 
 
-def _check(q: Tensor, k: Tensor, v: Tensor, encoding: Encoding, cache: KVCache | None) -> None:
+def _scale(queries: Queries, scale: float | None) -> float | None:
+    """A rotation that widens the heads leaves the default that of the width which was passed."""
+    width = queries.unrotated.shape[3]
+    return width**-0.5 if scale is None and queries.q.shape[3] != width else scale
+
+
+def _masks(
+    encoding: Encoding,
+    causal: bool,
+    mask: Tensor | None,
+    segments: Tensor | None,
+    window: int | None,
+) -> Masks:
+    if not flag("causal", causal) and encoding.abilities.causal_only:
+        raise ValueError(
+            "This encoding is causal only: it counts back from each query. Pass causal=True, or "
+            "choose one that looks both ways, such as rotary."
+        )
+    return Masks(
+        bool(causal), mask, segments, None if window is None else positive("window", window)
+    )
+
+
+def _checked_input(x: Tensor | None, k: Tensor) -> Tensor:
+    if x is None:
+        raise ValueError(
+            "This encoding reads the layer's input. Pass x=, the (B, T, D) that k was made of."
+        )
+    check_tensor("x", x, "(B, T, D)")
+    if x.shape[0] != k.shape[0] or x.shape[1] != k.shape[2]:
+        raise ValueError(
+            f"x must have a row for each key, ({k.shape[0]}, {k.shape[2]}, D), got "
+            f"{tuple(x.shape)}. With a cache, pass only the new tokens."
+        )
+    return x
+
+
+def _check(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    encoding: Encoding,
+    scale: float | None,
+    softcap: float | None,
+    sinks: Tensor | None,
+) -> None:
     check_encoding(encoding)
-    if cache is not None and not isinstance(cache, KVCache):
-        raise ValueError(f"cache must be a posenc.KVCache, got {type(cache).__name__}.")
     for name, x in (("q", q), ("k", k), ("v", v)):
         check_tensor(name, x, "(B, H, T, d)")
     grouped = k.shape[1] > 0 and q.shape[1] % k.shape[1] == 0
@@ -136,3 +181,16 @@ def _check(q: Tensor, k: Tensor, v: Tensor, encoding: Encoding, cache: KVCache |
         )
     if not q.dtype == k.dtype == v.dtype and not torch.is_autocast_enabled(q.device.type):
         raise ValueError(f"q, k and v must share a dtype, got {q.dtype}, {k.dtype} and {v.dtype}.")
+    if scale is not None and not isinstance(scale, Tensor) and not abs(scale) < torch.inf:
+        raise ValueError(f"scale must be a finite number, got {scale}.")
+    # A compiler may hold a float as a symbol, which can be compared and no more.
+    if softcap is not None and not (isinstance(softcap, float) and 0 < softcap < torch.inf):
+        above_zero("softcap", softcap)
+    if sinks is not None and not (
+        isinstance(sinks, Tensor) and sinks.is_floating_point() and sinks.shape == q.shape[1:2]
+    ):
+        found = f"{tuple(sinks.shape)} and {sinks.dtype}" if isinstance(sinks, Tensor) else sinks
+        raise ValueError(
+            f"sinks must be a floating tensor ({q.shape[1]},), a logit for each head of q, got "
+            f"{found}."
+        )

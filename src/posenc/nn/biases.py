@@ -33,28 +33,28 @@ def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) ->
 
 
 def elementwise(encoding: Encoding) -> list[Bias] | None:
-    """The terms of the bias, or None if any is a user's own and may need all positions at once."""
+    """The parts of the bias, or None if any is a user's own and may need all positions at once."""
     parts = [part for part in parts_of(encoding) if uses(part, "attention_bias")]
     known = [part for part in parts if follows_its_rule(part)]
     return known if len(known) == len(parts) else None
 
 
-def in_blocks(terms: list[Bias], q: Tensor) -> Matrix:
+def in_blocks(parts: list[Bias], q: Tensor) -> Matrix:
     """The bias of any of the queries against any of the keys, with the weights as they are now."""
-    _check_heads(terms[0].heads, q)
-    matrices = [term._prepared(q.dtype, q.device) for term in terms]
+    _check_heads(parts[0].heads, q)
+    matrices = [part._prepared(q.dtype, q.device) for part in parts]
     return lambda query, key: reduce(torch.add, [matrix(query, key) for matrix in matrices])
 
 
 def as_strip(
-    terms: list[Bias], q: Tensor, of_queries: Tensor, keys: Keys, causal: bool, default: bool
+    parts: list[Bias], q: Tensor, of_queries: Tensor, keys: Keys, causal: bool, default: bool
 ) -> Tensor | None:
     """The bias `(B or 1, H, Tq + Tk - 1)`, if it is the same all along each diagonal.
 
     `default` says that the positions are the default ones, which spares reading them.
     """
     of_keys = keys.positions
-    if not all(term._relative for term in terms):
+    if not all(part._relative for part in parts):
         return None
     if not default:
         if any(p.ndim != 2 or p.requires_grad or not is_readable(p) for p in (of_queries, of_keys)):
@@ -65,7 +65,7 @@ def as_strip(
         elif not _even(of_queries, of_keys):
             return None
     # The first column from the bottom up, and then the rest of the first row.
-    matrix = in_blocks(terms, q)
+    matrix = in_blocks(parts, q)
     column, row = matrix(of_queries.flip(1), of_keys[:, :1]), matrix(of_queries[:, :1], of_keys)
     return torch.cat((column[:, :, :-1, 0], row[:, :, 0]), dim=2)
 

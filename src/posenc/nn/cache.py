@@ -1,6 +1,7 @@
 """The keys and values of the tokens so far, for decoding one step at a time."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +15,21 @@ class Keys(NamedTuple):
     positions: Tensor  # (B or 1, T) or (B or 1, T, A)
     mask: Tensor | None  # (B, T)
     segments: Tensor | None  # (B, T)
+    unrotated: Tensor | None = None  # k, for the terms of an encoding that also rotates
+    x: Tensor | None = None  # (B, T, n), what its terms read of the layer's input
+
+    def between(self, first: int, end: int | None = None) -> "Keys":
+        """Those of some tokens, as views."""
+        return self.mapped(lambda x, axis: x[(slice(None),) * axis + (slice(first, end),)])
+
+    def mapped(self, change: Callable[[Tensor, int], Tensor]) -> "Keys":
+        """With each tensor changed, given the axis along which its tokens run."""
+        pairs = zip(self, TOKEN_AXES, strict=True)
+        changed: list[Any] = [None if x is None else change(x, axis) for x, axis in pairs]
+        return Keys(*changed)
+
+
+TOKEN_AXES = (2, 2, 1, 1, 1, 2, 1)  # of the fields of `Keys`
 
 
 class KVCache:
@@ -36,8 +52,7 @@ class KVCache:
         """The cached tokens and then the `new`. The cache itself stays as it is."""
         old = self._keys
         if old is None:  # copies, in case the caller reuses its buffers
-            mask, segments = (None if x is None else x.clone() for x in (new.mask, new.segments))
-            return Keys(new.k.clone(), new.v.clone(), new.positions.clone(), mask, segments)
+            return new.mapped(lambda x, _: x.clone())
         for name, before, now in (("k", old.k, new.k), ("v", old.v, new.v)):
             if _kind(before) != _kind(now):
                 raise ValueError(
@@ -46,13 +61,21 @@ class KVCache:
                 )
         if (old.segments is None) != (new.segments is None):
             raise ValueError("With a cache, pass segments in every call or in none.")
+        if (old.x is None, old.unrotated is None) != (new.x is None, new.unrotated is None):
+            raise ValueError("The cache was filled under another encoding. Use a new KVCache.")
         return Keys(
             torch.cat((old.k, new.k), dim=2),
             torch.cat((old.v, new.v), dim=2),
             _joined_positions(old.positions, new.positions),
             _joined_labels(old.mask, new.mask, old.k, new.k),
             _joined_labels(old.segments, new.segments, old.k, new.k),
+            _joined(old.unrotated, new.unrotated, axis=2),
+            _joined(old.x, new.x, axis=1),
         )
+
+
+def _joined(old: Tensor | None, new: Tensor | None, axis: int) -> Tensor | None:
+    return None if old is None or new is None else torch.cat((old, new), dim=axis)
 
 
 def _kind(x: Tensor) -> tuple[object, ...]:

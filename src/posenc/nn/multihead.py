@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from posenc.core.guards import check_tensor, flag
 from posenc.core.positions import for_tokens
-from posenc.encodings.base import Encoding, check_encoding, uses
+from posenc.encodings.base import Encoding, check_encoding, has_terms, uses
 from posenc.nn import biases
 from posenc.nn.masks import check_visibility, hide
 
@@ -31,9 +31,9 @@ def attention_mask(
     heads = _heads_of(module)
     check_tensor("x", x, "(B, T, D)")
     check_encoding(encoding)
-    if uses(encoding, "rotate"):
+    if uses(encoding, "rotate") or has_terms(encoding):
         raise ValueError(
-            "A mask cannot carry a rotation, and nn.MultiheadAttention has no place for one. "
+            "A mask carries only a bias of positions, and nn.MultiheadAttention takes no more. "
             "Use posenc.attention(q, k, v, encoding) in the layer's forward."
         )
     batch, length = x.shape[:2]

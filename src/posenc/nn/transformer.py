@@ -52,6 +52,8 @@ class Transformer(nn.Module):
         # RMSNorm throughout: LayerNorm subtracts the mean, which is all that Integer adds.
         self.norm = RMSNorm(dim)
         self.head = nn.Linear(dim, outputs)
+        for i in range(layers):  # so that any parameters of a layer's own exist from the start
+            encoding.for_layer(i)
 
     def forward(
         self,
@@ -71,8 +73,9 @@ class Transformer(nn.Module):
             positions = torch.arange(length, device=tokens.device)
         x = self.encoding.embed(self.embedding(tokens), positions, times=times)
         unread = max(length - self.read_last, 0) if self.read_last else 0
-        for depth, block in enumerate(self.blocks, start=1):
-            x = block(x, self.encoding, positions, mask, unread if depth == len(self.blocks) else 0)
+        for i, block in enumerate(self.blocks):
+            skipped = unread if i == len(self.blocks) - 1 else 0
+            x = block(x, self.encoding.for_layer(i), positions, mask, skipped)
         outputs: Tensor = self.head(self.norm(x))
         return outputs
 
@@ -114,18 +117,23 @@ class Block(nn.Module):
         self, x: Tensor, encoding: Encoding, positions: Tensor, mask: Tensor | None, skipped: int
     ) -> Tensor:
         """Every token is a key; all but the first `skipped` are queries and get an output."""
-        q, k, v = self.project(x, skipped)
+        normed = self.attention_norm(x)
         of_queries = positions[skipped:] if positions.ndim == 1 else positions[:, skipped:]
         z = attention(
-            q, k, v, encoding, of_queries, key_positions=positions, causal=self.causal, mask=mask
+            *self.project(normed, skipped),
+            encoding,
+            of_queries,
+            key_positions=positions,
+            causal=self.causal,
+            mask=mask,
+            x=normed,
         )
         x = x[:, skipped:] + self.mix(z.transpose(1, 2).flatten(2))
         out: Tensor = x + self.mlp(x)
         return out
 
-    def project(self, x: Tensor, skipped: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+    def project(self, normed: Tensor, skipped: int = 0) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, keys and values, `(B, H, T, d)`."""
-        normed = self.attention_norm(x)
         q = self._by_head(self.query(normed[:, skipped:]))
         return q, self._by_head(self.key(normed)), self._by_head(self.value(normed))
 

@@ -26,17 +26,18 @@ def attention_by_lag(network: Network, batches: Iterable[Batch]) -> Curve | None
     pairs = torch.zeros_like(weight)
 
     def record(block: Block, arguments: tuple[Any, ...], _: Tensor, inputs: Inputs) -> None:
-        x = arguments[0]
+        x, encoding = block.attention_norm(arguments[0]), arguments[1]
         positions = inputs.positions.reshape(-1, x.shape[1])
         unread = max(0, x.shape[1] - min(model.read_last or x.shape[1], _MOST_QUERIES))
         read = slice(unread, None)
         steps = attention_steps(
             *block.project(x, unread),
-            model.encoding,
+            encoding,
             positions[:, read],
             key_positions=positions,
             causal=block.causal,
             mask=inputs.mask,
+            x=x,
         )
         lags = (positions[:, read, None] - positions[:, None]).round().long()
         counted = steps.scores[:, 0].isfinite() & (lags.abs() <= length)

@@ -1,0 +1,114 @@
+"""Attention as its formula reads. It serves whatever no kernel can do, and is their plain twin."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from posenc.core.backend import without_autocast, working_dtype
+from posenc.encodings.base import Encoding, has_terms
+from posenc.encodings.terms import TermInputs
+from posenc.kernels.tiles import Masks
+from posenc.nn.cache import Keys
+
+
+class AttentionSteps(NamedTuple):
+    """The `output`, `(B, H, Tq, d)`, and the `scores` and `weights`, `(B, H, Tq, Tk)` each.
+
+    The scores are scaled and biased, and -inf where a key is hidden. The weights are their softmax,
+    and lack the share that a sink takes.
+    """
+
+    output: Tensor
+    scores: Tensor
+    weights: Tensor
+
+
+class Queries(NamedTuple):
+    q: Tensor  # (B, H, T, d), already rotated
+    positions: Tensor  # (B or 1, T) or (B or 1, T, A)
+    unrotated: Tensor
+
+
+@dataclass(frozen=True)
+class Call:
+    """What one attention call asks for, besides its queries and keys."""
+
+    encoding: Encoding
+    masks: Masks
+    scale: float | None
+    softcap: float | None
+    sinks: Tensor | None
+    dropout: float
+    default_positions: bool  # 0..T-1
+
+
+def step_by_step(
+    queries: Queries, keys: Keys, bias: Tensor | None, visible: Tensor | None, call: Call
+) -> AttentionSteps:
+    """In at least float32, whatever the inputs' dtype and the autocast in force."""
+    heads, dtype = queries.q.shape[1], working_dtype(queries.q.dtype)
+    scale = queries.q.shape[3] ** -0.5 if call.scale is None else call.scale
+
+    def by_head(x: Tensor) -> Tensor:
+        x = x.to(dtype)
+        return x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], dim=1)
+
+    with without_autocast(queries.q.device):
+        k, v = by_head(keys.k), by_head(keys.v)
+        scores = (by_head(queries.q) * scale) @ k.mT
+        if call.softcap is not None:
+            scores = call.softcap * (scores / call.softcap).tanh()
+        inputs = None
+        if has_terms(call.encoding):
+            everywhere = scores.new_ones(1, 1, *scores.shape[2:], dtype=torch.bool)
+            inputs = TermInputs(
+                q=by_head(queries.unrotated),
+                k=k if keys.unrotated is None else by_head(keys.unrotated),
+                v=v,
+                x=None if keys.x is None else keys.x.to(dtype),
+                positions=queries.positions,
+                key_positions=keys.positions,
+                scores=scores,
+                visible=everywhere if visible is None else everywhere & visible,
+                scale=scale,
+            )
+            scores = _plus(scores, call.encoding.score_term(inputs), "score_term")
+        scores = scores if bias is None else scores + bias
+        scores = scores if visible is None else scores.where(visible, -torch.inf)
+        weights = _softmax(scores, call.sinks)
+        if call.dropout:
+            weights = torch.nn.functional.dropout(weights, call.dropout)
+        output = weights @ v
+        if inputs is not None:
+            output = _plus(output, call.encoding.output_term(inputs, weights), "output_term")
+    return AttentionSteps(output, scores, weights)
+
+
+def output_dtype(q: Tensor) -> torch.dtype:
+    """What PyTorch's own kernel would give."""
+    device = q.device.type
+    cast = not q.is_meta and q.dtype != torch.float64 and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if cast else q.dtype
+
+
+def _softmax(scores: Tensor, sinks: Tensor | None) -> Tensor:
+    if sinks is not None:
+        column = sinks.to(scores.dtype)[:, None, None].expand(*scores.shape[:3], 1)
+        return _softmax(torch.cat((scores, column), dim=3), None)[..., :-1]
+    blind = scores.isneginf().all(dim=-1, keepdim=True)
+    return scores.masked_fill(blind, 0).softmax(dim=-1).masked_fill(blind, 0)
+
+
+def _plus(x: Tensor, term: Tensor | None, method: str) -> Tensor:
+    if term is None:
+        return x
+    sizes = zip(term.shape, x.shape, strict=False)
+    fits = term.ndim == 4 and all(own == size or own == 1 for own, size in sizes)
+    if not fits or not term.is_floating_point():
+        raise ValueError(
+            f"{method} must give a floating {tuple(x.shape)}, where any size may be 1, got "
+            f"{tuple(term.shape)} and {term.dtype}."
+        )
+    return x + term.to(x.dtype)
