@@ -185,9 +185,9 @@ def test_a_typed_number_keeps_its_value_among_typed_in_ones(read):
 
 
 def test_json_records_may_nest_and_differ(read):
-    lines = '{"t": 1, "m": {"x": 1.5}}\n\n{"m": {"x": "2"}, "t": 2, "y": 1}\n{"t": 3, "y": 2}\n'
+    lines = '{"t": 1, "m": {"x": 1.5}}\n\n{"m": {"x": "2"}, "t": 2, "z": 1}\n{"t": 3, "z": 2}\n'
     data = read(lines, "a.jsonl")
-    assert data.columns == ("m.x", "y")
+    assert data.columns == ("m.x", "z")
     np.testing.assert_array_equal(data.values, [[1.5, np.nan], [2, 1], [np.nan, 2]])
 
 
@@ -254,7 +254,7 @@ BROKEN = {
     "commas.csv": (b"date,x\n2024-01-01,1,5\n2024-01-02,2,5\n", "Row 2 .* split a value"),
     "thousands.csv": (b"date,x\n2024-01-01,9.5\n2024-01-02,1,002.5\n2024-01-03,8.5\n", "Row 3"),
     "holes.txt": (b"t x y\n1 2 3\n2   4\n3 5 6\n4 5 7\n5 1 2\n6 3 3\n", "Row 3 .* too few"),
-    "a.arff": (b"@relation a\n@attribute x numeric\n@data\n1\n2\n", "ARFF"),
+    "a.arff": (b"@relation a\n@attribute x numeric\n@data\n1\nb\n", "ARFF"),
     "two.zip": (zipped(a=CSV, b=CSV), "holds 2 files"),
     "bomb.gz": (ZEROS, "compression bomb"),
     "far.xlsx": (far_cell(), "the limit is"),
@@ -286,7 +286,7 @@ def test_what_is_no_data_is_refused(tmp_path):
         (pd.DataFrame(), "no rows"),
         (FRAME[:0], "no rows"),
         (np.zeros((2, 2, 2, 2)), "shape"),
-        (([[1, 2], [3]], ["a", "b"]), "differ in length"),
+        (([[1, 2], [[3]]], ["a", "b"]), "differ in length"),
         ((np.eye(2), ["a", None]), "Case 2 has no label"),
         ([{"x": 1}, 2], "mixes records"),
         (closed, "closed"),

@@ -14,7 +14,7 @@ LONG = pd.DataFrame(
             ["2024-01-01 10:00", "2024-01-01 11:00", "2024-01-01 13:00"] * 2
         ).as_unit("us"),
         "x": [1.5, np.nan, 2.5, 4.0, 3.5, 6.0],
-        "y": [0.1, 0.4, 0.2, 0.9, 0.7, 0.3],
+        "z": [0.1, 0.4, 0.2, 0.9, 0.7, 0.3],
     }
 )
 
@@ -50,7 +50,7 @@ def test_a_key_does_not_take_the_name_of_a_reading():
 def test_each_result_prints_as_one_line(read):
     results = posenc.read(LONG), posenc.read((np.eye(2), [0, 1])), read("Hello.", "a.txt")
     assert list(map(repr, results)) == [
-        "<SeriesSet 'DataFrame': 2 series, 6 rows of 'x' and 'y', step 1 hour>",
+        "<SeriesSet 'DataFrame': 2 series, 6 rows of 'x' and 'z', step 1 hour>",
         "<Cases 'array': 2 cases, 2 labels, 4 rows of 'channel 1'>",
         "<Text 'a.txt': 6 bytes>",
     ]
@@ -59,8 +59,8 @@ def test_each_result_prints_as_one_line(read):
 def test_reading_a_result_again_ignores_no_argument(read):
     data = posenc.read(LONG)
     assert posenc.read(data, task="forecast") is data
-    narrowed = posenc.read(data, target="Y")
-    assert (narrowed.columns, narrowed.values[:, 0].tolist()) == (("y",), LONG.y.tolist())
+    narrowed = posenc.read(data, target="Z")
+    assert (narrowed.columns, narrowed.values[:, 0].tolist()) == (("z",), LONG.z.tolist())
     assert [narrowed.survey.columns[name].role for name in "xy"] == ["unused", "target"]
     with pytest.raises(posenc.InputError, match="read for --task forecast"):
         posenc.read(data, task="classify")

@@ -193,7 +193,7 @@ def test_one_series_to_a_row_on_request(read):
 
 
 def test_without_times_missing_readings_keep_their_places(read):
-    for text in ('x\n1\n""\n\n4\nNA\n', "x,y\n1,1\n,2\n,\n4,3\nNA,5\nTotal,11\n"):
+    for text in ('x\n1\n""\n\n4\nNA\n', "x,z\n1,1\n,2\n,\n4,3\nNA,5\nTotal,11\n"):
         np.testing.assert_array_equal(read(text).values[:, 0], [1, np.nan, 4, np.nan])
 
 

@@ -19,7 +19,7 @@ from posenc.tasks.registry import task_for, task_named
 
 _SENTENCES = "sentences"
 _ROLES = ("id", "label", "time")
-_LASTING = (*_ROLES, "missing", "keep_sentinels", "date_order", "timezone", "repeats")
+_LASTING = (*_ROLES, "missing", "keep_sentinels", "date_order", "timezone", "repeats", "fill")
 
 
 def read_for_task(data: Any, reading: dict[str, Any]) -> tuple[type[Task[Any]], Dataset]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from posenc.data.options import DateOrder, DecimalMark, Merge, Orientation
+from posenc.data.options import DateOrder, DecimalMark, Fill, Merge, Orientation
 
 
 def _flag(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -54,6 +54,9 @@ def _flags(
     ] = None,
     repeats: Annotated[
         Merge | None, _flag("Merge the rows of one time by mean, sum, first or last.", "HOW")
+    ] = None,
+    fill: Annotated[
+        Fill | None, _flag("'zero' if steps with no reading count as 0, as in sales.", "HOW")
     ] = None,
 ) -> None:
     """Only the signature matters: one flag for each argument of `posenc.read`."""

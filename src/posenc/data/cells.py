@@ -37,6 +37,7 @@ class Table:
     decimal: str | None = None  # the mark in the columns that were converted while reading
     ucr: bool = False  # in the UCR archive's form: no header, a label and then the readings
     aside: tuple[str, ...] = ()  # columns to keep, though they are no time, id or target
+    origin: str | None = None  # where several tables were joined, the column that names them
 
     @property
     def rows(self) -> int:

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Literal, get_args
 
 from posenc.core.errors import InputError, unknown
+from posenc.core.notes import Note, Notes
 
 # The forms of data that a task can ask for, each named after its first task.
 TaskName = Literal["forecast", "classify", "text"]
@@ -13,6 +14,7 @@ Orientation = Literal["down", "across"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 Merge = Literal["mean", "sum", "first", "last"]
+Fill = Literal["zero"]
 
 _CHOICES = {
     "task": TaskName,
@@ -20,6 +22,7 @@ _CHOICES = {
     "date_order": DateOrder,
     "decimal": DecimalMark,
     "repeats": Merge,
+    "fill": Fill,
 }
 _ROWS = ("header", "first_row", "last_row")
 
@@ -47,6 +50,7 @@ class Options:
     time_format: str | None = None
     timezone: str | None = None
     repeats: Merge | None = None
+    fill: Fill | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -82,6 +86,14 @@ class Options:
         """Those that are not left to a guess."""
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
+
+    def unused(self, source: str, taken: tuple[str, ...] = ()) -> Notes:
+        """A note for each option about a kind of file that `source` is not."""
+        return tuple(
+            Note("Ignored --{name}, which has no meaning for {source}", name=name, source=source)
+            for name in ("charset", "separator", "sheet")
+            if getattr(self, name) is not None and name not in taken
+        )
 
     def refuse_rows(self, source: str) -> None:
         """Where a format has no rows to choose among, ignoring the choice would read too much."""

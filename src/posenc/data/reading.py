@@ -18,12 +18,14 @@ from posenc.core.notes import Note, Noted
 from posenc.data.cells import Table
 from posenc.data.datasets import Cases, Dataset, Sequences, SeriesSet, Text
 from posenc.data.files.formats import read_file
-from posenc.data.files.frames import as_array, table_of
+from posenc.data.files.frames import Labelled, as_array, ragged_axis, table_of
 from posenc.data.files.inputs import opened
+from posenc.data.files.panels import read_panel
 from posenc.data.names import match
 from posenc.data.options import (
     DateOrder,
     DecimalMark,
+    Fill,
     Merge,
     Options,
     Orientation,
@@ -33,13 +35,16 @@ from posenc.data.options import (
 from posenc.data.steps import Step
 from posenc.data.tables.cases import as_cases
 from posenc.data.tables.series import as_series
-from posenc.data.tables.wide_cases import cases_of_array
+from posenc.data.tables.wide_cases import PADDING, cases_of_array
+from posenc.data.tables.zeros import with_zeros
 from posenc.data.values.epochs import known_format
 
 _UCR = Note("The file has the form of the UCR archive, so it is for classifying", flag="--task")
+_RAGGED = Note("The items of the list differ in length, so each is a sequence of its own")
 
 _Data = TypeVar("_Data", bound=Sequences)
 
+_LAYOUTS: tuple[Orientation, ...] = ("down", "across")
 _DATASETS = {"forecast": SeriesSet, "classify": Cases, "text": Text}
 
 
@@ -65,6 +70,7 @@ def read(
     time_format: str | None = None,
     timezone: str | None = None,
     repeats: Merge | None = None,
+    fill: Fill | None = None,
 ) -> Dataset:
     """Read series to forecast, cases to classify, or text.
 
@@ -73,8 +79,9 @@ def read(
 
     Args:
         data: A path, `"-"` for standard input, an open file, a pandas or Polars DataFrame, an
-            array, or a pair `(array, labels)`. Without it, the bundled temperatures. What `read`
-            has returned may be passed again, with no new argument but `task` and `target`.
+            array, or a pair `(array, labels)`. A folder, a pattern, or a list of paths, DataFrames
+            or arrays is one panel. Without it, the bundled temperatures. What `read` has returned
+            may be passed again, with no new argument but `task` and `target`.
         task: What the data is for.
         target: The columns of readings.
         time: The column or columns of times; `"none"` for the order of the rows.
@@ -97,6 +104,7 @@ def read(
             `"YYYYMM"` to `"YYYYMMDDHHMMSS"`.
         timezone: The zone of times that have no offset, such as `"Europe/Berlin"`.
         repeats: How to merge the rows of one time; the mean by default.
+        fill: `"zero"` if steps that have no reading count as 0, as days with no sale do.
 
     Returns:
         A `SeriesSet`, `Cases` or `Text`, which `posenc.compare` takes in place of a path. The
@@ -111,6 +119,11 @@ def read(
     if isinstance(data, Dataset):
         return _read_again(data, options)
     dataset, notes = _read_new(data, options)
+    if options.fill:
+        if not isinstance(dataset, SeriesSet):
+            raise InputError("--fill is for series to forecast. Leave it out.")
+        dataset, on_zeros = with_zeros(dataset)
+        notes += on_zeros
     return replace(dataset, notes=tuple(map(str, notes)), arguments=options.given())
 
 
@@ -119,9 +132,13 @@ def _read_new(data: Any, options: Options) -> Noted[Dataset]:
         with resources.as_file(resources.files("posenc.data") / "nyc_temperatures.csv.gz") as path:
             dataset, notes = _read_new(path, options)
         return replace(dataset, source="New York airport temperatures"), notes
+    if panel := read_panel(data, options):
+        dataset, notes = _from_table(panel[0], options)
+        return dataset, panel[1] + notes
     if not isinstance(data, str | PathLike) and not hasattr(type(data), "read"):
         options.refuse_rows("an array or a DataFrame")
-        return _as_dataset(data, options)
+        dataset, notes = _as_dataset(data, options)
+        return dataset, options.unused("an array or a DataFrame") + notes
     with opened(data, options.charset) as file:
         content, on_file = read_file(file, options)
         dataset, notes = _as_dataset(content, options)
@@ -134,11 +151,20 @@ def _as_dataset(content: Any, options: Options) -> Noted[Dataset]:
         return content, ()
     if isinstance(content, Cases):
         return _from_cases(content, options), ()
-    pair = isinstance(content, tuple) and len(content) == 2 and as_array(content[0]).ndim > 1
-    if pair or getattr(content, "ndim", 0) == 3:
-        array, labels = content if pair else (content, None)
-        cases, notes = cases_of_array(as_array(array), labels, options)
+    if isinstance(content, Labelled):
+        axis = ragged_axis(content.cases)
+        layout = options.layout or content.layout or (None if axis is None else _LAYOUTS[axis > 0])
+        array = as_array(content.cases)
+        cases, notes = cases_of_array(array, content.labels, replace(options, layout=layout))
         return _from_cases(cases, options), notes
+    if isinstance(content, tuple) and len(content) == 2 and as_array(content[0]).ndim > 1:
+        return _as_dataset(Labelled(*content), options)
+    if getattr(content, "ndim", 0) == 3:
+        return _as_dataset(Labelled(content, None), options)
+    if ragged_axis(content) is not None:
+        task = options.wants or "forecast"
+        dataset, notes = _as_dataset(Labelled(content, None), replace(options, task=task))
+        return dataset, (_RAGGED, *(note for note in notes if note != PADDING))
     return _from_table(content if isinstance(content, Table) else table_of(content), options)
 
 
@@ -146,7 +172,7 @@ def _from_table(table: Table, options: Options) -> Noted[Dataset]:
     if options.wants == "text":
         raise InputError(f"{table.name} is a table. --task {options.task} needs a plain text file.")
     if options.wants is None and table.ucr:
-        cases, notes = as_cases(table, options)
+        cases, notes = as_cases(table, replace(options, task="classify"))
         return cases, (_UCR, *notes)
     return as_cases(table, options) if options.wants == "classify" else as_series(table, options)
 

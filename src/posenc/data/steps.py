@@ -1,12 +1,16 @@
 """The usual distance between readings, and times measured in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-_UNITS = {"week": 604800, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
+WEEK = 604_800  # seconds
+MONDAY = np.datetime64("1970-01-05", "s")
+
+_UNITS = {"week": WEEK, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
 _YEAR = 365.2425 * _UNITS["day"]
 _MOST_JUDGED = 500_000
 _SECOND, _DAY, _MONTH = np.timedelta64(1, "s"), np.timedelta64(1, "D"), np.timedelta64(1, "M")
@@ -20,15 +24,29 @@ class Step:
         unit: `"numbers"` where the times are not dates. Months and business days differ in
             length, so they are units of their own.
         size: How many of the unit.
+        timetable: Where readings come only at some moments of the week, as in trading hours, those
+            moments in seconds from Monday's start. A step then leads from one to the next.
+        rule: For months and half months, pandas' name for their days, such as `"BME"`.
+        zone: Where steps follow a local clock, its zone. The times themselves are in UTC.
     """
 
-    unit: Literal["seconds", "months", "business days", "numbers"]
+    unit: Literal["seconds", "months", "half months", "business days", "numbers"]
     size: float
+    # The text of a step is part of a stored run's identity, and the times imply these.
+    timetable: tuple[float, ...] = field(default=(), repr=False)
+    rule: str | None = field(default=None, repr=False)
+    zone: str | None = field(default=None, repr=False)
 
     def count(self, times: NDArray[Any], origin: Any) -> NDArray[np.float64]:
         """How many steps after `origin` (one time, or one for each) the `(rows,)` times lie."""
+        times, origin = wall_clock(times, self.zone), wall_clock(origin, self.zone)
+        if self.timetable:
+            return self._in_timetable(times) - self._in_timetable(origin)
         if self.unit == "seconds":
             passed = (times - origin) / _SECOND
+        elif self.unit == "half months":
+            days = self._ruled_days(np.append(times, origin), 1)
+            passed = _nearest(days, times) - _nearest(days, origin)
         elif self.unit == "months":
             passed = (times.astype("M8[M]") - origin.astype("M8[M]")).astype(np.float64)
         elif self.unit == "business days":
@@ -39,9 +57,23 @@ class Step:
 
     def after(self, time: Any, steps: NDArray[np.int64]) -> NDArray[Any]:
         """The times that lie `(rows,)` `steps` after `time` (one time, or one for each)."""
+        later = self._after(wall_clock(time, self.zone), steps)
+        if self.zone is None:
+            return later
+        local = pd.DatetimeIndex(later).tz_localize(
+            self.zone, ambiguous=np.ones(len(later), bool), nonexistent="shift_forward"
+        )
+        return local.tz_convert(None).to_numpy()
+
+    def _after(self, time: Any, steps: NDArray[np.int64]) -> NDArray[Any]:
         distance = steps * self.size
         if self.unit == "numbers":
             return np.asarray(time + distance)
+        if self.timetable:
+            places = np.floor(self._in_timetable(time) + 1e-6).astype(np.int64) + steps
+            weeks, moments = np.divmod(places, len(self.timetable))
+            micro = np.rint(1e6 * np.array(self.timetable)[moments]).astype("m8[us]")
+            return np.asarray(MONDAY + weeks.astype("m8[W]") + micro)
         if self.unit == "seconds":
             if float(self.size).is_integer():
                 return np.asarray(time + distance.astype("m8[s]"))
@@ -49,6 +81,9 @@ class Step:
         day, whole = time.astype("M8[D]"), distance.astype(np.int64)
         if self.unit == "business days":
             return np.asarray(np.busday_offset(day, whole, roll="backward") + (time - day))
+        if self.rule:
+            days = self._ruled_days(day, int(np.abs(whole).max(initial=0)) + 1)
+            return np.asarray(days[_nearest(days, day) + whole] + (time - day))
         month = time.astype("M8[M]")
         later = month + whole * _MONTH
         month_end = (later + _MONTH).astype("M8[D]") - _DAY
@@ -58,9 +93,15 @@ class Step:
 
     def cycles(self) -> tuple[int, ...]:
         """The calendar's cycles (hour, day, week, year) in steps, shortest first."""
+        if self.timetable:
+            week = len(self.timetable)
+            days = np.unique(np.array(self.timetable) // _UNITS["day"], return_counts=True)[1]
+            day = () if np.ptp(days) else (int(days[0]),)
+            return tuple(n for n in (*day, week, round(week * _YEAR / WEEK)) if n > 1)
         periods = {
             "seconds": (_UNITS["hour"], _UNITS["day"], _UNITS["week"], _YEAR),
             "months": (12,),
+            "half months": (24,),
             "business days": (5, 261),
             "numbers": (),
         }[self.unit]
@@ -73,11 +114,38 @@ class Step:
         if self.unit == "seconds":
             unit = next((name for name, n in _UNITS.items() if size % n == 0), "second")
             size /= _UNITS[unit]
-        return f"{size:g} {unit}{'' if size == 1 else 's'}"
+        often = f", {len(self.timetable):,} times a week" if self.timetable else ""
+        return f"{size:g} {unit}{'' if size == 1 else 's'}{often}"
+
+    def _in_timetable(self, times: Any) -> NDArray[np.float64]:
+        """The number of each time among the timetable's moments; a fraction between two."""
+        weeks, seconds = np.divmod((times - MONDAY) / _SECOND, WEEK)
+        moments = [self.timetable[-1] - WEEK, *self.timetable, self.timetable[0] + WEEK]
+        within = np.interp(seconds, moments, np.arange(len(moments)))
+        return np.asarray(weeks * len(self.timetable) + within - 1)
+
+    def _ruled_days(self, times: Any, months: int) -> NDArray[Any]:
+        """The days of the rule, from so many months before the times until as many after."""
+        first, last = (end.astype("M8[M]") for end in (np.min(times), np.max(times)))
+        span = first - months * _MONTH, last + (months + 1) * _MONTH
+        return pd.date_range(*span, freq=self.rule, unit="s").to_numpy().astype("M8[D]")
 
 
-def find_step(times: NDArray[Any], bounds: NDArray[np.int64]) -> Step:
-    """The step of series stored end to end: the median distance between neighbours."""
+def _nearest(days: NDArray[Any], times: Any) -> NDArray[np.int64]:
+    """The place of each time among `days`. A holiday may have moved it a little."""
+    return np.asarray(np.searchsorted(days[:-1] + np.diff(days) // 2, times.astype("M8[D]")))
+
+
+def wall_clock(times: Any, zone: str | None) -> Any:
+    """Times in UTC as the clocks of `zone` showed them."""
+    if zone is None:
+        return times
+    local = pd.DatetimeIndex(np.ravel(times), tz="UTC").tz_convert(zone).tz_localize(None)
+    return local.to_numpy().reshape(np.shape(times))
+
+
+def find_step(times: NDArray[Any], bounds: NDArray[np.int64], shortest: bool = False) -> Step:
+    """The step of series stored end to end: the median distance, or else the `shortest`."""
     rows = np.arange(min(len(times), _MOST_JUDGED))[1:]
     if len(times) > _MOST_JUDGED:
         rows = np.random.default_rng(0).integers(1, len(times), _MOST_JUDGED)
@@ -85,7 +153,8 @@ def find_step(times: NDArray[Any], bounds: NDArray[np.int64]) -> Step:
     before, after = times[rows - 1], times[rows]
 
     def usual(distances: NDArray[Any]) -> float:
-        return float(np.quantile(distances, 0.5, method="lower")) if len(distances) else 1.0
+        share = 0 if shortest else 0.5
+        return float(np.quantile(distances, share, method="lower")) if len(distances) else 1.0
 
     if times.dtype.kind != "M":
         # 0.3 - 0.2 is not 0.1, and the error would add up over many steps.

@@ -3,23 +3,24 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from numpy.typing import NDArray
 
-from posenc.core.errors import InputError
 from posenc.core.notes import Note, Noted
 from posenc.data.cells import Table
 from posenc.data.datasets import Cases, Text
+from posenc.data.files.arff_files import ARFF_TAGS, read_arff
 from posenc.data.files.delimited import read_delimited, read_prose
-from posenc.data.files.frames import read_arrow, read_npy
+from posenc.data.files.frames import Labelled, read_arrow, read_npy
 from posenc.data.files.inputs import InputFile
 from posenc.data.files.records import JSON_START, read_json
 from posenc.data.files.ts_files import TS_TAGS, read_ts
+from posenc.data.files.tsf_files import TSF_START, read_tsf
 from posenc.data.files.workbooks import read_workbook
 from posenc.data.options import Options
 
-Content = Table | Cases | Text | NDArray[Any]
+Content = Table | Cases | Labelled | Text | NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -30,37 +31,33 @@ class Format:
     magic: tuple[bytes, ...] = ()
     pattern: str | None = None  # searched for in the beginning of the text
     suffixes: tuple[str, ...] = ()
+    takes: tuple[str, ...] = ("charset",)  # of the options that only some formats have a use for
 
     def fits_text(self, file: InputFile) -> bool:
         found = self.pattern is not None and re.search(self.pattern, file.beginning)
         return bool(found) or file.suffix in self.suffixes
 
 
-def _refuse_arff(file: InputFile, options: Options) -> NoReturn:
-    raise InputError(
-        f"{file.name} is in the ARFF or TSF format, which is not read. Use the archive's .ts "
-        "file, or save it as CSV."
-    )
-
-
 FORMATS = (
-    Format(read_workbook, magic=(b"PK\3\4", b"\xd0\xcf\x11\xe0")),
-    Format(read_arrow, magic=(b"PAR1", b"ARROW1")),
-    Format(read_npy, magic=(b"\x93NUMPY",)),
-    Format(_refuse_arff, pattern=r"(?im)^@attribute\s"),
+    Format(read_workbook, magic=(b"PK\3\4", b"\xd0\xcf\x11\xe0"), takes=("sheet",)),
+    Format(read_arrow, magic=(b"PAR1", b"ARROW1"), takes=()),
+    Format(read_npy, magic=(b"\x93NUMPY",), takes=()),
     Format(read_ts, pattern=TS_TAGS, suffixes=(".ts",)),
+    Format(read_tsf, pattern=TSF_START, suffixes=(".tsf",)),
+    Format(read_arff, pattern=ARFF_TAGS),
     Format(read_json, pattern=JSON_START, suffixes=(".json", ".jsonl", ".ndjson")),
 )
+_DELIMITED = Format(read_delimited, takes=("charset", "separator"))
+_PROSE = Format(read_prose)
 
 
 def read_file(file: InputFile, options: Options) -> Noted[Content]:
     """What `file` holds, by the first format that fits; any other text is delimited, or prose."""
     head = file.head(16)
-    if binary := next((f for f in FORMATS if head.startswith(f.magic)), None):
-        return binary.read(file, options)
-    readers = (f.read for f in FORMATS if f.fits_text(file))
-    read = read_prose if options.wants == "text" else next(readers, read_delimited)
-    content, notes = read(file, options)
-    if file.charset != "utf-8" and not options.charset:
+    binary = next((f for f in FORMATS if head.startswith(f.magic)), None)
+    fitting = (f for f in FORMATS if f.fits_text(file))
+    form = binary or (_PROSE if options.wants == "text" else next(fitting, _DELIMITED))
+    content, notes = form.read(file, options)
+    if not binary and file.charset != "utf-8" and not options.charset:
         notes = (Note("Read the text as {charset}", flag="--charset", charset=file.charset), *notes)
-    return content, notes
+    return content, options.unused(file.name, form.takes) + notes

@@ -1,7 +1,7 @@
 """Tables whose columns already have types: DataFrames, arrays, Parquet and Feather."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,15 @@ from posenc.data.cells import Cells, Table, cell_text
 from posenc.data.files.inputs import InputFile, damaged
 from posenc.data.limits import MOST_BYTES, check_shape, check_size
 from posenc.data.names import distinct
-from posenc.data.options import Options
+from posenc.data.options import Options, Orientation
+
+
+class Labelled(NamedTuple):
+    """Cases in an array, or in a list of arrays of any lengths, and their labels or None."""
+
+    cases: Any
+    labels: Any
+    layout: Orientation | None = None  # where the format says which way time runs
 
 
 def table_of(data: Any) -> Table:
@@ -85,8 +93,35 @@ def as_array(data: Any) -> NDArray[Any]:
     try:
         array: NDArray[Any] = np.asanyarray(data)
     except ValueError:
-        raise InputError("The rows differ in length. Pad their ends with NaN.") from None
+        return _padded(data)
     return array
+
+
+def ragged_axis(data: Any) -> int | None:
+    """For a list of arrays of unequal length, the axis along which they differ."""
+    if not isinstance(data, list | tuple):
+        return None
+    if not all(isinstance(part, list | tuple) or getattr(part, "ndim", 0) for part in data):
+        return None
+    shapes = {as_array(part).shape for part in data}
+    if len({len(shape) for shape in shapes}) != 1:
+        return None
+    uneven = np.flatnonzero(np.ptp(list(shapes), axis=0))
+    return int(uneven[0]) if len(uneven) == 1 else None
+
+
+def _padded(data: Any) -> NDArray[np.float64]:
+    """Arrays of unequal length as one, with NaN after the end of the shorter."""
+    try:
+        parts = [np.asarray(as_array(part), np.float64) for part in data]
+    except (ValueError, TypeError):
+        parts = []
+    if ragged_axis(parts) is None:
+        raise InputError("The rows differ in length. Pad their ends with NaN.")
+    block = np.full((len(parts), *np.max([part.shape for part in parts], axis=0)), np.nan)
+    for place, part in zip(block, parts, strict=True):
+        place[tuple(map(slice, part.shape))] = part
+    return block
 
 
 def _from_array(data: Any) -> Table:

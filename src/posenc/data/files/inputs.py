@@ -126,7 +126,7 @@ def _locate(data: Any, copy: Path) -> InputFile:
         fix = "Download it first" if "://" in os.fspath(data) else "Check the path"
         raise InputError(f"There is no file {os.fspath(data)}. {fix}.") from None
     except IsADirectoryError:
-        raise InputError(f"{path} is a folder. Name one file in it.") from None
+        raise InputError(f"{path} is a folder with no files. Check the path.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}. Check the path.") from None
 
@@ -173,6 +173,12 @@ def _unzip(file: InputFile, plain: Path) -> InputFile:
         with archive.open(members[0]) as stream:
             _spool(stream, plain, file.name, file.size)
         return InputFile(file.name, plain, PurePath(members[0].filename))
+
+
+def damaged_line(name: str, number: int, cause: object) -> InputError:
+    return InputError(
+        f"Line {number} of {name} is truncated or damaged: {cause}. Mend or delete it."
+    )
 
 
 def damaged(name: str, cause: object) -> InputError:

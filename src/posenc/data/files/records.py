@@ -9,11 +9,13 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from posenc.core.errors import InputError
-from posenc.core.notes import Noted
+from posenc.core.notes import Note, Noted
 from posenc.data.cells import Cells, Table, cell_text
 from posenc.data.files.frames import cells_of
 from posenc.data.files.inputs import InputFile
+from posenc.data.files.nested import flat, readings_in
 from posenc.data.files.rows import table_of_cells
+from posenc.data.files.tsf_files import UNDATED
 from posenc.data.limits import MOST_WORKBOOK_BYTES, check_shape, check_size
 from posenc.data.names import distinct
 from posenc.data.options import Options
@@ -21,6 +23,7 @@ from posenc.data.options import Options
 _BATCH = 20_000
 _DEEPEST = 4
 _NO_JSON = re.compile(r"\s*($|```|//|#)")
+_UNNESTED = Note("Each record holds a series, so its readings became rows of their own")
 JSON_START = r'\A\s*(```\w*\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*[\[{]\s*["\d])'
 
 
@@ -31,7 +34,12 @@ def read_json(file: InputFile, options: Options) -> Noted[Table]:
         records = chain(first, records)
         if first and isinstance(first[0], dict):
             options.refuse_rows(file.name)
-            return _from_records(file.name, records), ()
+            if not readings_in(first[0]):
+                return _from_records(file.name, records), ()
+            rows = (row for n, record in enumerate(records, 1) for row in readings_in(record, n))
+            table = _from_records(file.name, rows)
+            undated = "start" in first[0] and "start" not in table.columns
+            return table, (_UNNESTED, UNDATED) if undated else (_UNNESTED,)
         lists = (record if isinstance(record, list) else [record] for record in records)
         found = table_of_cells(file.name, (list(map(cell_text, row)) for row in lists), options)
     if found is None:
@@ -47,8 +55,11 @@ def _records(file: InputFile, text: TextIO) -> Iterator[Any]:
         return (_parse(file.name, *line) for line in chain(head, lines))
     check_size(file.name, file.size, most=MOST_WORKBOOK_BYTES)
     document = _parse(file.name, 1, "".join(line for _, line in chain(head, lines)))
-    longest = max(_tables(document, _DEEPEST), key=len, default=[document])
-    return iter(longest)
+    return iter(max(_tables(document, _DEEPEST), key=_rows_in, default=[document]))
+
+
+def _rows_in(records: list[Any]) -> int:
+    return len(records) * max(1, len(readings_in(records[0]))) if records else 0
 
 
 def _parse(name: str, number: int, text: str) -> Any:
@@ -91,14 +102,9 @@ def _tables(node: Any, depth: int) -> Iterator[list[Any]]:
         yield from _tables(value, depth - 1)
 
 
-def _flat(record: dict[str, Any], prefix: str = "", depth: int = _DEEPEST) -> dict[str, Any]:
-    flat = {}
-    for key, value in record.items():
-        if isinstance(value, dict) and depth:
-            flat.update(_flat(value, f"{prefix}{key}.", depth - 1))
-        else:
-            flat[prefix + key] = "(nested)" if isinstance(value, list | dict) else value
-    return flat
+def _cells(record: dict[str, Any]) -> dict[str, Any]:
+    cells = flat(record).items()
+    return {key: "(nested)" if isinstance(value, list | dict) else value for key, value in cells}
 
 
 def _from_records(name: str, records: Iterator[Any]) -> Table:
@@ -107,7 +113,7 @@ def _from_records(name: str, records: Iterator[Any]) -> Table:
     while batch := list(islice(records, _BATCH)):
         if not all(isinstance(record, dict) for record in batch):
             raise InputError(f"{name} mixes JSON objects with other values. Keep only objects.")
-        batch = list(map(_flat, batch))
+        batch = list(map(_cells, batch))
         keys = dict.fromkeys(chain(chunks, *batch))
         check_shape(name, rows + len(batch), len(keys))
         for key in keys:

@@ -296,8 +296,21 @@ def _rows_above(
             continue
         if separator == " " and above and len(row) != body.width:
             continue
+        if used(row) > body.width + 1 and any(_names_all(rows[n], body) for n in above):
+            continue  # a sentence, split into cells
         above.append(number)
     return above
+
+
+def _names_all(row: Row, body: Structure) -> bool:
+    """Whether a row has a name over each column of data and no more, and is not mostly units."""
+    cells = [cell.strip() for cell, held in zip(row, body.kinds, strict=False) if held != "empty"]
+    named = used(row) == body.width and all(kind(cell) == "text" for cell in cells)
+    return named and sum(map(_is_unit, cells)) < len(cells) / 2
+
+
+def _is_unit(cell: str) -> bool:
+    return cell.lower() in _UNITS or cell[0] + cell[-1] in ("()", "[]")
 
 
 def _header_among(rows: Sequence[Row], above: list[int], body: Structure) -> int | None:
@@ -311,7 +324,7 @@ def _header_among(rows: Sequence[Row], above: list[int], body: Structure) -> int
 
 def _header_score(row: Row, body: Structure) -> float:
     cells = {cell for cell in filled(_uncommented(row)[: body.width]) if cell.strip("-=_")}
-    units = sum(cell.lower() in _UNITS or cell[0] + cell[-1] in ("()", "[]") for cell in cells)
+    units = sum(map(_is_unit, cells))
     typed = sum(kind(cell) in TYPED for cell in list(cells)[:_MOST_JUDGED])
     typed += sum(bool(re.search(r" -?\d+[.,]\d+$", cell)) for cell in cells)
     timed = any(mentions_time(cell) or part_of(cell) == "year" for cell in cells)

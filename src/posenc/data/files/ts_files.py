@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from posenc.core.errors import InputError
 from posenc.core.notes import Note, Noted, Notes
 from posenc.data.datasets import Cases, Role
-from posenc.data.files.inputs import InputFile
+from posenc.data.files.inputs import InputFile, damaged_line
 from posenc.data.names import case_names, channel_names
 from posenc.data.options import Options
 from posenc.data.steps import find_step
@@ -40,7 +40,7 @@ def _read_cases(name: str, text: Iterable[str], options: Options) -> Noted[Cases
     if _is_set(tags, "targetlabel"):
         raise InputError(f"{name} has regression targets. Use a file with @classLabel true.")
     cases: list[list[_Channel]] = []
-    labels = []
+    labels, misfits = [], []
     for number, line in lines:
         try:
             channels, label = _case(line, tags)
@@ -48,13 +48,13 @@ def _read_cases(name: str, text: Iterable[str], options: Options) -> Noted[Cases
             if len(channels) != width:
                 raise ValueError(f"it has {len(channels)} channels, not {width}")
         except ValueError as error:
-            raise InputError(
-                f"Line {number} of {name} is truncated or damaged: {error}. Mend or delete it."
-            ) from None
+            raise damaged_line(name, number, error) from None
         for _, readings in channels:
             blank_given(readings, options)
         cases.append(channels)
         labels.append(label)
+        if _stated_length(tags) not in (None, max(len(readings) for _, readings in channels)):
+            misfits.append(number)
     if not cases:
         raise InputError(f"{name} has no cases after @data. Download it again.")
 
@@ -72,6 +72,10 @@ def _read_cases(name: str, text: Iterable[str], options: Options) -> Noted[Cases
         values, bounds = np.concatenate(blocks), np.cumsum([0, *map(len, blocks)])
         if any(len({len(readings) for _, readings in case}) > 1 for case in cases):
             notes = (Note("Channels of one case differ in length; the shorter end as missing"),)
+    if misfits:
+        template = "Kept {count:#case} whose length is not the {stated} of @seriesLength, first in "
+        facts = {"count": len(misfits), "stated": _stated_length(tags), "line": misfits[0]}
+        notes += (Note(template + "line {line}").with_facts(**facts),)
     columns = channel_names(values.shape[1])
     roles: dict[str, Role] = {} if times is None else {"time": "time"}
     return Cases(
@@ -104,21 +108,27 @@ def _is_set(tags: dict[str, list[str]], tag: str) -> bool:
     return tags.get(tag, [""])[0].lower() == "true"
 
 
+def _stated_length(tags: dict[str, list[str]]) -> int | None:
+    stated, equal = tags.get("serieslength", [""])[0], tags.get("equallength", ["true"])[0]
+    return int(stated) if stated.isdecimal() and equal.lower() == "true" else None
+
+
 def _case(line: str, tags: dict[str, list[str]]) -> tuple[list[_Channel], str]:
     timed = _is_set(tags, "timestamps")
     parts = _AFTER_PAIRS.split(line) if timed else line.split(":")
     label = ""
     if _is_set(tags, "classlabel"):
         label = parts.pop().strip()
-        known = {choice.lower() for choice in tags["classlabel"][1:]}
-        if not parts or not label or (known and label.lower() not in known):
+        known = tags["classlabel"][1:]
+        if label not in known:
+            label = next((choice for choice in known if choice.lower() == label.lower()), label)
+        if not parts or not label or (known and label not in known):
             raise ValueError("it does not end in one of the labels of @classLabel")
-    channels = [_timed(part) if timed else ([], _readings(part.split(","))) for part in parts]
+    channels = [_timed(part) if timed else ([], readings_of(part.split(","))) for part in parts]
     longest = max(len(readings) for _, readings in channels)
     if not longest:
         raise ValueError("it has no readings")
-    stated = tags.get("serieslength", [""])[0]
-    if _is_set(tags, "equallength") and stated.isdigit() and longest < int(stated) and not label:
+    if (stated := _stated_length(tags)) and longest < stated and not label:
         raise ValueError(f"it has {longest} readings, not {stated}")
     return channels, label
 
@@ -127,10 +137,10 @@ def _timed(part: str) -> _Channel:
     pairs = _PAIR.findall(part)
     if _PAIR.sub("", part).strip(", "):
         raise ValueError("it holds something other than (time,value) pairs")
-    return [time.strip() for time, _ in pairs], _readings([value for _, value in pairs])
+    return [time.strip() for time, _ in pairs], readings_of([value for _, value in pairs])
 
 
-def _readings(cells: list[str]) -> NDArray[np.float64]:
+def readings_of(cells: list[str]) -> NDArray[np.float64]:
     if len(cells) == 1 and not cells[0].strip():
         return np.empty(0)
     return np.array([np.nan if cell.strip() in ("?", "") else float(cell) for cell in cells])

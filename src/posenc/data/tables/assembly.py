@@ -2,12 +2,13 @@
 
 from posenc.core.errors import InputError
 from posenc.core.notes import Note, Noted, listed
+from posenc.data.calendars import find_calendar
 from posenc.data.datasets import Role, SeriesSet
 from posenc.data.options import Options
 from posenc.data.steps import find_step
 from posenc.data.tables.columns import Columns, arrays_of
 from posenc.data.tables.groups import Groups
-from posenc.data.tables.ordering import put_in_order, to_utc
+from posenc.data.tables.ordering import put_in_order, to_utc, zone_named
 from posenc.data.tables.surveys import take_survey
 from posenc.data.tables.targets import default_targets, named_targets
 from posenc.data.values.sentinels import blank_sentinels
@@ -26,6 +27,7 @@ def assemble(
     options: Options,
 ) -> Noted[SeriesSet]:
     """`columns` is emptied, so that none is held twice. Those `aside` have the role "other"."""
+    forecast = options.wants != "classify"
     keys: dict[str, Role] = dict.fromkeys(groups.columns, "id")
     if label:
         keys[label] = "label"
@@ -34,10 +36,11 @@ def assemble(
         for name in keys
         if (slips := columns[name].corrected)
     ]
-    times, utc = None, False
+    times, utc, zone = None, False, None
     timed, foreign = (timeline.columns, timeline.foreign) if timeline else ((), ())
     if timeline is not None:
         times, utc = timeline.times, timeline.utc
+        zone = zone_named(options.timezone).key if options.timezone else timeline.zone
         if options.timezone and not utc:
             times, utc = to_utc(times, groups, options.timezone), True
             notes.append(Note("Converted the times from {zone} to UTC", zone=options.timezone))
@@ -49,7 +52,7 @@ def assemble(
     if strays := [name for name in targets if name in foreign]:
         raise InputError(f"{listed(strays)} has its own column of times. Name that with --time.")
     if not targets:
-        targets, unused = default_targets(source, rest, times, groups, foreign)
+        targets, unused = default_targets(source, rest, times, groups, foreign, forecast)
         notes += unused
     roles: dict[str, Role] = {
         name: "target" if name in targets else keys.get(name, "other")
@@ -60,12 +63,13 @@ def assemble(
     columns.clear()
     rest.clear()
     rows = put_in_order(arrays, targets, times, groups, options)
+    step = find_step(rows.times, rows.bounds)
     return SeriesSet(
         source=source,
         values=rows.values,
         times=rows.times,
         bounds=rows.bounds,
-        step=find_step(rows.times, rows.bounds),
+        step=find_calendar(step, rows.times, rows.bounds, zone) if forecast else step,
         columns=tuple(targets),
         names=groups.names,
         roles=roles,

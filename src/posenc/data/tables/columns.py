@@ -65,6 +65,17 @@ class Column:
             return False
         return not any((part % 1 > 0).any() for part in (self.numbers[:1000], self.numbers))
 
+    def is_flag(self) -> bool:
+        if self.numbers is None:
+            return False
+        parts = (self.numbers[:1000], self.numbers)
+        return all(((part == 0) | (part == 1) | np.isnan(part)).all() for part in parts)
+
+    def take_truths(self) -> None:
+        """True and false as the numbers 1 and 0."""
+        if isinstance(truths := self.array(), pd.arrays.BooleanArray):
+            self.kind, self.numbers = "number", truths.to_numpy(np.float64, na_value=np.nan)
+
     def groups(self) -> tuple[NDArray[np.int32], list[str]]:
         """Each row's place among the distinct values, and those as names; "" for none."""
         if self.numbers is not None and not self.is_code():

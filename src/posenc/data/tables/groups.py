@@ -46,8 +46,10 @@ def group_by(columns: list[Column]) -> Groups:
     return Groups(codes, tuple(names), tuple(column.name for column in columns))
 
 
-def find_groups(columns: Columns, times: NDArray[Any] | None, options: Options) -> Groups:
-    """The series of a long table. `columns` are those that do not tell the time."""
+def find_groups(
+    columns: Columns, times: NDArray[Any] | None, options: Options, origin: str | None = None
+) -> Groups:
+    """The series of a long table. `columns` do not tell the time; see `Table` for `origin`."""
     if declined(options.id, columns):
         return Groups()
     if options.id:
@@ -63,7 +65,13 @@ def find_groups(columns: Columns, times: NDArray[Any] | None, options: Options) 
     filled = [column for column in candidates if _fill_down(column)]
     candidates.sort(key=lambda column: (not named_for_id(column.name), column.kind != "text"))
     chosen = _telling_apart(candidates, times) if candidates and times is not None else []
-    chosen = chosen or _evident(candidates, columns, times)
+    chosen = chosen or _evident([c for c in candidates if c.name != origin], columns, times)
+    if (
+        not chosen
+        and origin in columns
+        and (origin == "series" or _overlap(columns[origin], times))
+    ):
+        chosen = [columns[origin]]
     if not chosen:
         return Groups()
     groups = group_by(chosen)
@@ -72,6 +80,14 @@ def find_groups(columns: Columns, times: NDArray[Any] | None, options: Options) 
     if blank := [column.name for column in filled if column.name in groups.columns]:
         notes = (FILLED_DOWN.with_facts(columns=blank), *notes)
     return replace(groups, notes=notes)
+
+
+def _overlap(files: Column, times: NDArray[Any] | None) -> bool:
+    """Whether files run side by side, as against one after another, a month to each."""
+    if times is None:
+        return True
+    spans = pd.Series(times).groupby(files.groups()[0]).agg(["min", "max"]).sort_values("min")
+    return bool((spans["min"].to_numpy()[1:] < spans["max"].to_numpy()[:-1]).any())
 
 
 def _fill_down(column: Column) -> bool:

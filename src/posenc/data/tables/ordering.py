@@ -99,14 +99,18 @@ def _merged(rows: Ordered, how: Merge) -> Ordered:
     return Ordered(rows.values[fresh], others, rows.times[fresh], bounds, (*rows.notes, note))
 
 
-def to_utc(times: NDArray[Any], groups: Groups, zone: str) -> NDArray[Any]:
-    """Clock times of `zone` in UTC. Of an hour that comes twice, the earlier rows are summer's."""
+def zone_named(zone: str) -> ZoneInfo:
     try:
-        rules = ZoneInfo(zone)
+        return ZoneInfo(zone)
     except (KeyError, ValueError, OSError):
         raise InputError(
             f"There is no time zone named {zone!r}. Give --timezone a name such as Europe/Berlin."
         ) from None
+
+
+def to_utc(times: NDArray[Any], groups: Groups, zone: str) -> NDArray[Any]:
+    """Clock times of `zone` in UTC. Of an hour that comes twice, the earlier rows are summer's."""
+    rules = zone_named(zone)
     if times.dtype.kind != "M":
         raise InputError("--timezone needs dates, but the times are plain numbers. Leave it out.")
     newest_first = (times[1:] < times[:-1]).mean() > 0.5 if len(times) > 1 else False

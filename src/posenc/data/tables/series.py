@@ -26,7 +26,9 @@ def as_series(table: Table, options: Options) -> Noted[SeriesSet]:
     options = with_exact_targets(options, columns)
     timeline = find_timeline(columns, table.named, options)
     times, timed = (timeline.times, timeline.columns) if timeline else (None, ())
-    groups = find_groups({n: c for n, c in columns.items() if n not in timed}, times, options)
+    untimed = {name: column for name, column in columns.items() if name not in timed}
+    groups = find_groups(untimed, times, options, table.origin)
+    del untimed
     for name in groups.columns:
         columns[name].take_as_key()
     notes += repair_notes((columns | aside).values())

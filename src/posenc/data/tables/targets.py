@@ -20,6 +20,8 @@ from posenc.data.values.epochs import guess_format
 _ALSO_READINGS = vocabulary("min mm mn sec hr he mi an ar da")  # minimum, millimetres, heart rate
 _JUDGED_ROWS = 2000
 _ROW_NUMBER = "a row number"
+_FLAG = "only 0 and 1"
+_OUTCOMES = ("y", "target")
 
 
 def with_exact_targets(options: Options, columns: Columns) -> Options:
@@ -36,6 +38,7 @@ def named_targets(columns: Columns, others: Columns, options: Options) -> list[s
                 f"Column {name!r} holds the time, the id or the label, so it cannot be a target. "
                 "Choose another with --target."
             )
+        others[name].take_truths()
         if others[name].numbers is None:
             example = listed(map(str, sample_of(others[name].text(), 4)[:2]))
             raise InputError(
@@ -51,15 +54,22 @@ def default_targets(
     times: NDArray[Any] | None,
     groups: Groups,
     foreign: tuple[str, ...],
+    forecast: bool,
 ) -> Noted[list[str]]:
+    """To `forecast`, flags are none, and `y` is the only one. A case's channels are all alike."""
     calendar = _Calendar(times) if times is not None and times.dtype.kind == "M" else None
     by_reason: dict[str | None, list[str]] = defaultdict(list)
     for name, column in columns.items():
         reason = "with times of its own" if name in foreign else _unfit(column, calendar, groups)
+        if forecast and not reason and name.lower() not in _OUTCOMES and column.is_flag():
+            reason = _FLAG
         by_reason[reason].append(name)
-    targets = by_reason.pop(None, [])
+    targets = by_reason.pop(None, None) or by_reason.pop(_FLAG, [])
     if not targets and by_reason[_ROW_NUMBER]:
         targets = [by_reason[_ROW_NUMBER].pop()]
+    if forecast and (outcome := next((n for n in targets if n.lower() in _OUTCOMES), None)):
+        by_reason[f"since {outcome!r} is the target"] = [n for n in targets if n != outcome]
+        targets = [outcome]
     unused = _Unused({why: names for why, names in by_reason.items() if names})
     if not targets:
         raise InputError(

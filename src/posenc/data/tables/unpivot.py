@@ -1,6 +1,7 @@
 """Tables in which time runs across the columns become long ones."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +14,17 @@ from posenc.data.options import Options
 from posenc.data.values.dates import month_number
 from posenc.data.values.times import column_kind, time_kind
 
+_NUMBERED = re.compile(r"(?:[vxtdfw]|att|step|time|day|week|month|period|value)?[ _.-]?(\d+)", re.I)
+_FEWEST_STEPS = 24  # for numbered columns to be steps, though nobody said so
+
 
 def unpivot(table: Table, options: Options) -> Noted[Table]:
     """`table` itself, or one row for each of its cells if the header is a run of times."""
     if options.layout == "down" or not table.rows:
         return table, ()
     axis, across = _axis(table)
+    if not across:
+        axis, across = "step", _numbered_steps(table, options)
     if options.layout != "across" and (not across or (options.target and not _is_ours(options))):
         return table, ()
     if not across:
@@ -52,7 +58,33 @@ def unpivot(table: Table, options: Options) -> Noted[Table]:
     columns = dict(zip(names, every, strict=True))
     template = "Time runs across {count:#column}; stacked them into {axis!r} and {value!r}"
     note = Note(template, flag="--layout", count=len(across), axis=axis, value=value)
-    return Table(table.name, columns, separator=table.separator, aside=tuple(rest)), (note,)
+    return replace(table, columns=columns, named=True, decimal=None, aside=tuple(rest)), (note,)
+
+
+def _numbered_steps(table: Table, options: Options) -> dict[str, str]:
+    """Columns such as V2 to V961, if each row has a name or they outnumber the rows."""
+    first, numbers = next(iter(table.columns)), {}
+    for name, cells in table.columns.items():
+        if (found := _NUMBERED.fullmatch(name)) and (name != first or _holds_readings(cells)):
+            numbers[name] = int(found[1])
+        elif named_for_time(name) or column_kind(cells):
+            return {}
+    asked = _is_ours(options) and "value" not in table.columns
+    if len(numbers) < (2 if asked else _FEWEST_STEPS) or (options.time and not asked):
+        return {}
+    named = (
+        not _is_numeric(table.columns[first]) and len(table.columns[first].unique()) == table.rows
+    )
+    in_order = (np.diff(list(numbers.values())) == 1).all()
+    if in_order and (asked or named or len(numbers) > table.rows):
+        return {name: str(step) for step, name in enumerate(numbers)}
+    return {}
+
+
+def _holds_readings(first: pa.ChunkedArray) -> bool:
+    """Whether a first column is neither names nor the rows' numbers."""
+    head = [str(cell).strip().removesuffix(".0") for cell in first[:5].to_pylist()]
+    return _is_numeric(first) and "".join(head) not in ("01234", "12345")
 
 
 def _is_ours(options: Options) -> bool:

@@ -26,6 +26,8 @@ from posenc.data.tables.labels import checked_labels, guess_label, label_each
 from posenc.data.tables.targets import named_targets
 from posenc.data.values.sentinels import blank_given, blank_sentinels
 
+PADDING = Note("Took missing values at the end of a case as padding")
+
 
 def wide_cases(source: str, every: Columns, label: Column | None, options: Options) -> Noted[Cases]:
     """One row for each case, and one column for each step."""
@@ -149,7 +151,7 @@ def _stack_cases(
     lengths = block.shape[1] - seen[:, ::-1].argmax(axis=1)
     if lengths.min() < block.shape[1]:
         flat = block[np.arange(block.shape[1]) < lengths[:, None]]
-        notes += (Note("Took missing values at the end of a case as padding"),)
+        notes += (PADDING,)
     return Cases(
         source=source,
         values=flat,

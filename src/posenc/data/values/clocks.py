@@ -24,7 +24,14 @@ _COMPACT = (
     r"(?:(?P<second>\d\d)(?:\.(?P<fraction>\d+))?)?)?\s*(?:(?P<half>[ap])m)?"
     rf"{_ZONE}(?P<year>)$"
 )
-CLOCK_PATTERNS = (re.compile(_SEPARATED), re.compile(_COMPACT))
+# As in file names. Without seconds, 06-07 is rather a span of hours, so the minutes must be round.
+_HYPHENS = (
+    r"^(?P<date>.*?)(?:^|[t\s_-])(?P<hour>\d\d)-(?P<minute>\d\d)-(?P<second>\d\d)"
+    rf"(?:\.(?P<fraction>\d+))?(?P<half>){_ZONE}(?P<year>)$",
+    r"^(?P<date>.+\d)[t\s_](?P<hour>\d\d)-(?P<minute>[0-5][05])"
+    r"(?P<second>)(?P<fraction>)(?P<half>)(?P<zone>)(?P<offset>)(?P<year>)$",
+)
+CLOCK_PATTERNS = tuple(map(re.compile, (_SEPARATED, *_HYPHENS, _COMPACT)))
 _HOURS_EAST = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "mez": 1}
 _HOURS_EAST |= {"cest": 2, "mesz": 2, "eet": 2, "eest": 3, "aest": 10, "aedt": 11, "nzst": 12}
 _HOURS_EAST |= {"nzdt": 13, "est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6}

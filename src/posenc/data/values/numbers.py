@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from posenc.core.notes import Note, Notes
+from posenc.core.notes import Note, Noted, Notes
 from posenc.data.cells import MISSING, Cells, as_text, blank_missing, sample_of, to_array
 
 _BARE_COMMA = r"^-?[0-9]+(,[0-9]+)?$"
@@ -29,7 +29,12 @@ _COMMA = r"^(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?$"
 _TWO_WAYS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _SAME = {"\u2212": "-", "\u2013": "-", "\u2019": "'"}
 _SCALES = {"K": 3, "k": 3, "M": 6, "m": 6, "mn": 6, "Mio.": 6, "Mio": 6, "B": 9, "bn": 9, "T": 12}
-_FOOTNOTES = re.compile(r"\*+|†|\(?[a-z]\)?|[EPR]|ep|CR|DR|[$€£¥%]")
+_FOOTNOTES = re.compile(r"[*#†‡§^!?]+|\(?[a-z]\)?|[EPR]|ep|CR|DR|[$€£¥%]")
+_BOUND = r"^(?:[<>]=?|[≤≥~≈]) ?"
+_REMARK = r"(\d) ?(?:\[\w+\]|[^\d\s.,:/-]\D*)$"
+_MULTIPLE = r"(?i)thousand|illion|mio|mrd|lakh|crore"
+_BOUND_REPAIR = Note("Took a bound such as {cell!r} as the reading in {columns:names}")
+_REMARK_REPAIR = Note("Removed the remark from cells such as {cell!r} in {columns:names}")
 
 
 @dataclass(frozen=True)
@@ -68,11 +73,10 @@ def read_numbers(cells: Cells) -> Numbers | None:
     if len(seen) > 5 and sum(map(is_number, seen)) < len(seen) / 4:
         return None
     text = blank_missing(cells)
-    try:
-        parsed = _plain(text)
-    except pa.ArrowInvalid:
-        parsed = _bare_commas(text) or _decorated(text)
-    repairs = list(parsed.repairs)
+    parsed = _parsed(text)
+    text, on_marks = _without_marks(text, np.isnan(parsed.values))
+    parsed = _parsed(text) if on_marks else parsed
+    repairs = [*parsed.repairs, *on_marks]
     unread = text.filter(pa.array(np.isnan(parsed.values))).drop_null()
     if len(unread):
         kinds = pc.unique(unread)
@@ -89,6 +93,31 @@ def read_numbers(cells: Cells) -> Numbers | None:
         template = "Took {words:names} as missing in {columns:names}"
         repairs.append(Note(template, words=sorted(words)))
     return replace(parsed, repairs=tuple(repairs))
+
+
+def _parsed(text: Cells) -> Numbers:
+    try:
+        return _plain(text)
+    except pa.ArrowInvalid:
+        return _bare_commas(text) or _decorated(text)
+
+
+def _without_marks(text: Cells, unread: NDArray[np.bool_]) -> Noted[Cells]:
+    """`<1` and `51.2 (provisional)` as bare numbers, in a column that mostly has such."""
+    if unread.sum() == text.null_count or unread.all():
+        return text, ()
+    repairs = [(_BOUND, "", _BOUND_REPAIR)]
+    # Beside a unit such as kg, a word is another unit; and most addresses open with a number.
+    if (~unread & _matches(text, r"[^\pL]$")).sum() >= (len(text) - text.null_count) / 2:
+        repairs.append((_REMARK, r"\1", _REMARK_REPAIR))
+    notes = []
+    for pattern, kept, note in repairs:
+        bare = pc.replace_substring_regex(text, pattern, kept)
+        rows = unread & _where(pc.not_equal(bare, text)) & _matches(bare, _PARTS)
+        if (rows := rows & ~_matches(text, _MULTIPLE)).any():
+            notes.append(note.with_facts(cell=text[int(rows.argmax())].as_py()))
+            text = pc.if_else(pa.array(rows), bare, text)
+    return text, tuple(notes)
 
 
 def _where(mask: Cells) -> NDArray[np.bool_]:

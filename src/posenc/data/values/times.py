@@ -28,6 +28,7 @@ class Timeline:
     notes: Notes = ()
     foreign: tuple[str, ...] = ()  # columns that go with other times, in a table alongside
     kept: NDArray[np.bool_] | None = None  # the rows that are left, if some had no time
+    zone: str | None = None  # the local one, where a typed column of times in UTC names it
 
 
 def time_kind(cell: str) -> str | None:
@@ -58,7 +59,7 @@ def column_kind(cells: Cells) -> str | None:
     if not seen or kinds.count(None) > len(kinds) / 2 or _lacks_year(seen):
         return None
     # 18.05.00 is a date as well, but a column of such times has others that are not.
-    dotted = all(re.fullmatch(r"\s*\d\d?\.\d\d\.\d\d\s*", cell) for cell in seen)
+    dotted = all(re.fullmatch(r"\s*\d\d?[.-]\d\d[.-]\d\d\s*", cell) for cell in seen)
     return "clock" if kinds.count("clock") > len(kinds) * (0.05 if dotted else 0.5) else "date"
 
 
@@ -107,7 +108,8 @@ def _typed(name: str, cells: Cells) -> Timeline:
         values = values.astype("M8[us]")
     if cells.type.tz in (None, "UTC"):
         return Timeline(values, (name,), cells.type.tz is not None)
-    return _in_utc(name, to_array(pc.local_timestamp(cells), values.dtype), values)
+    timeline = _in_utc(name, to_array(pc.local_timestamp(cells), values.dtype), values)
+    return replace(timeline, zone=cells.type.tz if timeline.utc and "/" in cells.type.tz else None)
 
 
 def _in_utc(name: str, local: NDArray[Any], utc: NDArray[Any]) -> Timeline:

@@ -162,7 +162,7 @@ def _as_table(
     table.insert(0, "column", np.array(ahead.columns)[columns.ravel()])
     future = ahead.times[ahead.bounds[series + 1] - horizon + steps].ravel()
     heading = ahead.time_column if ahead.time_column and "," not in ahead.time_column else "time"
-    table.insert(0, _free(heading, table), _as_column(future, ahead.zone))
+    table.insert(0, _free(heading, table), _as_column(future, ahead))
     if named:
         names = np.array(ahead.names)[series.ravel()]
         table.insert(0, _free(ahead.id_column or "series", table), names)
@@ -173,7 +173,9 @@ def _free(name: str, table: pd.DataFrame) -> str:
     return name + "_" if name in table else name
 
 
-def _as_column(times: NDArray[Any], zone: str | None) -> "pd.Series[Any]":
+def _as_column(times: NDArray[Any], data: SeriesSet) -> "pd.Series[Any]":
     if times.dtype.kind == "M":
-        return pd.Series(pd.DatetimeIndex(times).tz_localize(zone))
+        index = pd.DatetimeIndex(times).tz_localize(data.zone)
+        local = data.step.zone or data.arguments.get("timezone")
+        return pd.Series(index.tz_convert(local) if data.zone and local else index)
     return pd.Series(times.astype(np.int64) if (times % 1 == 0).all() else times)
