@@ -61,7 +61,7 @@ def test_reading_a_result_again_ignores_no_argument(read):
     assert posenc.read(data, task="forecast") is data
     narrowed = posenc.read(data, target="Z")
     assert (narrowed.columns, narrowed.values[:, 0].tolist()) == (("z",), LONG.z.tolist())
-    assert [narrowed.survey.columns[name].role for name in "xy"] == ["unused", "target"]
+    assert [narrowed.survey.columns[name].role for name in "xz"] == ["unused", "target"]
     with pytest.raises(posenc.InputError, match="read for --task forecast"):
         posenc.read(data, task="classify")
     with pytest.raises(posenc.InputError, match="missing= comes too late"):
