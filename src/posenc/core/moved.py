@@ -12,7 +12,7 @@ _MOVED = {
     "attend.attention": "nn.attend.attention",
     "attend.attention_steps": "nn.attend.attention_steps",
     "cache.KVCache": "nn.cache.KVCache",
-    "cache.Keys": "nn.cache.Keys",
+    "cache.Keys": "nn.keys.Keys",
     "clock.timestamps": "core.clock.timestamps",
     "kernels.phases.Ladder": "core.frequencies.Frequencies",
     "model.Block": "nn.transformer.Block",

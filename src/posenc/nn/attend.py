@@ -8,7 +8,8 @@ from posenc.core.positions import for_attention
 from posenc.encodings.base import Encoding, check_encoding, has_terms, uses
 from posenc.kernels.tiles import Masks
 from posenc.nn import biases, fused
-from posenc.nn.cache import Keys, KVCache
+from posenc.nn.cache import KVCache
+from posenc.nn.keys import Keys
 from posenc.nn.masks import check_alignment, check_visibility, whole_visibility
 from posenc.nn.steps import AttentionSteps, Call, Queries, output_dtype, step_by_step
 
@@ -55,15 +56,14 @@ def attention(
         raise ValueError(f"cache must be a posenc.KVCache, got {type(cache).__name__}.")
     _check(q, k, v, encoding, scale, softcap, sinks)
     masks = _masks(encoding, causal, mask, segments, window)
-    default = positions is None and key_positions is None and (cache is None or not len(cache))
+    default = positions is None and key_positions is None and (cache is None or cache._is_unused())
     queries, keys = _encode(q, k, v, x, encoding, positions, key_positions, masks, cache)
     if cache is not None:
-        keys = cache._extended(keys)
-        masks = masks._replace(padding=keys.mask, segments=keys.segments)
+        keys, masks, add_to_cache = cache._seen(keys, masks, _needs_a_copy(encoding, q, keys))
     call = Call(encoding, masks, _scale(queries, scale), softcap, sinks, dropout, default)
     output = fused.attend(queries, keys, call)
     if cache is not None:  # only now, so that a refused call leaves the cache as it was
-        cache._keys = keys
+        add_to_cache()
     if torch.compiler.is_exporting():
         # ONNX export swaps in a kernel with other strides, which breaks the caller's next view.
         return output.clone(memory_format=torch.contiguous_format)
@@ -110,10 +110,12 @@ def _encode(
     cache: KVCache | None,
 ) -> tuple[Queries, Keys]:
     """The rotated queries and keys of this call, with all else that is known of their tokens."""
-    cached = 0 if cache is None else len(cache)
-    check_visibility(masks.padding, masks.segments, k.shape[0], k.shape[2], cached)
+    batch, length, labels = k.shape[0], k.shape[2], (masks.padding, masks.segments)
+    # Compiled code cannot read a fixed cache's length, so that is asked only if it is needed.
+    more = any(isinstance(x, Tensor) and x.shape != (batch, length) for x in labels)
+    check_visibility(*labels, batch, length, len(cache) if cache is not None and more else 0)
     if cache is not None and positions is None:
-        positions = torch.arange(cached, cached + q.shape[2], device=q.device)
+        positions = cache.next_positions(q.shape[2], q.device)
     of_queries, of_keys = for_attention(q, k, positions, key_positions)
     check_alignment(masks, of_queries, of_keys)
     rotates = uses(encoding, "rotate")
@@ -122,6 +124,13 @@ def _encode(
     features = encoding.input_features(_checked_input(x, k)) if encoding.reads_input else None
     keys = Keys(rotated_k, v, of_keys, masks.padding, masks.segments, unrotated, features)
     return Queries(rotated_q, of_queries, q), keys
+
+
+def _needs_a_copy(encoding: Encoding, q: Tensor, keys: Keys) -> bool:
+    """Whether a cache's own slots will not do, as they are out of order and get overwritten."""
+    tensors = q, keys.k, keys.v
+    recorded = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    return recorded or has_terms(encoding) or biases.elementwise(encoding) is None
 
 
 def _scale(queries: Queries, scale: float | None) -> float | None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from posenc.core.backend import is_readable
 from posenc.encodings.base import Encoding, parts_of, uses
 from posenc.encodings.bias import Bias, Matrix, follows_its_rule
-from posenc.nn.cache import Keys
+from posenc.nn.keys import Keys
 
 
 def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) -> Tensor | None:

@@ -1,35 +1,16 @@
 """The keys and values of the tokens so far, for decoding one step at a time."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from numbers import Integral
 
 import torch
 from torch import Tensor
 
-
-class Keys(NamedTuple):
-    """All that attention needs to know of the tokens that it attends to."""
-
-    k: Tensor  # (B, H, T, d), already rotated
-    v: Tensor  # (B, H, T, d)
-    positions: Tensor  # (B or 1, T) or (B or 1, T, A)
-    mask: Tensor | None  # (B, T)
-    segments: Tensor | None  # (B, T)
-    unrotated: Tensor | None = None  # k, for the terms of an encoding that also rotates
-    x: Tensor | None = None  # (B, T, n), what its terms read of the layer's input
-
-    def between(self, first: int, end: int | None = None) -> "Keys":
-        """Those of some tokens, as views."""
-        return self.mapped(lambda x, axis: x[(slice(None),) * axis + (slice(first, end),)])
-
-    def mapped(self, change: Callable[[Tensor, int], Tensor]) -> "Keys":
-        """With each tensor changed, given the axis along which its tokens run."""
-        pairs = zip(self, TOKEN_AXES, strict=True)
-        changed: list[Any] = [None if x is None else change(x, axis) for x, axis in pairs]
-        return Keys(*changed)
-
-
-TOKEN_AXES = (2, 2, 1, 1, 1, 2, 1)  # of the fields of `Keys`
+from posenc.core.guards import positive, require
+from posenc.kernels.tiles import Masks
+from posenc.nn.keys import Keys, alike, joined
+from posenc.nn.ring import Ring, overflow
 
 
 class KVCache:
@@ -37,73 +18,95 @@ class KVCache:
 
     It keeps their positions, mask and segments too. `len(cache)` is the number of tokens so far,
     which is where default positions go on from. Each layer needs a cache of its own.
+
+    It grows with every call, unless it has a `capacity`. It then allocates that many slots once,
+    and a compiled step does not recompile as they fill. When they are full it drops the oldest keys
+    if attention has a `window` no longer than `capacity`, and raises otherwise.
     """
 
-    def __init__(self) -> None:
+    capacity: int | None = None  # these two are missing from a cache that posenc 0.1.0 saved
+    _ring: Ring | None = None
+
+    def __init__(self, capacity: int | None = None) -> None:
+        self.capacity = None if capacity is None else positive("capacity", capacity)
         self._keys: Keys | None = None
 
     def __len__(self) -> int:
+        if self._ring is not None:
+            return int(self._ring.count)
         return 0 if self._keys is None else self._keys.k.shape[2]
 
     def __bool__(self) -> bool:
         return True  # so that `if cache:` does not skip an empty one
 
-    def _extended(self, new: Keys) -> Keys:
-        """The cached tokens and then the `new`. The cache itself stays as it is."""
-        old = self._keys
-        if old is None:  # copies, in case the caller reuses its buffers
-            return new.mapped(lambda x, _: x.clone())
-        for name, before, now in (("k", old.k, new.k), ("v", old.v, new.v)):
-            if _kind(before) != _kind(now):
+    def next_positions(self, length: int, device: torch.device | str | None = None) -> Tensor:
+        """The default positions of the next `length` tokens. Unlike `len`, it always compiles."""
+        steps = torch.arange(length, device=device)
+        return steps + (len(self) if self._ring is None else self._ring.count.to(steps.device))
+
+    def crop(self, length: int) -> None:
+        """Keep the first `length` tokens, or if that is negative, forget so many of the last."""
+        if isinstance(length, bool) or not isinstance(length, Integral):
+            raise ValueError(f"length must be a whole number, got {length!r}.")
+        kept = len(range(len(self))[:length])
+        if self._keys is not None:
+            self._keys = self._keys.between(0, kept) if kept else None
+        if (ring := self._ring) is not None:
+            if not ring.holds(torch.full_like(ring.count, kept), ring.window):
                 raise ValueError(
-                    f"The cache holds {name} with (B, H, d, dtype, device) = {_kind(before)}, got "
-                    f"{_kind(now)}. Use a new KVCache for each layer and each batch."
+                    f"The cache has dropped keys that token {kept} would see. To go back n tokens "
+                    f"under a window of {ring.window}, give it a capacity of {ring.window} + n."
                 )
-        if (old.segments is None) != (new.segments is None):
-            raise ValueError("With a cache, pass segments in every call or in none.")
-        if (old.x is None, old.unrotated is None) != (new.x is None, new.unrotated is None):
-            raise ValueError("The cache was filled under another encoding. Use a new KVCache.")
-        return Keys(
-            torch.cat((old.k, new.k), dim=2),
-            torch.cat((old.v, new.v), dim=2),
-            _joined_positions(old.positions, new.positions),
-            _joined_labels(old.mask, new.mask, old.k, new.k),
-            _joined_labels(old.segments, new.segments, old.k, new.k),
-            _joined(old.unrotated, new.unrotated, axis=2),
-            _joined(old.x, new.x, axis=1),
-        )
+            ring.count.fill_(kept)
 
+    def reorder(self, rows: Tensor | Sequence[int]) -> None:
+        """Make row `i` what row `rows[i]` was, as beam search needs. Rows may repeat or go."""
+        old = self._keys if self._ring is None else self._ring.slots
+        if old is None:
+            return
+        batch, index = old.k.shape[0], torch.as_tensor(rows, device=old.k.device)
+        if index.ndim != 1 or index.dtype not in (torch.int32, torch.int64):
+            raise ValueError(
+                f"rows must be integer indices (B,), got {tuple(index.shape)} and {index.dtype}."
+            )
+        message = f"The cache has the rows 0 to {batch - 1}, got {{}}."
+        require((index >= 0) & (index < batch), message, index)
+        shared = old.positions if old.positions.shape[0] == 1 else None
+        new = old.mapped(lambda x, _: x if x is shared else x.index_select(0, index))
+        if self._ring is None:
+            self._keys = new
+        elif len(index) != batch:
+            self._ring.slots = new
+        else:
+            for held, x in zip(old, new, strict=True):
+                if held is not None and x is not None:
+                    held.copy_(x)
 
-def _joined(old: Tensor | None, new: Tensor | None, axis: int) -> Tensor | None:
-    return None if old is None or new is None else torch.cat((old, new), dim=axis)
+    def _is_unused(self) -> bool:
+        return self._keys is None and self._ring is None
 
+    def _seen(self, new: Keys, masks: Masks, copy: bool) -> tuple[Keys, Masks, Callable[[], None]]:
+        """What the `new` tokens attend to and how, and a function that adds them to the cache.
 
-def _kind(x: Tensor) -> tuple[object, ...]:
-    return x.shape[0], x.shape[1], x.shape[3], x.dtype, x.device
+        `copy` asks for keys in token order, which no later step writes to.
+        """
+        length, window = new.k.shape[2], masks.window
+        if self._ring is not None:
+            keys, masks, unwritten = self._ring.seen(new, masks, copy)
+            add = partial(self._ring.add, length, unwritten, window)
+        elif self.capacity is not None:
+            if length > self.capacity and (window is None or window > self.capacity):
+                raise ValueError(overflow(self.capacity, length))
+            keys, add = new, partial(self._allocate, new, self.capacity, window)
+        else:  # at first a copy, in case the caller reuses its buffers
+            old = self._keys
+            keys = new.mapped(lambda x, _: x.clone()) if old is None else joined(*alike(old, new))
+            add = partial(self._keep, keys)
+        return keys, masks._replace(padding=keys.mask, segments=keys.segments), add
 
+    def _keep(self, keys: Keys) -> None:
+        self._keys = keys
 
-def _joined_positions(old: Tensor, new: Tensor) -> Tensor:
-    if old.ndim == new.ndim == 3 and old.shape[2] != new.shape[2]:
-        raise ValueError(f"The cached positions have {old.shape[2]} axes, got {new.shape[2]}.")
-    if old.ndim != new.ndim:  # text beside an image: one axis stands for all
-        axes = (old if old.ndim == 3 else new).shape[2]
-        old, new = (p if p.ndim == 3 else p[..., None].expand(-1, -1, axes) for p in (old, new))
-    rows = max(old.shape[0], new.shape[0])
-    return torch.cat([p.expand(rows, *p.shape[1:]) for p in (old, new)], dim=1)
-
-
-def _joined_labels(
-    old: Tensor | None, new: Tensor | None, old_k: Tensor, new_k: Tensor
-) -> Tensor | None:
-    """A mask or segments for all tokens, from ones for the new tokens or for all."""
-    if old is None and new is None:
-        return None
-    if new is not None and new.shape[1] > new_k.shape[2]:
-        return new.clone()
-    return torch.cat(
-        [
-            k.new_ones(k.shape[0], k.shape[2], dtype=torch.bool) if labels is None else labels
-            for labels, k in ((old, old_k), (new, new_k))
-        ],
-        dim=1,
-    )
+    def _allocate(self, first: Keys, capacity: int, window: int | None) -> None:
+        self._ring = Ring(first, capacity)
+        self._ring.add(first.k.shape[2], first, window)

@@ -15,7 +15,7 @@ from posenc.encodings.bias import Bias
 from posenc.kernels import native
 from posenc.kernels.tiles import attend_in_tiles, unrolled
 from posenc.nn import biases
-from posenc.nn.cache import Keys
+from posenc.nn.keys import Keys
 from posenc.nn.masks import visibility, whole_visibility
 from posenc.nn.steps import Call, Queries, output_dtype, step_by_step
 

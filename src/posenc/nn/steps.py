@@ -10,7 +10,7 @@ from posenc.core.backend import without_autocast, working_dtype
 from posenc.encodings.base import Encoding, has_terms
 from posenc.encodings.terms import TermInputs
 from posenc.kernels.tiles import Masks
-from posenc.nn.cache import Keys
+from posenc.nn.keys import Keys
 
 
 class AttentionSteps(NamedTuple):

@@ -1,0 +1,162 @@
+"""A cache of fixed capacity, and cropping and reordering either kind, against the full pass."""
+
+from itertools import accumulate, pairwise
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import posenc
+from posenc.nn import ring
+from tests.catalogue import HEADS, build, tokens
+
+CHUNKS = [3, 1, 1, 9, 1, 0, 2, 1, 1, 1]
+LENGTH = sum(CHUNKS)
+
+
+def inputs(length=LENGTH):
+    return [torch.randn(2, heads, length, 8) for heads in (HEADS, 2, 2)]
+
+
+def part(tensors, start, end):
+    return [x[:, :, start:end] for x in tensors]
+
+
+def decode(tensors, encoding, cache, chunks=CHUNKS, attend=posenc.attention, of=None, **options):
+    """`of` gives the arguments that differ between calls."""
+    outputs = []
+    for start, end in pairwise([0, *accumulate(chunks)]):
+        more = options | (of(start, end) if of else {})
+        outputs.append(
+            attend(*part(tensors, start, end), encoding, causal=True, cache=cache, **more)
+        )
+    return torch.cat(outputs, dim=2)
+
+
+@pytest.fixture(params=["readable", "as on a device"])
+def count(request, monkeypatch):
+    if request.param != "readable":
+        monkeypatch.setattr(ring, "is_readable", lambda x: False)
+
+
+@pytest.mark.parametrize("labels", ["none", "of the new tokens", "of all tokens", "from later on"])
+@pytest.mark.parametrize(
+    ("capacity", "window"), [(None, 4), (LENGTH, None), (32, 40), (4, 4), (7, 4), (2, 2), (1, 1)]
+)
+def test_decoding_equals_the_full_pass(count, capacity, window, labels):
+    encoding, tensors, cache = build("rotary+alibi"), inputs(), posenc.KVCache(capacity)
+    options = {"window": window, "sinks": torch.randn(HEADS)}
+    whole = {
+        "mask": torch.rand(2, LENGTH) > 0.3,
+        "positions": torch.rand(2, LENGTH).double().cumsum(1),
+        "segments": torch.arange(LENGTH).repeat(2, 1) // 6,
+    }
+    if labels == "from later on":
+        whole["mask"][:, :4], whole["positions"][:, :4] = True, torch.arange(4)
+        del whole["segments"]
+    whole = {} if labels == "none" else whole
+
+    def of(start, end):
+        first = {"positions": start} if labels == "of all tokens" else dict.fromkeys(whole, start)
+        given = {name: x[:, first.get(name, 0) : end] for name, x in whole.items()}
+        return {} if labels == "from later on" and end <= 4 else given
+
+    expected = posenc.attention_steps(*tensors, encoding, causal=True, **options, **whole).output
+    assert_close(decode(tensors, encoding, cache, of=of, **options), expected)
+    assert len(cache) == LENGTH
+
+
+def test_it_allocates_once_and_gradients_reach_earlier_steps():
+    encoding, cache = build("rotary"), posenc.KVCache(5)
+    tensors, places = [x.requires_grad_() for x in inputs()], set()
+
+    def attend(*arguments, **options):
+        output = posenc.attention(*arguments, **options)
+        places.add((cache._ring.slots.k.data_ptr(), cache._ring.slots.k.shape[2]))
+        return output
+
+    decoded = decode(tensors, encoding, cache, attend=attend, window=5)
+    full = posenc.attention(*tensors, encoding, causal=True, window=5)
+    assert [size for _, size in places] == [5]
+    assert_close(*(torch.autograd.grad(z.square().sum(), tensors) for z in (decoded, full)))
+
+
+@pytest.mark.parametrize("window", [None, 7])
+def test_a_full_cache_raises_and_loses_nothing(window):
+    encoding, tensors, cache = build("t5"), inputs(7), posenc.KVCache(6)
+    with pytest.raises(ValueError, match=r"room for 6 tokens.* make 7\. Raise capacity"):
+        decode(tensors, encoding, cache, [7], window=window)
+    with pytest.raises(ValueError, match=r"room for 6 tokens.* make 7\. Raise capacity"):
+        decode(tensors, encoding, cache, [5, 2], window=window)
+    with pytest.raises(ValueError, match="whole positions"):
+        posenc.attention(*part(tensors, 0, 1), encoding, torch.tensor([0.5]), cache=cache)
+    assert len(cache) == 5
+    last = decode(part(tensors, 5, 6), encoding, cache, [1])
+    assert_close(last, posenc.attention(*tensors, encoding, causal=True)[:, :, 5:6])
+
+
+@pytest.mark.parametrize(("capacity", "window"), [(None, None), (LENGTH, None), (7, 4)])
+def test_cropping_and_reordering(count, capacity, window):
+    encoding, tensors, cache = build("rotary+alibi"), inputs(), posenc.KVCache(capacity)
+    mask = torch.rand(2, LENGTH) > 0.3
+    expected = posenc.attention(*tensors, encoding, causal=True, mask=mask, window=window)
+    decode(tensors, encoding, cache, [12], mask=mask[:, :12], window=window)
+    decode(inputs(3), encoding, cache, [1, 2], window=window)  # a draft that is rejected
+    for length in (99, -1, 12):
+        cache.crop(length)
+    assert cache.next_positions(2).tolist() == [12, 13]
+    at, rows = 12, torch.arange(2)
+    for order, chunk in (([1, 0], 1), ([0, 0, 1], 3), ([2], 1)):
+        cache.reorder(order)
+        rows, span = rows[order], slice(at, at + chunk)
+        new = [x[rows, :, span] for x in tensors]
+        output = decode(new, encoding, cache, [chunk], mask=mask[rows, span], window=window)
+        assert_close(output, expected[rows, :, span])
+        at += chunk
+    cache.crop(0)
+    again = decode([x[:1] for x in tensors], encoding, cache, [1, 5], window=window)
+    assert_close(again, posenc.attention(*tensors, encoding, causal=True, window=window)[:1, :, :6])
+
+
+def test_dropped_keys_are_never_missed_in_silence():
+    encoding, cache = build("rotary"), posenc.KVCache(8)
+    decode(inputs(12), encoding, cache, [12], window=4)
+    with pytest.raises(ValueError, match=r"dropped keys that token 6 would see.* 4 \+ n"):
+        cache.crop(6)
+    cache.crop(7)
+    with pytest.raises(ValueError, match="Pass the window that it was filled under"):
+        decode(inputs(1), encoding, cache, [1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda cache: posenc.KVCache(0), "capacity must be a whole number"),
+        (lambda cache: cache.crop(1.5), "length must be a whole number"),
+        (lambda cache: cache.reorder([0, 2]), "rows 0 to 1, got 2"),
+        (lambda cache: cache.reorder(torch.tensor([True, False])), "integer indices"),
+    ],
+)
+def test_refusals(call, message):
+    cache = posenc.KVCache(8)
+    decode(inputs(2), build("none"), cache, [2])
+    with pytest.raises(ValueError, match=message):
+        call(cache)
+
+
+@pytest.mark.parametrize(("spec", "capacity", "window"), [("rotary+alibi", 14, None), ("t5", 4, 4)])
+@torch.no_grad()
+def test_a_compiled_step_is_compiled_once_as_the_cache_fills(spec, capacity, window):
+    encoding, tensors, x, graphs = build(spec), inputs(15), tokens(2, 15), []
+    torch.compiler.reset()
+    step = torch.compile(
+        posenc.attention, fullgraph=True, backend=lambda g, _: graphs.append(g) or g
+    )
+    options, cache = {"window": window, "softcap": 9.0}, posenc.KVCache(capacity)
+    full = posenc.attention(*tensors, encoding, causal=True, x=x, **options)
+    options["of"] = lambda start, end: {"x": x[:, start:end]}
+    assert_close(decode(tensors, encoding, cache, [1] * 14, step, **options), full[:, :, :14])
+    assert len(graphs) == 2  # one allocates
+    if window is None:
+        with pytest.raises(RuntimeError, match="room for 14 tokens"):
+            decode(tensors, encoding, cache, [1], step, **options)
