@@ -47,5 +47,7 @@ from .hf.configs import from_config as from_config
 from .nn.attend import attention as attention
 from .nn.attend import attention_steps as attention_steps
 from .nn.cache import KVCache as KVCache
+from .nn.installing.installation import install as install
 from .nn.multihead import attention_mask as attention_mask
+from .nn.multihead_attention import MultiheadAttention as MultiheadAttention
 from .nn.transformer import Transformer as Transformer

@@ -1,0 +1,1 @@
+"""Putting an encoding into a model that knows nothing of posenc."""
