@@ -34,7 +34,7 @@ def attention_mask(
     if uses(encoding, "rotate") or has_terms(encoding):
         raise ValueError(
             "A mask carries only a bias of positions, and nn.MultiheadAttention takes no more. "
-            "Use posenc.install(model, encoding), or posenc.attention(q, k, v, encoding) in a layer."
+            "Use posenc.install(model, encoding), or call posenc.attention(q, k, v, encoding)."
         )
     batch, length = x.shape[:2]
     check_visibility(mask, segments, batch, length)
