@@ -11,7 +11,12 @@ from posenc.encodings.registry import REGISTRY
 
 USUAL = {"dim": 32, "heads": 4, "length": 128}
 ROTATION = {"dim": 64, "heads": 1, "length": 1024}
-SIZES = {"calendar": USUAL | {"length": 14 * 24}, "rotary": ROTATION, "xpos": ROTATION}
+SIZES = {
+    "calendar": USUAL | {"length": 14 * 24},
+    "rotary": ROTATION,
+    "xpos": ROTATION,
+    "pope": ROTATION,
+}
 
 
 def draw(name: str) -> None:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import posenc
-from posenc.encodings.base import uses
+from posenc.encodings.base import has_terms, uses
 from posenc.encodings.registry import REGISTRY
 
 DIM, HEADS, LENGTH = 32, 4, 64
@@ -19,6 +19,9 @@ VARIANTS = [
     "alibi(directional=True)",
     "kerple(kernel='power')",
     "rotary+calendar+t5",
+    "swin(continuous=True, hidden=8)",
+    "tupe(class_token=True)",
+    "rotary+shaw+forget",
 ]
 SPECS = [*REGISTRY, *VARIANTS]
 
@@ -48,6 +51,28 @@ def embeds(encoding):
     return uses(encoding, "embed")
 
 
+def acts_in_attention(encoding):
+    return rotates(encoding) or biases(encoding) or has_terms(encoding)
+
+
+def counts_tokens(encoding):
+    """Whether it finds distance in the content, and reads no positions."""
+    return isinstance(encoding, posenc.ForgetGate | posenc.CoPE)
+
+
+def attend(q, k, v, encoding, *positions, function=posenc.attention, **options):
+    """Attention with what the encoding needs: a causal mask, and an input, here made of `k`."""
+    if encoding.abilities.causal_only:
+        options["causal"] = True
+    if encoding.reads_input and "x" not in options:
+        options["x"] = k[:, 0].repeat(1, 1, DIM // k.shape[3])
+    return function(q, k, v, encoding, *positions, **options)
+
+
+def steps(*arguments, **options):
+    return attend(*arguments, function=posenc.attention_steps, **options)
+
+
 def tokens(batch=2, length=6, dtype=torch.float32, dim=DIM):
     return torch.randn(batch, length, dim).to(dtype)
 
@@ -58,15 +83,15 @@ def by_head(x, heads=HEADS):
 
 def clock(x, positions):
     """An hour a position, for the encodings that read times."""
-    steps = torch.arange(x.shape[1], device=x.device) if positions is None else positions
-    return UNIX + 3600 * (steps % 100_000)
+    hours = torch.arange(x.shape[1], device=x.device) if positions is None else positions
+    return UNIX + 3600 * (hours % 100_000)
 
 
 def layer(encoding, x, positions=None, *, heads=HEADS, **options):
     """Embed, then attend: `(B, T, D)` to `(B, T, D)`."""
     times = clock(x, positions) if encoding.reads_times else None
     h = by_head(encoding.embed(x, positions, times=times), heads)
-    z = posenc.attention(h, h.flip(-1), by_head(x, heads), encoding, positions, **options)
+    z = attend(h, h.flip(-1), by_head(x, heads), encoding, positions, x=x, **options)
     return z.transpose(1, 2).flatten(2)
 
 
@@ -82,5 +107,5 @@ def takes_far(encoding):
     """Whether Unix seconds leave its output of an ordinary size."""
     if not encoding.abilities.unbounded:
         return False
-    x, far = torch.zeros(1, 1, DIM), torch.tensor([UNIX])
+    x, far = torch.zeros(1, 2, DIM), UNIX + torch.arange(2)
     return bool(encoding.embed(x, far, times=far).abs().max() < 100)

@@ -32,6 +32,12 @@ def faults(encoding, **sizes):
         ("alibi", "bounded several_axes"),
         ("t5", "unique smooth several_axes"),
         ("fire", "smooth linear_shift several_axes"),
+        ("swin", "smooth extends"),
+        ("tupe", "smooth linear_shift extends several_axes"),
+        ("shaw", "unique smooth several_axes"),
+        ("forget", "bounded smooth several_axes"),
+        ("erpe", "smooth extends several_axes"),
+        ("pope", "several_axes"),
     ],
 )
 def test_known_faults(spec, expected):

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import posenc
+from posenc.encodings.base import has_terms
 from posenc.kernels import native
 from posenc.nn import fused
 from tests import catalogue
-from tests.catalogue import HEADS, biases, embeds, layer, over, tokens
+from tests.catalogue import HEADS, attend, biases, embeds, layer, over, steps, tokens
 
 LONGEST = 96
 # The tokens in a row, and the function of `fused` that rows so long must reach.
@@ -44,11 +45,13 @@ def watch(monkeypatch, name):
 
 
 @pytest.fixture(params=PATHS)
-def length(request, monkeypatch):
+def length(request, monkeypatch, spec):
     """A length that leads attention down one path. A law that never gets there fails."""
     length, function = PATHS[request.param]
     if function == "_in_tiles":
         request.getfixturevalue("library")
+        if has_terms(build(spec)):  # which no kernel can take
+            function = "_at_once"
     if function == "_in_blocks":  # in several blocks, as past 4 million scores
         monkeypatch.setattr(native, "library", None)
         monkeypatch.setattr(fused, "_SCORES_A_BLOCK", 2000)
@@ -81,7 +84,7 @@ def is_relative(encoding):
 @seeded
 @given(offset=st.integers(-(2**31), 2**31), spread=st.booleans())
 def test_relative_encodings_see_only_distances(spec, length, offset, spread):
-    encoding, x = build(spec), tokens(length=length)
+    encoding, x = catalogue.build(spec, length=length**2), tokens(length=length)
     positions = torch.arange(length).cumsum(0) if spread else torch.arange(length)
     for options in ({}, masked(x)):
         moved = layer(encoding, x, positions + offset, **options)
@@ -123,25 +126,33 @@ def test_packed_documents_are_as_if_alone(spec, length, shares, causal):
 
 @over()
 @seeded
-@given(shares=cuts, groups=st.sampled_from([1, 2, 4]))
-def test_cached_decoding_equals_the_full_pass(spec, length, shares, groups):
-    encoding, cache = build(spec), posenc.KVCache()
+@given(shares=cuts, groups=st.sampled_from([1, 2, 4]), fixed=st.booleans())
+def test_cached_decoding_equals_the_full_pass(spec, length, shares, groups, fixed):
+    encoding, cache = build(spec), posenc.KVCache(length if fixed else None)
     q, k, v = (torch.randn(2, heads, length, 8) for heads in (HEADS, groups, groups))
     chunks = [1, *pieces(length - 1, shares)]
-    steps = zip(*(x.split(chunks, dim=2) for x in (q, k, v)), strict=True)
-    decoded = [posenc.attention(*step, encoding, causal=True, cache=cache) for step in steps]
+    calls = zip(*(x.split(chunks, dim=2) for x in (q, k, v)), strict=True)
+    decoded = [attend(*step, encoding, causal=True, cache=cache) for step in calls]
     assert len(cache) == length
-    assert_close(torch.cat(decoded, dim=2), posenc.attention(q, k, v, encoding, causal=True))
+    assert_close(torch.cat(decoded, dim=2), attend(q, k, v, encoding, causal=True))
+
+
+@over(catalogue.acts_in_attention)
+@torch.no_grad()
+def test_a_window_decodes_past_the_end_of_a_fixed_cache(spec):
+    encoding, cache, tensors = build(spec), posenc.KVCache(5), torch.randn(3, 2, HEADS, 16, 8)
+    options = {"causal": True, "window": 4, "sinks": torch.randn(HEADS)}
+    calls = tensors.split([2, 1, 1, 1, 1, 1, 7, 1, 1], dim=3)
+    decoded = [attend(*step, encoding, cache=cache, **options) for step in calls]
+    assert_close(torch.cat(decoded, dim=2), steps(*tensors, encoding, **options).output)
 
 
 @over()
 def test_fewer_causal_queries_are_the_last_tokens(spec, length):
     encoding, (q, k, v), at = build(spec), torch.randn(3, 2, HEADS, length, 8), torch.arange(length)
-    full = posenc.attention(q, k, v, encoding, causal=True)
+    full = attend(q, k, v, encoding, causal=True)
     for last in (slice(-1, None), slice(length // 2, None)):
-        few = posenc.attention(
-            q[:, :, last], k, v, encoding, at[last], key_positions=at, causal=True
-        )
+        few = attend(q[:, :, last], k, v, encoding, at[last], key_positions=at, causal=True)
         assert_close(few, full[:, :, last])
 
 
@@ -161,9 +172,9 @@ def test_outputs_and_gradients_follow_the_formula(spec, length):
         found = torch.autograd.grad(output, wrt, gradient.to(output), True, materialize_grads=True)
         return [x.float() for x in (output, *found)]
 
-    for options in ({}, {"causal": True, "scale": 0.2}, packed):
-        ours = with_gradients(posenc.attention(*tensors, encoding, **options), encoding)
-        plain = with_gradients(posenc.attention_steps(*exact, wide, **options).output, wide)
+    for options in ({}, {"causal": True, "scale": 0.2}, packed, {"window": 6}):
+        ours = with_gradients(attend(*tensors, encoding, **options), encoding)
+        plain = with_gradients(steps(*exact, wide, **options).output, wide)
         assert_close(ours[0], plain[0])
         for actual, expected in zip(ours[1:], plain[1:], strict=True):
             assert_close(actual, expected, rtol=0, atol=2e-5 * max(1, expected.abs().max()))
@@ -184,9 +195,7 @@ def test_a_truly_long_input_goes_in_blocks_and_follows_the_formula(spec, monkeyp
     encoding = catalogue.build(spec, length=length).double()
     (q, k, v), at = torch.randn(3, 1, HEADS, length, 8).double(), torch.arange(length)
     options = {"causal": True, "mask": at[None] % 9 > 0}
-    output = posenc.attention(q, k, v, encoding, **options)
+    output = attend(q, k, v, encoding, **options)
     assert blocks.called
-    steps = posenc.attention_steps(
-        q[:, :, -40:], k, v, encoding, at[-40:], key_positions=at, **options
-    )
-    assert_close(output[:, :, -40:], steps.output)
+    plain = steps(q[:, :, -40:], k, v, encoding, at[-40:], key_positions=at, **options)
+    assert_close(output[:, :, -40:], plain.output)

@@ -51,6 +51,9 @@ def test_a_sum_claims_what_all_its_parts_claim():
         "calendar(periods=[50000])",
         "rotary(base=1234567, sections=[2, 2], section_order=turns)",
         "alibi(max_bias=3)",
+        "learned(length=(8, 8), prefix=2)",
+        "shaw(max_distance=20, max_ahead=3, values=False)",
+        "swin(continuous=True, trained_length=16)",
     ],
 )
 def test_the_repr_builds_the_same_encoding(spec):
@@ -90,6 +93,12 @@ def test_settings_survive_a_shell_that_strips_quotes():
         ("alibi(directional='no')", "True or False"),
         ("alibi+alibi(heads=3)", "same heads"),
         ("calendar(dim=4)", "at least 6"),
+        ("conv(groups=5)", "multiple of groups"),
+        ("tupe(heads=5)", "multiple of heads"),
+        ("swin(length=(4, 4), axes=3)", "one for each of 3 axes"),
+        ("swin(trained_length=8)", "Only the continuous form"),
+        ("learned(length=(4, 0))", "length must be a whole number"),
+        ("learned(prefix=-1)", "prefix must be a whole number"),
     ],
 )
 def test_bad_names_and_settings(spec, message, capsys):
@@ -135,7 +144,7 @@ from posenc.encodings.registry import REGISTRY
 encoding = posenc.create("+".join(REGISTRY), dim=32, heads=4, length=8)
 posenc.from_config({"model_type": "llama", "head_dim": 8})
 q = torch.ones(1, 4, 8, 8)
-posenc.attention(q, q, q, encoding)
+posenc.attention(q, q, q, encoding, causal=True, x=torch.ones(1, 8, 32))
 print(*{name.partition(".")[0] for name in sys.modules} - before - sys.stdlib_module_names)
 """
     done = subprocess.run(

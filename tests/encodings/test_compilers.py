@@ -44,14 +44,16 @@ class Everything(torch.nn.Module):
 
     def __init__(self, specs):
         super().__init__()
+        specs = sorted(specs, key=lambda spec: spec == "pope")  # it widens what a rotation gets
         self.far = build("+".join(spec for spec in specs if takes_far(build(spec))))
         self.near = build("+".join(spec for spec in specs if not takes_far(build(spec))))
 
     def forward(self, x, near, far, mask):
         marked, q, k, bias = effects(self.far, x, far)
         h = by_head(x)
-        attended = posenc.attention(h, h[:, :2], h[:, 2:], self.far, far, causal=True, mask=mask)
-        plain = posenc.attention(h, h, h, self.near, near, causal=True)
+        options = {"causal": True, "mask": mask, "x": x, "softcap": 30.0, "sinks": x[0, 0, :HEADS]}
+        attended = posenc.attention(h, h[:, :2], h[:, 2:], self.far, far, **options)
+        plain = posenc.attention(h, h, h, self.near, near, causal=True, window=4)
         merged = [z.transpose(1, 2).flatten(2) for z in (attended, plain)]
         return [marked, q, k, bias, self.near.embed(x, near), *merged]
 
@@ -142,16 +144,20 @@ def assert_flex_agrees(flex, encoding, positions, key_positions):
 @pytest.mark.parametrize("spec", BIASES)
 def test_score_mod(spec):
     positions = torch.randint(600, (2, 20))
-    assert_flex_agrees(flex_attention, build(spec), positions[:, -7:], positions)
-    assert_flex_agrees(flex_attention, build(spec), positions[0, -7:], positions[0])
+    encoding = build(spec, length=600)
+    assert_flex_agrees(flex_attention, encoding, positions[:, -7:], positions)
+    assert_flex_agrees(flex_attention, encoding, positions[0, -7:], positions[0])
 
 
 def test_compiled_score_mod():
     """Queries by row and floating, keys shared and integer. FIRE is narrow, to compile sooner."""
-    encoding = build("+".join(BIASES).replace("fire", "fire(hidden=2)")) + Window()
+    far = [spec for spec in BIASES if takes_far(build(spec))]
+    encoding = build("+".join(far).replace("fire", "fire(hidden=2)")) + Window()
     flex = torch.compile(flex_attention, fullgraph=True, dynamic=False)
     positions = UNIX + torch.randint(20, (2, 7)).double()
     assert_flex_agrees(flex, encoding, positions, UNIX + torch.arange(20)[None])
+    tables = build("swin+tupe(class_token=True)", dim=8)
+    assert_flex_agrees(flex, tables, positions - UNIX, torch.arange(20)[None])
 
 
 def test_there_is_no_score_mod_without_a_bias():

@@ -8,25 +8,32 @@ import torch
 from torch.testing import assert_close
 
 import posenc
+from posenc.encodings.base import has_terms, parts_of, uses
 from tests.catalogue import (
     DIM,
     UNIX,
+    acts_in_attention,
+    attend,
     biases,
     build,
     by_head,
     clock,
+    counts_tokens,
     effects,
     embeds,
     layer,
     over,
-    rotates,
     takes_far,
     tokens,
 )
 
 
 def is_something(encoding):
-    return embeds(encoding) or rotates(encoding) or biases(encoding)
+    return embeds(encoding) or acts_in_attention(encoding)
+
+
+def reads_positions(encoding):
+    return is_something(encoding) and not counts_tokens(encoding)
 
 
 @over()
@@ -44,15 +51,18 @@ def test_each_kind_of_position_is_used_or_refused(spec, ability, offset):
     assert output.isfinite().all()
     if ability != "unbounded" or takes_far(encoding):
         positions[0] += 0.25 if ability == "fractional" else -1
-        assert torch.equal(layer(encoding, x, positions), output) != is_something(encoding)
+        assert torch.equal(layer(encoding, x, positions), output) != reads_positions(encoding)
 
 
-@over(lambda e: takes_far(e) and is_something(e) and not e.reads_times)
+@over(lambda e: takes_far(e) and reads_positions(e) and not e.reads_times)
 def test_consecutive_unix_seconds_stay_apart(spec):
     encoding, seconds = build(spec), UNIX + torch.arange(1024)
     if biases(encoding):
         bias = encoding.attention_bias(seconds[-8:], seconds[-8:])[0, 0, -1]
         assert len(bias.unique()) == 8
+    elif has_terms(encoding) or encoding.reads_neighbours:  # it sees only distances
+        x = tokens(length=8)
+        assert_close(layer(encoding, x, seconds[-8:]), layer(encoding, x))
     else:
         marked, q, _ = effects(encoding, torch.ones(1, 1024, DIM), seconds)
         assert len(torch.cat((marked[0], q[0, 0]), dim=1).unique(dim=0)) == 1024
@@ -68,7 +78,7 @@ def test_positions_mean_the_same_in_any_form(spec):
             assert_close(layer(encoding, x, positions), expected)
     for dtype in (torch.uint8, torch.int32, torch.bfloat16, torch.float64):
         marked = by_head(encoding.embed(x, counted.to(dtype), times=clock(x, counted)))
-        z = posenc.attention(marked, marked.flip(-1), by_head(x), encoding, counted.to(dtype))
+        z = attend(marked, marked.flip(-1), by_head(x), encoding, counted.to(dtype), x=x)
         assert_close(z, by_head(expected))
 
 
@@ -87,13 +97,13 @@ def test_no_tokens_and_one_token(spec):
     assert layer(encoding, tokens(length=0), causal=True).shape == (2, 0, DIM)
     assert layer(encoding, tokens(batch=0)).shape == (0, 6, DIM)
     x = tokens(length=1)
-    assert_close(layer(encoding, x), x)
+    assert torch.allclose(layer(encoding, x), x) != uses(encoding, "output_term")
 
 
 @over(lambda e: getattr(e, "rotary_dim", 8) == 8)
 @pytest.mark.parametrize(("dim", "heads"), [(8, 4), (7, 1), (36, 6)])
 def test_narrow_and_odd_sizes(spec, dim, heads):
-    if dim % 2 and rotates(build(spec)):
+    if dim % 2 and any(isinstance(part, posenc.Rotary) for part in build(spec).modules()):
         with pytest.raises(ValueError, match=r"must be even.*got 7"):
             build(spec, dim=dim, heads=heads)
         return
@@ -123,13 +133,34 @@ def test_bad_positions_are_refused_by_every_method(spec, positions, message):
         lambda: encoding.embed(x, positions, times=clock(x, None)),
         lambda: encoding.rotate(h, h, positions),
         lambda: encoding.rotate(h, h, torch.arange(6), positions),
-        lambda: posenc.attention(h, h, h, encoding, positions),
+        lambda: attend(h, h, h, encoding, positions),
     ):
         with pytest.raises(ValueError, match=message):
             call()
     if "rows" not in message:
         with pytest.raises(ValueError, match=message):
             encoding.attention_bias(positions)
+
+
+@over(lambda e: e.abilities.causal_only)
+def test_what_is_causal_only_says_so(spec):
+    x = tokens()
+    with pytest.raises(ValueError, match=r"causal only.*causal=True"):
+        posenc.attention(*[by_head(x)] * 3, build(spec), x=x)
+
+
+@over(lambda e: list(e.parameters()))
+def test_the_reference_model_trains_every_layers_parameters_and_hides_padding(spec):
+    encoding, x, mask = build(spec), torch.randn(2, 6, 1), torch.arange(6).expand(2, 6) % 4 > 0
+    once = len(list(encoding.parameters()))
+    own = sum(len(list(part.parameters())) for part in parts_of(encoding) if part.per_layer)
+    model = posenc.Transformer(encoding, layers=3, causal=True)
+    assert len(list(encoding.parameters())) == once + 2 * own
+    output = model(x, mask=mask, times=clock(x, None))[mask]
+    other = model(x.where(mask[..., None], 9), mask=mask, times=clock(x, None))[mask]
+    assert_close(output, other)
+    gradients = torch.autograd.grad(output.square().sum(), list(encoding.parameters()))
+    assert all(gradient.isfinite().all() for gradient in gradients)
 
 
 @over()
@@ -144,7 +175,7 @@ def test_bad_tensors_are_refused(spec):
             layer(encoding, tokens(dim=48), heads=3)
 
 
-@over(lambda e: rotates(e) or biases(e))
+@over(acts_in_attention)
 def test_calling_what_acts_inside_attention_says_what_to_call(spec):
     with pytest.raises(TypeError, match=r"posenc\.attention"):
         build(spec)(tokens())
@@ -157,13 +188,15 @@ def test_a_grid_is_used_on_every_axis_or_refused(spec):
         layer(build(spec), x, cells)
     if not build(spec).abilities.several_axes or "(" in spec:
         return
-    size = {"dim": 8, "heads": 1}
+    size = {"dim": 8, "heads": 1, "length": 2}
     encoding, x = build(f"{spec}(axes=3)", **size), torch.ones(1, 8, 8)
     codes = encoding.embed(x, cells) + encoding.rotate(x[None], x[None], cells)[0][0]
+    if biases(encoding):
+        codes = encoding.attention_bias(cells)[0]
     assert torch.pdist(codes[0]).min() > 0.01
     with pytest.raises(ValueError, match=r"3 axes.*posenc\.grid"):
         layer(encoding, x, heads=1)
-    if spec != "fourier":
+    if spec not in ("fourier", "swin"):
         with pytest.raises(ValueError, match="at least 10"):
             build(f"{spec}(axes=5)", **size)
 

@@ -6,7 +6,7 @@ import torch
 import posenc
 from posenc.core import backend
 from posenc.kernels import memo
-from tests.catalogue import SPECS, UNIX, build, by_head, tokens
+from tests.catalogue import SPECS, UNIX, attend, build, by_head, tokens
 
 MORE = [
     "binary(dim=32)",
@@ -18,6 +18,8 @@ MORE = [
     "tape(length=4)",
     "xpos(centre=50000)",
     "learned+alibi",
+    "learned(length=(8, 64), prefix=1)",
+    "swin(axes=2)",
 ]
 # Where the encodings above end. Each is tried, and so is the position after it.
 ENDS = [63, 255, 2266, 31161, 81161, 2**16, 2**29, 2**32 - 1, 2**32, 2**40]
@@ -41,7 +43,7 @@ def runs(encoding, positions):
     x = tokens(length=positions.shape[positions.ndim > 1])
     try:
         h = by_head(encoding.embed(x, positions, times=torch.full(x.shape[1:2], UNIX)))
-        posenc.attention(h, h, h, encoding, positions)
+        attend(h, h, h, encoding, positions)
     except ValueError:
         return False
     return True

@@ -29,7 +29,7 @@ def path(request, monkeypatch):
 
 
 def build(spec, width=8):
-    return posenc.create(spec, dim=HEADS * width, heads=HEADS, length=catalogue.LENGTH)
+    return posenc.create(spec, dim=HEADS * width, heads=HEADS, length=128)
 
 
 def inputs(queries, keys=None, width=8, *, v_width=None, k_heads=HEADS, batch=2):
@@ -73,8 +73,10 @@ def situations(length):
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("spec", ["none", *BIASES, "rotary+t5+alibi"])
 def test_each_bias_in_each_situation(path, short_blocks, spec, causal):
+    encoding = build(spec)
     for options in situations(37):
-        assert_follows_the_formula(build(spec), inputs(37), causal=causal, **options)
+        if encoding.reaches(options.get("positions", torch.arange(37))):
+            assert_follows_the_formula(encoding, inputs(37), causal=causal, **options)
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -76,6 +76,15 @@ def test_the_calendar_needs_dates(compare):
     assert run["failed"]["calendar"].startswith("cannot take these positions. It reads clock times")
 
 
+def test_what_is_causal_only_is_not_applicable_to_a_series_and_runs_on_text(compare, save):
+    run = compare(wave(), ["forget", "shaw"], steps=1, seeds=1, **WINDOW)
+    assert list(run["failed"]) == ["forget"]
+    assert run["failed"]["forget"].startswith("is not applicable. It is causal only")
+    text = save("The cat sat on the mat, and the dog did not mind.\n" * 60, "book.txt")
+    run = compare(text, ["forget+cope"], steps=1, seeds=1, lookback=16)
+    assert run["encodings"]["forget+cope"]["longer"]["2"] > 0
+
+
 def test_an_encoding_that_does_not_say_where_it_ends_is_still_scored(compare):
     scores = compare(hourly(wave()), [Bare, Hourly], steps=1, seeds=1, **WINDOW)["encodings"]
     assert scores["Bare"]["longer"] == {"2": None, "4": None}

@@ -78,8 +78,9 @@ def properties(
     (to far positions) and `several_axes`.
 
     A rotation's code is a fixed query and key, once rotated. A bias's code is its value in each
-    head towards a key at 0, and its shift holds if moving both positions changes nothing. `dim`
-    and `heads` are needed only where the width cannot be found by trial.
+    head towards a key at 0, and its shift holds if moving both positions changes nothing. A term
+    that reads the content is measured like a bias, on tokens that are all alike. `dim` and `heads`
+    are needed only where the width cannot be found by trial.
     """
     check_encoding(encoding)
     for name, size in (("dim", dim), ("heads", heads), ("length", length)):
@@ -176,15 +177,15 @@ def _smooth(codes: Codes, row: Tensor) -> Property:
 
 def _linear_shift(codes: Codes, longest: int, reach: int) -> Property:
     errors = {}
-    if methods := [method for method in codes.methods if method != "attention_bias"]:
+    if methods := codes.of_tokens:
         width = codes.dim + 2 * codes.head_dim
         row = _longest_row(codes, min(longest, max(1024, 4 * width)), methods)
         misfit = max(_misfit(row, k) for k in _SHIFTS if k <= len(row) // 4)
         errors[f"the best matrix for a shift misses {misfit:.2g} of the change"] = misfit
-    if "attention_bias" in codes.methods:
+    if codes.of_pairs:
         window = torch.arange(min(_WINDOW, reach // 2))
         offsets = 1, min(_LONG, reach - len(window))
-        moved = max(_gap(codes.bias(window), codes.bias(window + k)) for k in offsets)
+        moved = max(_gap(codes.among(window), codes.among(window + k)) for k in offsets)
         errors[f"the bias moves by {moved:.2g} when query and key shift together"] = moved
     worst = max(errors.values())
     return Property(worst < _MOST_MISFIT, worst, ", and ".join(errors))
@@ -210,7 +211,7 @@ def _extends(codes: Codes, reach: int) -> Property:
     if reach < _FAR:
         return Property(False, reach, f"there is no code from position {reach} on")
     # A bias may level off with distance, but a table that clamps or wraps has run out.
-    if methods := [method for method in codes.methods if method != "attention_bias"]:
+    if methods := codes.of_tokens:
         near_and_far = torch.cat((torch.arange(_LONG), torch.arange(_FAR - _WINDOW, _FAR)))
         both = codes.at(near_and_far, methods)
         if both is None:

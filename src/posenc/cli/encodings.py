@@ -49,7 +49,8 @@ def encodings(
             out.say(f"{name.replace('_', ' ')}: {number}", indent="  ")
         out.say(
             "\nA rotation's code is a fixed query and key, once rotated. A bias's code is its "
-            "value towards a key at 0, and its shift moves query and key together. "
+            "value towards a key at 0, and its shift moves query and key together. A term "
+            "that reads the content is measured like a bias, on tokens that are all alike. "
             "For the evidence, run: posenc encodings NAME"
         )
 

@@ -58,6 +58,20 @@ def check_tensor(name: str, x: Tensor, shape: str, width: int | None = None) -> 
         )
 
 
+def check_heads(heads: int, q: Tensor) -> None:
+    if heads != q.shape[1]:
+        raise ValueError(
+            f"The encoding has {heads} heads and the attention has {q.shape[1]}; "
+            f"build it with heads={q.shape[1]}."
+        )
+
+
+def head_width(dim: int, heads: int) -> int:
+    if positive("dim", dim) % positive("heads", heads):
+        raise ValueError(f"dim must be a multiple of heads, got dim={dim} and heads={heads}.")
+    return int(dim // heads)
+
+
 def require(condition: Tensor, message: str, values: Tensor) -> None:
     """Check `values`: at once in eager mode on the CPU, elsewhere without waiting for the device.
 

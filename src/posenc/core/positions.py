@@ -1,5 +1,7 @@
 """Positions: ways to make them, and the checks that bring what callers pass to one shape."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -16,6 +18,15 @@ def grid(*sizes: int, device: torch.device | str | None = None) -> Tensor:
             positive("Each size of a grid", size)
     axes = torch.meshgrid([torch.arange(size, device=device) for size in sizes], indexing="ij")
     return torch.stack(axes, dim=-1).reshape(1, -1, len(sizes))
+
+
+def grid_sizes(name: str, length: int | Sequence[int], axes: int | None = None) -> tuple[int, ...]:
+    """A size for each axis, from so many or from one for all `axes`."""
+    count = 1 if axes is None else positive("axes", axes)
+    sizes = length if isinstance(length, tuple | list) else [length] * count
+    if not sizes or (axes is not None and len(sizes) != axes):
+        raise ValueError(f"{name} must be one size, or one for each of {count} axes, got {length}.")
+    return tuple(positive(name, size) for size in sizes)
 
 
 def positions_from_mask(mask: Tensor) -> Tensor:
@@ -140,6 +151,19 @@ def is_whole(positions: Tensor) -> Tensor:
     return positions.long() == positions
 
 
+def as_whole(rows: Tensor, owner: str) -> Tensor:
+    """Positions on one axis as integers, refused unless each is a whole number."""
+    check_axes(rows, 1, owner)
+    if rows.is_floating_point():
+        require(
+            is_whole(rows),
+            f"{owner} takes only whole positions, got {{}}. Round them, or use an encoding given "
+            "by a formula, such as rotary or alibi.",
+            rows,
+        )
+    return rows.long()
+
+
 def is_index(positions: Tensor, limit: int) -> Tensor:
     return is_whole(positions) & (positions >= 0) & (positions.long() <= limit - 1)
 
@@ -153,3 +177,22 @@ def as_indices(positions: Tensor, limit: int, owner: str) -> Tensor:
         positions,
     )
     return positions.long()
+
+
+def _by_axis(rows: Tensor) -> tuple[Tensor, ...]:
+    return (rows,) if rows.ndim == 2 else rows.unbind(2)
+
+
+def is_cell(rows: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Whether each token lies on a grid of these sizes."""
+    inside = [is_index(p, size) for p, size in zip(_by_axis(rows), sizes, strict=True)]
+    return torch.stack(inside).all(dim=0)
+
+
+def as_cells(rows: Tensor, sizes: Sequence[int], owner: str, among: Sequence[int] = ()) -> Tensor:
+    """Coordinates on a grid of `sizes` as flat indices, into it or into a larger grid, `among`."""
+    cells = torch.zeros(rows.shape[:2], dtype=torch.long, device=rows.device)
+    for axis, (p, size) in enumerate(zip(_by_axis(rows), sizes, strict=True)):
+        where = owner if len(sizes) == 1 else f"On axis {axis}, {owner}"
+        cells = cells * (among or sizes)[axis] + as_indices(p, size, where)
+    return cells

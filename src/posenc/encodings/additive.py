@@ -27,8 +27,16 @@ class Additive(Encoding, ABC):
     def _codes(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
         """The codes `(B, T, D or 1)` of checked positions, `(B, T)` or `(B, T, A)`."""
 
+    def _takes_axes(self, rows: Tensor) -> bool:
+        return axes_of(rows) == self.axes
+
+    def _checked(self, rows: Tensor) -> Tensor:
+        if not self._takes_axes(rows):
+            check_axes(rows, self.axes, type(self).__name__)
+        return rows
+
     def _reaches(self, rows: Tensor) -> bool:
-        return axes_of(rows) == self.axes and super()._reaches(rows)
+        return self._takes_axes(rows) and super()._reaches(rows)
 
     def table(self, positions: Tensor | int, *, dtype: torch.dtype | None = None) -> Tensor:
         """What `embed` adds, `(T, D or 1)` or `(B, T, D or 1)`. A number `T` means `0..T-1`."""
@@ -38,8 +46,7 @@ class Additive(Encoding, ABC):
                 raise ValueError(f"A table's length must be at least 0, got {positions}.")
             device = next((weight.device for weight in self.parameters()), None)
             positions = torch.arange(positions, device=device)
-        rows = as_rows(positions)
-        check_axes(rows, self.axes, type(self).__name__)
+        rows = self._checked(as_rows(positions))
         codes = self.scale * self._codes(rows, working_dtype(dtype))
         return (codes[0] if positions.ndim == 1 else codes).to(dtype)
 
@@ -47,6 +54,5 @@ class Additive(Encoding, ABC):
         self, x: Tensor, positions: Tensor | None = None, *, times: Tensor | None = None
     ) -> Tensor:
         check_tensor("x", x, "(B, T, D)", self.dim)
-        rows = for_tokens(positions, x.shape[0], x.shape[1], x.device)
-        check_axes(rows, self.axes, type(self).__name__)
+        rows = self._checked(for_tokens(positions, x.shape[0], x.shape[1], x.device))
         return x.add(self._codes(rows, working_dtype(x.dtype)), alpha=self.scale).to(x.dtype)

@@ -49,12 +49,14 @@ class Encoding(nn.Module):
     `output_term`, and `first + second` does what both do, with the two in `parts`.
 
     `abilities` says which positions it takes, `reads_times` whether `embed` needs `times`,
+    `reads_neighbours` whether `embed` mixes tokens, so that masked ones must be zeroed first,
     `reads_input` whether attention needs `x`, and `per_layer` whether each layer trains its own.
     The constructor's arguments can be read under their own names; to change one, build another.
     """
 
     abilities = Abilities(several_axes=True)
     reads_times = False
+    reads_neighbours = False
     reads_input = False
     per_layer = False
 
@@ -223,8 +225,9 @@ class Composed(Encoding):
         parts = [part for encoding in encodings for part in parts_of(encoding)]
         self.parts = nn.ModuleList(parts)
         self.reads_times = any(part.reads_times for part in parts)
-        if self._readers():
-            self.reads_input = True
+        for need in ("reads_neighbours", "reads_input"):
+            if any(getattr(part, need) for part in parts):
+                setattr(self, need, True)
         claims = [asdict(part.abilities) for part in parts]
         shared = {name: all(of[name] for of in claims) for name in claims[0]}
         shared["causal_only"] = any(part.abilities.causal_only for part in parts)

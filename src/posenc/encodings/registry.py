@@ -9,14 +9,22 @@ from posenc.core.guards import positive
 from posenc.encodings.alibi import ALiBi
 from posenc.encodings.base import Composed, Encoding
 from posenc.encodings.calendar import Calendar
+from posenc.encodings.conv import Conv
 from posenc.encodings.counters import Binary, Fraction, Integer
+from posenc.encodings.erpe import ERPE
 from posenc.encodings.fire import FIRE
+from posenc.encodings.gated import CoPE, ForgetGate
 from posenc.encodings.kerple import Kerple
 from posenc.encodings.learned import Learned
 from posenc.encodings.periodic import Fourier, Time2Vec
+from posenc.encodings.pope import PoPE
 from posenc.encodings.rotary import Rotary
+from posenc.encodings.shaw import Shaw
 from posenc.encodings.sinusoidal import TAPE, Sinusoidal
+from posenc.encodings.swin import SwinBias
 from posenc.encodings.t5 import T5Bias
+from posenc.encodings.tupe import TUPE
+from posenc.encodings.xl import TransformerXL
 from posenc.encodings.xpos import XPos
 
 REGISTRY: dict[str, type[Encoding]] = {
@@ -36,9 +44,26 @@ REGISTRY: dict[str, type[Encoding]] = {
     "t5": T5Bias,
     "kerple": Kerple,
     "fire": FIRE,
+    "conv": Conv,
+    "pope": PoPE,
+    "swin": SwinBias,
+    "tupe": TUPE,
+    "shaw": Shaw,
+    "xl": TransformerXL,
+    "forget": ForgetGate,
+    "cope": CoPE,
+    "erpe": ERPE,
 }
 # What papers and other libraries call them, for the error's suggestion.
-_ELSEWHERE = {"rope": "rotary", "nope": "none", "absolute": "learned", "sincos": "sinusoidal"}
+_ELSEWHERE = {
+    "rope": "rotary",
+    "nope": "none",
+    "absolute": "learned",
+    "sincos": "sinusoidal",
+    "fox": "forget",
+    "relative": "shaw",
+    "transformerxl": "xl",
+}
 
 
 def create(

@@ -5,8 +5,8 @@ from bisect import bisect_left, bisect_right
 import torch
 from torch import Tensor, nn
 
-from posenc.core.guards import flag, positive, require
-from posenc.core.positions import is_whole
+from posenc.core.guards import flag, positive
+from posenc.core.positions import as_whole
 from posenc.encodings.base import Abilities
 from posenc.encodings.bias import Bias, Rule
 from posenc.kernels.memo import constant
@@ -47,15 +47,7 @@ class T5Bias(Bias):
         nn.init.normal_(self.weight)
 
     def _checked(self, rows: Tensor) -> Tensor:
-        whole = super()._checked(rows).long()
-        if rows.is_floating_point():
-            require(
-                is_whole(rows),
-                "T5Bias has buckets only for whole positions, got {}. Round them, or use a bias "
-                "given by a formula, such as alibi or kerple.",
-                rows,
-            )
-        return whole
+        return as_whole(rows, type(self).__name__)
 
     def _rule(self, dtype: torch.dtype, device: torch.device) -> Rule:
         by_distance = self.weight.to(dtype)[constant(self._bucket_of, torch.long, device)]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from posenc.core.backend import is_readable
+from posenc.core.guards import check_heads
 from posenc.encodings.base import Encoding, parts_of, uses
 from posenc.encodings.bias import Bias, Matrix, follows_its_rule
 from posenc.nn.keys import Keys
@@ -27,7 +28,7 @@ def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) ->
             f"attention_bias must give a floating ({batch} or 1, H, {queries}, {keys}), got "
             f"{tuple(bias.shape)} and {bias.dtype}. Expand it, and cast it to its dtype argument."
         )
-    _check_heads(bias.shape[1], q)
+    check_heads(bias.shape[1], q)
     # A user's own may come in the dtype of its positions.
     return bias.to(q.dtype).expand(-1, -1, queries, -1)
 
@@ -41,7 +42,7 @@ def elementwise(encoding: Encoding) -> list[Bias] | None:
 
 def in_blocks(parts: list[Bias], q: Tensor) -> Matrix:
     """The bias of any of the queries against any of the keys, with the weights as they are now."""
-    _check_heads(parts[0].heads, q)
+    check_heads(parts[0].heads, q)
     matrices = [part._prepared(q.dtype, q.device) for part in parts]
     return lambda query, key: reduce(torch.add, [matrix(query, key) for matrix in matrices])
 
@@ -95,11 +96,3 @@ def _even(of_queries: Tensor, of_keys: Tensor) -> bool:
         return False
     step = of_keys[:, 1:2] - of_keys[:, :1]
     return all((rows.diff() == step).all() for rows in (of_queries, of_keys))
-
-
-def _check_heads(heads: int, q: Tensor) -> None:
-    if heads != q.shape[1]:
-        raise ValueError(
-            f"The encoding has {heads} heads and the attention has {q.shape[1]}; "
-            f"build it with heads={q.shape[1]}."
-        )

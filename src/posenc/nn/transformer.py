@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from posenc.core.guards import flag, positive
+from posenc.core.guards import flag, head_width, positive
 from posenc.encodings.base import Encoding, check_encoding
 from posenc.kernels.norms import RMSNorm
 from posenc.nn.attend import attention
+from posenc.nn.masks import check_visibility
 
 
 class Transformer(nn.Module):
@@ -37,8 +38,7 @@ class Transformer(nn.Module):
         check_encoding(encoding)
         for name, size in (("inputs", inputs), ("outputs", outputs), ("layers", layers)):
             positive(name, size)
-        if positive("dim", dim) % positive("heads", heads):
-            raise ValueError(f"dim must be a multiple of heads, got dim={dim} and heads={heads}.")
+        head_width(dim, heads)
         self.read_last = None if read_last is None else positive("read_last", read_last)
         self.encoding = encoding
         self.embedding: nn.Linear | nn.Embedding
@@ -71,13 +71,23 @@ class Transformer(nn.Module):
         length = tokens.shape[1]
         if positions is None:
             positions = torch.arange(length, device=tokens.device)
-        x = self.encoding.embed(self.embedding(tokens), positions, times=times)
+        x = self._embedded(self.embedding(tokens), positions, mask, times)
         unread = max(length - self.read_last, 0) if self.read_last else 0
         for i, block in enumerate(self.blocks):
             skipped = unread if i == len(self.blocks) - 1 else 0
             x = block(x, self.encoding.for_layer(i), positions, mask, skipped)
         outputs: Tensor = self.head(self.norm(x))
         return outputs
+
+    def _embedded(
+        self, x: Tensor, positions: Tensor, mask: Tensor | None, times: Tensor | None
+    ) -> Tensor:
+        if mask is None or not self.encoding.reads_neighbours:
+            return self.encoding.embed(x, positions, times=times)
+        # A masked token reaches no other, but keeps its content, since it may be a query.
+        check_visibility(mask, None, x.shape[0], x.shape[1])
+        real = mask[..., None]
+        return self.encoding.embed(x.where(real, 0), positions, times=times) + x.where(~real, 0)
 
     def _check(self, tokens: Tensor) -> None:
         if not isinstance(tokens, Tensor):

@@ -14,7 +14,11 @@ from posenc.training.trial import Outcome
 
 BEFORE_THE_CODE = "Build it with:"
 
-_FAILURES = {"unreached": "cannot take these positions", "refused": "refused its input"}
+_FAILURES = {
+    "inapplicable": "is not applicable",
+    "unreached": "cannot take these positions",
+    "refused": "refused its input",
+}
 
 
 @dataclass(frozen=True, kw_only=True)

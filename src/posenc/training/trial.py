@@ -14,7 +14,7 @@ from posenc.training.evaluation import Measured, evaluate
 from posenc.training.models import ModelFactory
 from posenc.training.network import Diverged, Network, OutOfReach
 
-Status = Literal["done", "unreached", "refused", "diverged", "crashed"]
+Status = Literal["done", "inapplicable", "unreached", "refused", "diverged", "crashed"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,11 @@ def run_trial(context: TrialContext, trial: Trial) -> tuple[Outcome, bytes | Non
     try:
         with reproducible():
             network = context.network(trial, context.local_device())
+            if network.encoding.abilities.causal_only and not (
+                context.task.causal or context.model
+            ):
+                problem = "It is causal only, and in this task each token also sees later ones."
+                return Outcome("inapplicable", problem=problem), None
             network.fit(context.task, trial.fold)
             measured = evaluate(network, context.task, trial.fold)
     except Diverged:

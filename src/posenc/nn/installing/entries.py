@@ -150,7 +150,7 @@ def check_decoding(installed: Installed, name: str, placed: bool) -> None:
 
 def _needs_all_tokens(encoding: Encoding) -> bool:
     added = (part for part in parts_of(encoding) if uses(part, "embed"))
-    return not all(part.abilities.length_independent for part in added)
+    return encoding.reads_neighbours or not all(part.abilities.length_independent for part in added)
 
 
 def position_ids(given: dict[str, Any]) -> Tensor | None:

@@ -1,5 +1,7 @@
 """A picture of what any encoding does, drawn from its own outputs."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from matplotlib import colormaps
@@ -17,6 +19,11 @@ from posenc.encodings.base import Encoding
 from posenc.pages.figures.style import Picture, drawing
 
 _HOUR = 3600
+_ADDED_BY = {
+    "attention_bias": "bias",
+    "score_term": "added to the score",
+    "output_term": "added to the output",
+}
 _MOST_NAMED = 6  # heads in a legend; more get a scale of colours
 
 
@@ -30,10 +37,12 @@ def portrait(encoding: Encoding, *, dim: int | None, heads: int | None, length: 
             f"Cannot draw {length} positions, since the encoding has codes only for the first "
             f"{sized.reach(length)}; try a smaller length=."
         )
-    panels = {"embed": _added, "rotate": _rotated, "attention_bias": _biased}
-    figure = Picture(figsize=(6, 1.9 * len(sized.methods)))
-    column = figure.subplots(len(sized.methods), squeeze=False)[:, 0]
-    for axes, method in zip(column, sized.methods, strict=True):
+    panels = {"embed": _added, "rotate": _rotated}
+    panels |= {method: partial(_by_distance, method=method) for method in sized.of_pairs}
+    methods = [m for m in sized.methods if not _says_nothing(sized, m, length)] or sized.methods
+    figure = Picture(figsize=(6, 1.9 * len(methods)))
+    column = figure.subplots(len(methods), squeeze=False)[:, 0]
+    for axes, method in zip(column, methods, strict=True):
         try:
             panels[method](axes, sized, torch.arange(length))
         except ValueError as error:  # a user's own may refuse without having said so
@@ -73,11 +82,20 @@ def head_lines(axes: Axes, distances: ArrayLike, biases: NDArray[np.floating]) -
     bar.minorticks_off()
 
 
+def _says_nothing(sized: Codes, method: str, length: int) -> bool:
+    """Whether a method does the same at every position, as a mere scaling of the queries does."""
+    codes = sized.at(torch.arange(length), [method])
+    return codes is not None and bool((codes == codes[0]).all())
+
+
 def _added(axes: Axes, sized: Codes, positions: Tensor) -> None:
-    """What is added to a token of zeros."""
+    """What is added to tokens of zeros, or to ones if it makes nothing of zeros."""
     zeros = torch.zeros(1, len(positions), sized.dim, dtype=torch.float32)
     clock = {"times": _HOUR * positions} if sized.encoding.reads_times else {}
-    codes = sized.encoding.embed(zeros, sized.on_every_axis(positions), **clock)[0]
+    rows = sized.on_every_axis(positions)
+    codes = sized.encoding.embed(zeros, rows, **clock)[0]
+    if not codes.any():
+        codes = sized.encoding.embed(torch.ones_like(zeros), rows, **clock)[0] - 1
     code_table(axes, codes.numpy(), float(codes.abs().max()) or 1)
     if clock:
         axes.set_xlabel("hour")
@@ -92,10 +110,9 @@ def _rotated(axes: Axes, sized: Codes, positions: Tensor) -> None:
     axes.set(xlabel="query's position minus key's", ylabel="relative score")
 
 
-def _biased(axes: Axes, sized: Codes, positions: Tensor) -> None:
-    """Each head's bias, from a query in the middle of the row."""
-    middle = len(positions) // 2
-    query, keys = (sized.on_every_axis(p) for p in (positions[middle, None], positions))
-    bias = sized.encoding.attention_bias(query, keys, dtype=torch.float32)
-    if bias is not None:
-        head_lines(axes, positions - middle, bias[0, :, 0].T.numpy())
+def _by_distance(axes: Axes, sized: Codes, positions: Tensor, method: str) -> None:
+    """What each head adds, from a query in the middle of the row, or if causal only, at its end."""
+    query = len(positions) - 1 if sized.encoding.abilities.causal_only else len(positions) // 2
+    added = sized.between(method, positions[query, None], positions)
+    head_lines(axes, positions - query, added[:, 0].T.numpy())
+    axes.set_ylabel(_ADDED_BY[method])
