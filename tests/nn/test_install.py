@@ -222,6 +222,25 @@ def test_each_encoding_decodes_in_transformers_or_is_refused(name):
         close(model(x[:, -2:], cache).logits, whole[:, -2:])
 
 
+@pytest.mark.parametrize(
+    "name", [name for name in REGISTRY if name not in ("calendar", "fraction")]
+)
+def test_each_encoding_keeps_packed_documents_apart_in_grouped_heads_of_another_width(name):
+    model, x = scrambled(posenc.install(family("llama"), name)), ids()
+    positions = torch.tensor([[0, 1, 2, 0, 1, 2, 3]])
+    packed = model(x, position_ids=positions, use_cache=False).logits
+    close(packed, torch.cat([model(part).logits for part in x.split([3, 4], dim=1)], dim=1))
+
+
+@pytest.mark.parametrize("name", ["forget", "cope"])
+def test_an_encoding_that_is_causal_only_needs_a_causal_mask(name):
+    model, x = posenc.install(TorchLayers(), name, replace="pos"), readings()
+    later = torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1)
+    close(model(x, mask=later)[:, :4], model(x[:, :4], mask=later[:4, :4]))
+    with pytest.raises(ValueError, match="causal only"):
+        model(x)
+
+
 @pytest.mark.parametrize("kind", ["torch", "dot_product", "gpt2"])
 def test_it_trains_copies_saves_and_compiles(kind):
     def build():
@@ -349,7 +368,7 @@ def test_attention_by_hand_takes_only_a_code_and_a_refusal_changes_nothing(kinds
         {"replace": "pos_embed", "example": x if example else None},
     )
     with pytest.raises(posenc.InputError, match=r"(?s)attn \(Softmax\).*scaled_dot_product"):
-        posenc.install(model, posenc.Sinusoidal(DIM) + posenc.ALiBi(HEADS), **options)
+        posenc.install(model, "sinusoidal+rotary", **options)
     assert_close(model(x), twin(x), rtol=0, atol=0)
     twin.pos_embed.data[0] = models.sinusoid(20)
     close(posenc.install(model, "sinusoidal", **options)(x), twin(x))

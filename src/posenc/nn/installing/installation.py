@@ -92,8 +92,7 @@ def survey(
         blocks = [block_of(model, layer) for layer in first_layers(model, layers)]
     else:
         blocks = chosen("at", at, dict(model.named_modules()), "module")
-    first, block = layers[0].path if layers else None, blocks[0] if blocks else ""
-    shape = shape_of(model, block if first is None else first, block, present, seen)
+    shape = shape_of(model, next(iter(layers), None), next(iter(blocks), ""), present, seen)
     return Survey(layers, blocks, present, shape, seen)
 
 

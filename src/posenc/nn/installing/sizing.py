@@ -8,7 +8,7 @@ from operator import add
 from torch import nn
 
 from posenc.core.errors import InputError
-from posenc.encodings.base import Encoding, parts_of
+from posenc.encodings.base import Encoding, parts_of, uses
 from posenc.encodings.registry import create
 from posenc.nn.installing.layers import HEADS, Layer
 from posenc.nn.installing.names import Part, described, lineage
@@ -31,9 +31,10 @@ class Shape:
 
 
 def shape_of(
-    model: nn.Module, path: str, block: str, present: dict[str, Part], seen: Trace | None
+    model: nn.Module, layer: Layer | None, block: str, present: dict[str, Part], seen: Trace | None
 ) -> Shape:
-    """Of the attention at `path`, whose tokens enter at `block`."""
+    """Of the first attention `layer`, if there is one, whose tokens enter at `block`."""
+    path, reachable = (layer.path, not layer.by_hand) if layer else (block, False)
     module = model.get_submodule(path)
     owners = list(_owners(model, path))
     first = next((x for x in module.modules() if isinstance(x, nn.Linear)), None)
@@ -43,13 +44,18 @@ def shape_of(
     length = (rows_of(present, dim) if dim else None) or _size(owners, _LENGTH)
     if seen is not None and (tokens := seen.inputs.get(model.get_submodule(block))):
         dim = tokens[-1]
-        length = seen.by_hand.get(module) or (tokens[-2] if len(tokens) > 1 else length)
-        heads, length, head_dim = seen.queries.get(module, (heads, length, head_dim))
+        length = max(seen.lengths, default=tokens[-2] if len(tokens) > 1 else length)
+        if module in seen.queries:
+            heads, _, head_dim = seen.queries[module]
+        elif module in seen.by_hand:
+            heads = heads or seen.by_hand[module][0]
+    if not reachable:  # any size will do, so that the refusal is for the right reason
+        heads, head_dim = heads or 1, head_dim or dim
     return Shape(dim, heads, head_dim, length)
 
 
 def sized(spec: str, shape: Shape) -> Encoding:
-    """`create`, for heads that need not add up to the model's width."""
+    """`create`, for heads that need not add up to the width of the tokens."""
     inner = shape.heads * shape.head_dim if shape.heads and shape.head_dim else shape.dim
     try:
         encoding = create(spec, dim=inner, heads=shape.heads, length=shape.length)
@@ -65,7 +71,7 @@ def sized(spec: str, shape: Shape) -> Encoding:
             "example=, an input of the model, or build the encoding with posenc.create."
         ) from error
     pairs = zip(parts_of(encoding), parts_of(outer), strict=True)
-    return reduce(add, [ours if hasattr(ours, "head_dim") else wide for ours, wide in pairs])
+    return reduce(add, [b if uses(b, "embed") or b.reads_input else a for a, b in pairs])
 
 
 def check_fit(encoding: Encoding, layer: Layer, seen: Trace | None) -> None:

@@ -24,7 +24,12 @@ class Trace:
     inputs: dict[nn.Module, torch.Size] = field(default_factory=dict)  # of its first tensor
     callers: list[nn.Module] = field(default_factory=list)  # of PyTorch's attention, of any kind
     queries: dict[nn.Module, tuple[int, int, int]] = field(default_factory=dict)  # own: H, T, d
-    by_hand: dict[nn.Module, int] = field(default_factory=dict)  # a softmax on T x T scores: T
+    by_hand: dict[nn.Module, tuple[int, int]] = field(default_factory=dict)  # its softmax: H, T
+
+    @property
+    def lengths(self) -> list[int]:
+        """The number of tokens in each self-attention."""
+        return [sizes[1] for sizes in (*self.queries.values(), *self.by_hand.values())]
 
 
 def trace(model: nn.Module, example: object) -> Trace:
@@ -96,7 +101,8 @@ class _Finder(TorchFunctionMode):
             if self.running[-1] not in self.found.callers:
                 self.found.callers.append(self.running[-1])
         elif func in _SOFTMAX and result.ndim > 2 and result.shape[-1] == result.shape[-2] > 1:
-            self.found.by_hand.setdefault(self.running[-1], result.shape[-1])
+            heads = result.shape[-3] if result.ndim > 3 else 1
+            self.found.by_hand.setdefault(self.running[-1], (heads, result.shape[-1]))
         return result
 
 
