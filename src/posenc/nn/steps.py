@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from posenc.core.backend import without_autocast, working_dtype
+from posenc.core.backend import is_eager, is_readable, without_autocast, working_dtype
 from posenc.encodings.base import Encoding, has_terms
 from posenc.encodings.terms import TermInputs
 from posenc.kernels.tiles import Masks
@@ -97,7 +97,11 @@ def _softmax(scores: Tensor, sinks: Tensor | None) -> Tensor:
     if sinks is not None:
         column = sinks.to(scores.dtype)[:, None, None].expand(*scores.shape[:3], 1)
         return _softmax(torch.cat((scores, column), dim=3), None)[..., :-1]
-    blind = scores.isneginf().all(dim=-1, keepdim=True)
+    if not scores.shape[3]:
+        return scores
+    blind = scores.detach().amax(dim=-1, keepdim=True).isneginf()
+    if is_eager() and is_readable(blind) and not blind.any():
+        return scores.softmax(dim=-1)
     return scores.masked_fill(blind, 0).softmax(dim=-1).masked_fill(blind, 0)
 
 
