@@ -55,11 +55,6 @@ def acts_in_attention(encoding):
     return rotates(encoding) or biases(encoding) or has_terms(encoding)
 
 
-def counts_tokens(encoding):
-    """Whether it finds distance in the content, and reads no positions."""
-    return isinstance(encoding, posenc.ForgetGate | posenc.CoPE)
-
-
 def attend(q, k, v, encoding, *positions, function=posenc.attention, **options):
     """Attention with what the encoding needs: a causal mask, and an input, here made of `k`."""
     if encoding.abilities.causal_only:

@@ -103,6 +103,7 @@ def test_each_layer_has_its_own_parameters_and_the_whole_holds_them_all():
     assert len(encoding.state_dict()) == 4
     assert encoding.for_layer(2) is layers[1] is layers[1].for_layer(5)
     assert shared.for_layer(3) is shared
+    assert not any(encoding.eval().for_layer(i).parts[1].training for i in range(3))
     assert torch.equal(torch.get_rng_state(), state)  # so a seed gives every arm the same weights
 
 
@@ -130,3 +131,10 @@ def test_a_model_trains_copies_saves_and_compiles_every_layers_own():
     for twin in copies:
         assert ids(twin.encoding.for_layer(0)) < ids(twin)
         assert_close(twin.double()(x.double()).float(), expected)
+
+
+def test_the_audit_finds_no_fault_in_an_encoding_that_only_counts_tokens():
+    model = posenc.Transformer(posenc.ForgetGate(DIM, HEADS) + posenc.CoPE(8), causal=True)
+    report = posenc.audit(model, torch.randn(2, 12, 1), max_length=24)
+    assert report.ok
+    assert report.findings["positions"].status == "warn"

@@ -18,7 +18,6 @@ from tests.catalogue import (
     build,
     by_head,
     clock,
-    counts_tokens,
     effects,
     embeds,
     layer,
@@ -33,7 +32,7 @@ def is_something(encoding):
 
 
 def reads_positions(encoding):
-    return is_something(encoding) and not counts_tokens(encoding)
+    return is_something(encoding) and encoding.reads_positions
 
 
 @over()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import reduce
 from numbers import Integral, Number
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -48,13 +48,16 @@ class Encoding(nn.Module):
     default. A subclass overrides any of `embed`, `rotate`, `attention_bias`, `score_term` and
     `output_term`, and `first + second` does what both do, with the two in `parts`.
 
-    `abilities` says which positions it takes, `reads_times` whether `embed` needs `times`,
-    `reads_neighbours` whether `embed` mixes tokens, so that masked ones must be zeroed first,
-    `reads_input` whether attention needs `x`, and `per_layer` whether each layer trains its own.
+    `abilities` says which positions it takes, and `reads_positions` is false if it only counts
+    tokens. `reads_times` says whether `embed` needs `times`, `reads_neighbours` whether it mixes
+    tokens, so that masked ones must be zeroed first, `reads_input` whether attention needs `x`, and
+    `per_layer` whether each layer trains its own.
+
     The constructor's arguments can be read under their own names; to change one, build another.
     """
 
     abilities = Abilities(several_axes=True)
+    reads_positions = True
     reads_times = False
     reads_neighbours = False
     reads_input = False
@@ -193,6 +196,11 @@ class Encoding(nn.Module):
             )
         return self.embed(x, positions, times=times)
 
+    def train(self, mode: bool = True) -> Self:
+        if hasattr(self, "_first_layer"):
+            self._first_layer.training = mode
+        return super().train(mode)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         if isinstance(state.get("_ladder"), Frequencies):  # pickled by posenc 0.1.0
             old = vars(state.pop("_ladder"))
@@ -225,9 +233,9 @@ class Composed(Encoding):
         parts = [part for encoding in encodings for part in parts_of(encoding)]
         self.parts = nn.ModuleList(parts)
         self.reads_times = any(part.reads_times for part in parts)
-        for need in ("reads_neighbours", "reads_input"):
-            if any(getattr(part, need) for part in parts):
-                setattr(self, need, True)
+        for need in ("reads_positions", "reads_neighbours", "reads_input"):
+            if (needed := any(getattr(part, need) for part in parts)) != getattr(self, need):
+                setattr(self, need, needed)
         claims = [asdict(part.abilities) for part in parts]
         shared = {name: all(of[name] for of in claims) for name in claims[0]}
         shared["causal_only"] = any(part.abilities.causal_only for part in parts)

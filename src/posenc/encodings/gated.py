@@ -22,6 +22,7 @@ class ForgetGate(Encoding):
     """
 
     abilities = Abilities(causal_only=True)
+    reads_positions = False
     reads_input = True
     per_layer = True
 
@@ -62,6 +63,7 @@ class CoPE(Encoding):
     """
 
     abilities = Abilities(causal_only=True)
+    reads_positions = False
     per_layer = True
 
     def __init__(self, head_dim: int, max_position: int = 16) -> None:

@@ -36,8 +36,9 @@ def check_positions(ctx: Context) -> Finding:
         return Finding("skip", order.evidence, order.advice)
     name = ignored[0].name
     evidence = f"The model accepts {name}, but other spacings leave its output as it was."
-    encodings = [type(m) for m in ctx.runner.modules.values() if isinstance(m, Encoding)]
-    by_design = ctx.profile.from_library or set(encodings) == {Encoding}
+    encodings = [m for m in ctx.runner.modules.values() if isinstance(m, Encoding)]
+    reading = {type(m) is not Encoding and m.reads_positions for m in encodings}
+    by_design = ctx.profile.from_library or reading == {False}
     if by_design and not any(arg.given for arg in ignored):
         advice = f"This configuration has no use for {name}. Do not rely on passing it."
         return Finding("warn", evidence, advice, measures)
