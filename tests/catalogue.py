@@ -16,6 +16,7 @@ VARIANTS = [
     "rotary(layout='halves', rotary_dim=4)",
     f"rotary(scaling={{'rope_type': 'yarn', 'factor': 4, {ORIGINAL}}})",
     "rotary(scaling={'rope_type': 'dynamic', 'factor': 2, 'max_position_embeddings': 16})",
+    "rotary(reverse=True, temperature=0.3, temperature_period=4)",
     "alibi(directional=True)",
     "kerple(kernel='power')",
     "rotary+calendar+t5",

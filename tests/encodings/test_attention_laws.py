@@ -76,7 +76,7 @@ def masked(x):
 
 
 def is_relative(encoding):
-    relative = getattr(encoding, "_relative", True)
+    relative = getattr(encoding, "_relative", True) and not getattr(encoding, "temperature", None)
     return relative and encoding.abilities.unbounded and not embeds(encoding)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import posenc
 
+FULL, SLIDING = "full_attention", "sliding_attention"
 LLAMA = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 4, "rope_theta": 500}
 GEMMA = {"model_type": "gemma3", "text_config": {"rope_scaling": {"type": "linear", "factor": 8}}}
 
@@ -34,9 +35,44 @@ def test_a_layer_without_rotation():
     assert type(posenc.from_config(config, layer_type="full_attention")) is posenc.Encoding
 
 
+@pytest.mark.parametrize(
+    ("settings", "rotating"),
+    [
+        ({"model_type": "smollm3"}, "11101110"),
+        ({"model_type": "cohere2", "sliding_window_pattern": 2}, "1010"),
+        ({"model_type": "qwen3_next"}, "0001"),
+        ({"model_type": "exaone4", "layer_types": [SLIDING, FULL]}, "10"),
+        ({"model_type": "exaone4", "layer_types": [FULL, FULL], "sliding_window": None}, "11"),
+    ],
+)
+def test_which_layers_rotate(settings, rotating):
+    found = [posenc.from_config(LLAMA | settings, layer=i) for i in range(len(rotating))]
+    assert [type(each) for each in found] == [
+        posenc.Rotary if mark == "1" else posenc.Encoding for mark in rotating
+    ]
+
+
+def test_layers_that_agree_need_no_choice():
+    for settings in (
+        {"model_type": "smollm3", "num_hidden_layers": 3},
+        {"model_type": "bamba", "attn_layer_indices": [9]},
+        {"model_type": "minimax"},
+    ):
+        assert isinstance(posenc.from_config(LLAMA | settings), posenc.Rotary)
+
+
+def test_chronos_2_is_told_from_chronos_bolt():
+    t5 = {"model_type": "t5", "num_heads": 12, "d_kv": 64}
+    bolt = posenc.from_config(t5 | {"architectures": ["ChronosBoltModelForForecasting"]})
+    second = posenc.from_config(t5 | {"architectures": ["Chronos2Model"], "rope_theta": 500})
+    assert isinstance(bolt, posenc.T5Bias)
+    assert repr(second) == repr(posenc.Rotary(64, 500, "halves"))
+
+
 def test_layout_serves_an_unknown_model_and_overrides_a_known_one():
     config = LLAMA | {"model_type": "new", "partial_rotary_factor": 0.5}
-    encoding = posenc.from_config(config, layout="interleaved")
+    with pytest.warns(UserWarning, match="has not checked the model type 'new'"):
+        encoding = posenc.from_config(config, layout="interleaved")
     assert repr(encoding) == repr(posenc.Rotary(16, 500, rotary_dim=8))
     assert posenc.from_config(LLAMA, layout="interleaved").layout == "interleaved"
 
@@ -49,6 +85,20 @@ def test_layout_serves_an_unknown_model_and_overrides_a_known_one():
         (GEMMA, {}, "layer_type='full_attention' or 'sliding_attention'"),
         (GEMMA, {"layer_type": "sliding"}, "Did you mean 'sliding_attention'"),
         (LLAMA, {"layer_type": "local"}, "no layer type"),
+        (LLAMA | {"model_type": "smollm3"}, {}, "differs between its layers. Pass layer=[^=]*$"),
+        (LLAMA | {"model_type": "smollm3"}, {"layer_type": FULL}, "differs between its layers"),
+        (LLAMA | {"model_type": "exaone4"}, {"layer": 0}, "no layer_types.*AutoConfig"),
+        (LLAMA | {"model_type": "smollm3", "no_rope_layers": [1]}, {"layer": 1}, "layer 1 in"),
+        (LLAMA | {"model_type": "minimax"}, {"layer": 0}, "no layer_types"),
+        (LLAMA | {"model_type": "vjepa2"}, {}, "no rotation"),
+        (LLAMA | {"model_type": "falcon", "alibi": True}, {}, "alibi=True"),
+        (LLAMA | {"model_type": "esm"}, {}, "learns a table"),
+        (LLAMA | {"model_type": "t5"}, {}, "says t5, but has rotary settings"),
+        ({"model_type": "t5gemma", "encoder": LLAMA}, {}, "one of its parts: encoder"),
+        (LLAMA | {"num_hidden_layers": 2}, {"layer": 2}, "layers 0 to 1"),
+        (LLAMA, {"layer": -1}, "from 0 on"),
+        (LLAMA, {"layer": 0, "layer_type": FULL}, "not both"),
+        (LLAMA | {"layer_types": FULL}, {}, "must be a list"),
         (LLAMA, {"length": 0}, "length must be"),
         (LLAMA | {"hidden_size": None}, {}, "no hidden_size"),
         (LLAMA | {"num_attention_heads": 0}, {}, "num_attention_heads must be"),

@@ -9,7 +9,6 @@ from torch.testing import assert_close
 from transformers import AutoConfig
 
 import posenc
-from posenc.hf.rope import FAMILIES
 
 SIZES = {"hidden_size": 128, "num_attention_heads": 4, "max_position_embeddings": 64}
 ORIGINAL = "original_max_position_embeddings"
@@ -26,6 +25,8 @@ def longrope(kind, pairs):
     }
 
 
+COMMON = """cohere cohere2 gemma gemma2 gemma3_text glm glm4 gpt_neox gpt_oss granite llama mistral
+mixtral modernbert olmo2 phi phi3 qwen2 qwen2_moe qwen3 qwen3_moe stablelm starcoder2"""
 SPELLINGS = {
     "llama 2": ("llama", {"rope_theta": 1e4, "rope_scaling": None}),
     "llama 3": ("llama", {"rope_theta": 5e5, "rope_scaling": {"rope_type": "llama3", **LLAMA3}}),
@@ -58,11 +59,7 @@ SPELLINGS = {
     ),
     "modernbert": ("modernbert", {"global_rope_theta": 9e4, "local_rope_theta": 700.0}),
     "gpt-oss": ("gpt_oss", {"rope_scaling": {**YARN, ORIGINAL: 512, "truncate": False}}),
-    **{
-        f"{name} by default": ("gemma3_text" if name == "gemma3" else name, {})
-        for name in FAMILIES
-        if name not in ("gptj", "codegen", "deepseek_v3") and "_vl" not in name
-    },
+    **{f"{name} by default": (name, {}) for name in COMMON.split()},
 }
 
 

@@ -3,9 +3,13 @@
 They are Python floats, not buffers, so no cast, checkpoint or `to_empty` can spoil them.
 """
 
+from collections import Counter
 from collections.abc import Sequence
+from typing import Literal
 
-from posenc.core.guards import above_zero
+from posenc.core.guards import above_zero, positive
+
+SectionOrder = Literal["bands", "turns"] | Sequence[int]
 
 # A float64 angle below this is off by at most 7e-7, its frequency's rounding included.
 LARGEST_ANGLE = 2**32
@@ -26,7 +30,7 @@ class Frequencies:
         self.values = tuple(values)
         self.axes = tuple(axes)
         self.amplitude = amplitude
-        self.reach = int(LARGEST_ANGLE / max((1.0, *self.values)))
+        self.reach = int(LARGEST_ANGLE / max((1.0, *map(abs, self.values))))
         digits = [divmod(_turns_per_step(w), FULL_TURN) for w in self.values]
         self.high_digits = tuple(high for high, _ in digits)
         self.low_digits = tuple(low for _, low in digits)
@@ -71,9 +75,57 @@ def in_bands(shares: Sequence[int]) -> tuple[int, ...]:
     return tuple(axis for axis, share in enumerate(shares) for _ in range(share))
 
 
-def in_turn(shares: Sequence[int]) -> tuple[int, ...]:
+def in_turn(shares: Sequence[int], pairs: int | None = None) -> tuple[int, ...]:
     """The axis of each pair, dealt like cards. The first axis takes the turns of those now full."""
     axes = len(shares)
     return tuple(
-        pair % axes if pair // axes < shares[pair % axes] else 0 for pair in range(sum(shares))
+        pair % axes if pair // axes < shares[pair % axes] else 0
+        for pair in range(sum(shares) if pairs is None else pairs)
     )
+
+
+def shares_of(
+    width: int, axes: int | None, sections: Sequence[int] | None, axes_dim: Sequence[int] | None
+) -> tuple[int, ...]:
+    """How many of the `width / 2` pairs each axis gets."""
+    if sections is not None and axes_dim is not None:
+        raise ValueError(
+            "Pass sections, for axes that share one range of frequencies, or axes_dim, for axes "
+            "that each have their own; not both."
+        )
+    for_axes = "." if axes is None else f" for {axes} axes."
+    if sections is not None:
+        shares = _whole_numbers("Each section", sections)
+        if sum(shares) != width // 2 or axes not in (None, len(shares)):
+            raise ValueError(
+                f"sections must give each axis its share of the {width // 2} pairs, "
+                f"got {shares}{for_axes}"
+            )
+        return shares
+    if axes_dim is not None:
+        widths = _whole_numbers("Each of axes_dim", axes_dim)
+        if sum(widths) != width or any(n % 2 for n in widths) or axes not in (None, len(widths)):
+            raise ValueError(
+                f"axes_dim must give each axis an even share of the {width} rotated channels, "
+                f"got {widths}{for_axes} To rotate fewer channels, set rotary_dim."
+            )
+        return tuple(n // 2 for n in widths)
+    return even_shares(width, 1 if axes is None else positive("axes", axes))
+
+
+def _whole_numbers(name: str, values: Sequence[int]) -> tuple[int, ...]:
+    return tuple(positive(name, n) for n in (values if isinstance(values, Sequence) else [values]))
+
+
+def axis_of_each_pair(
+    shares: Sequence[int], order: SectionOrder, *, one_range: bool
+) -> tuple[int, ...]:
+    bands = in_bands(shares)
+    if order in ("bands", "turns"):
+        return in_turn(shares) if order == "turns" and one_range else bands
+    if not isinstance(order, list | tuple) or Counter(order) != Counter(bands):
+        raise ValueError(
+            "section_order must be 'bands' or 'turns', or list the axis of each pair so that the "
+            f"axes get {tuple(shares)} pairs; got {order!r}."
+        )
+    return tuple(map(int, order))

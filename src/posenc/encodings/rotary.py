@@ -2,23 +2,21 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
 import torch
 from torch import Tensor
 
 from posenc.core.backend import is_readable, working_dtype
-from posenc.core.frequencies import Frequencies, even_shares, in_bands, in_turn
-from posenc.core.guards import above_zero, check_tensor, positive, within
+from posenc.core.frequencies import Frequencies, SectionOrder, axis_of_each_pair, shares_of
+from posenc.core.guards import above_zero, check_tensor, flag, positive, within
 from posenc.core.positions import axes_of, check_axes, for_attention
 from posenc.encodings.base import Abilities, Encoding
 from posenc.encodings.scalings import Unscaled, scale
+from posenc.encodings.temperature import QueryTemperature
 from posenc.kernels import native
 from posenc.kernels.angles import cos_sin
 from posenc.kernels.memo import arange, cached
 from posenc.kernels.pairs import NATIVE_DTYPES, Layout, checked_layout, rotate, rotate_natively
-
-_SECTION_ORDERS = {"bands": in_bands, "turns": in_turn}
 
 
 class Rotary(Encoding):
@@ -31,12 +29,30 @@ class Rotary(Encoding):
     2}`. The types are linear, ntk, dynamic, yarn, longrope, llama3 and proportional. Dynamic and
     longrope depend on the sequence's length, which `length` fixes once for all calls.
 
-    With several `axes`, each takes a band of the pairs and has the whole range of frequencies.
+    With several `axes`, each takes a band of the pairs and has the whole range of frequencies. The
+    bands are equal unless `axes_dim` gives each axis its channels, as FLUX's `(16, 56, 56)` does.
     `sections` instead deals the pairs of one range out to the axes, in "bands" (Qwen2-VL) or in
-    "turns" (Qwen3-VL); positions on one axis then stand for all, as they do for text.
+    "turns" (Qwen3-VL); positions on one axis then stand for all, as they do for text. For any
+    other arrangement of either kind, `section_order` lists the axis of each pair.
+
+    `skip_every=n` leaves every n-th layer unrotated (4 in SmolLM3 and Llama 4: layers 3, 7, 11...),
+    in a model that takes each layer's encoding from `for_layer`.
+
+    `temperature=b` multiplies the query at `p` by `1 + b ln(1 + floor(p / temperature_period))`, as
+    Ministral 3 does with 0.1. With `skip_every` it follows Llama 4: only the unrotated layers have
+    it, with `p + 1` for `p`.
+
+    `reverse` rotates the other way, as nanochat does.
     """
 
     abilities = Abilities(several_axes=True)
+    # An instance holds these only where they are set, so one pickled without them is whole.
+    axes_dim: tuple[int, ...] | None = None
+    skip_every: int | None = None
+    temperature: float | None = None
+    temperature_period: int = 8192
+    reverse: bool = False
+    _without_rotation: Encoding
 
     def __init__(
         self,
@@ -49,7 +65,12 @@ class Rotary(Encoding):
         length: int | None = None,
         axes: int | None = None,
         sections: Sequence[int] | None = None,
-        section_order: Literal["bands", "turns"] = "bands",
+        section_order: SectionOrder = "bands",
+        axes_dim: Sequence[int] | None = None,
+        skip_every: int | None = None,
+        temperature: float | None = None,
+        temperature_period: int = 8192,
+        reverse: bool = False,
     ) -> None:
         super().__init__()
         self.head_dim = positive("head_dim", head_dim)
@@ -59,38 +80,52 @@ class Rotary(Encoding):
                 f"Rotary acts on pairs, so the rotated width must be even and at most head_dim="
                 f"{head_dim}, got {self.rotary_dim}. Use an even head_dim, or set rotary_dim."
             )
-        if section_order not in tuple(_SECTION_ORDERS):
-            raise ValueError(f"section_order must be 'bands' or 'turns', got {section_order!r}.")
         self.base = above_zero("base", base)
         self.layout = checked_layout(layout)
         self.length = None if length is None else positive("length", length)
-        self.sections = None if sections is None else self._checked_sections(sections, axes)
-        self.section_order = section_order
-        if self.sections:
-            self.axes = len(self.sections)
-        else:
-            self.axes = 1 if axes is None else positive("axes", axes)
+        if flag("reverse", reverse):
+            self.reverse = True
 
-        shares = self.sections or even_shares(self.rotary_dim, self.axes)
+        shares = shares_of(self.rotary_dim, axes, sections, axes_dim)
+        self.axes = len(shares)
+        self.sections = None if sections is None else shares
+        if axes_dim is not None:
+            self.axes_dim = tuple(2 * share for share in shares)
+        of_pairs = axis_of_each_pair(shares, section_order, one_range=sections is not None)
+        self.section_order = section_order if isinstance(section_order, str) else of_pairs
+
         widths = [self.rotary_dim] if self.sections else [2 * share for share in shares]
         scaled = [scale(Unscaled(width, self.base, self.length), scaling) for width in widths]
         self.scaling = None if scaling is None else dict(scaling)
         self._assumed_length = scaled[0].assumed_length
+        ranges = [iter(band.frequencies) for band in scaled]
+        values = [next(ranges[0 if self.sections else axis]) for axis in of_pairs]
         self._frequencies = Frequencies(
-            [w for band in scaled for w in band.frequencies],
-            _SECTION_ORDERS[section_order if self.sections else "bands"](shares),
-            scaled[0].amplitude,
+            [-w for w in values] if self.reverse else values, of_pairs, scaled[0].amplitude
         )
 
-    def _checked_sections(self, sections: Sequence[int], axes: int | None) -> tuple[int, ...]:
-        listed = sections if isinstance(sections, Sequence) else [sections]
-        shares = tuple(positive("Each section", share) for share in listed)
-        if sum(shares) != self.rotary_dim // 2 or axes not in (None, len(shares)):
-            raise ValueError(
-                f"sections must give each axis its share of the {self.rotary_dim // 2} pairs, "
-                f"got {shares}" + ("." if axes is None else f" for {axes} axes.")
-            )
-        return shares
+        if skip_every is not None:
+            self.skip_every = positive("skip_every", skip_every)
+            if skip_every == 1:
+                raise ValueError("skip_every=1 would rotate in no layer; use 2 or more.")
+            vars(self)["_without_rotation"] = Encoding()  # as a submodule it would be in the repr
+        if temperature is not None:
+            self._add_temperature(temperature, temperature_period)
+
+    def _add_temperature(self, beta: float, period: int) -> None:
+        if self.axes > 1:
+            raise ValueError(f"temperature needs positions on one axis, got {self.axes} axes.")
+        self.temperature = above_zero("temperature", beta)
+        self.temperature_period = positive("temperature_period", period)
+        self.abilities = Abilities()
+        vars(self)["_without_rotation"] = QueryTemperature(
+            beta, period, from_one=bool(self.skip_every)
+        )
+
+    def for_layer(self, i: int) -> Encoding:
+        whole = super().for_layer(i)
+        skips = self.skip_every and (i + 1) % self.skip_every == 0
+        return self._without_rotation if skips else whole
 
     @property
     def frequencies(self) -> tuple[float, ...]:
@@ -116,7 +151,12 @@ class Rotary(Encoding):
             return rotated, rotate_natively(k, cos, sin, self.layout)
         of_queries, of_keys = self._positions(q, k, positions, key_positions)
         cos, sin = self._tables(of_queries, q.dtype)
-        rotated = rotate(q, cos, sin, self.layout)
+        if self.temperature and not self.skip_every:
+            wide = q.to(cos.dtype)  # so that half precision is rounded once
+            wide, _ = self._without_rotation.rotate(wide, k, positions, key_positions)
+            rotated = rotate(wide, cos, sin, self.layout).to(q.dtype)
+        else:
+            rotated = rotate(q, cos, sin, self.layout)
         if of_keys is not of_queries or k.dtype != q.dtype:
             cos, sin = self._tables(of_keys, k.dtype)
         return rotated, rotate(k, cos, sin, self.layout)
@@ -134,7 +174,7 @@ class Rotary(Encoding):
         """
         if q is None or k is None or not native.takes(q, k, positions):
             return False
-        if self.axes > 1 or self._assumed_length or not q.ndim == k.ndim == 4:
+        if self.axes > 1 or self._assumed_length or self.temperature or not q.ndim == k.ndim == 4:
             return False
         (batch, _, length, width), of_k = q.shape, k.shape
         return (

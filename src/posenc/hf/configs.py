@@ -1,16 +1,30 @@
 """The encoding of a Hugging Face model, from its config alone. transformers is not imported."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 
 from posenc.core.errors import InputError, unknown
 from posenc.encodings.alibi import ALiBi
-from posenc.encodings.base import Encoding
+from posenc.encodings.base import Encoding, check_layer
 from posenc.encodings.learned import Learned
 from posenc.encodings.sinusoidal import Sinusoidal
 from posenc.encodings.t5 import T5Bias
-from posenc.hf.rope import FAMILIES, Family, rotary
-from posenc.hf.settings import HEADS, WIDTH, Settings, section, settings_of, size
+from posenc.hf.families import FAMILIES, REFUSED, UNKNOWN
+from posenc.hf.rope import encoding_of
+from posenc.hf.settings import (
+    HEADS,
+    WIDTH,
+    Settings,
+    entries_of,
+    listed,
+    section,
+    settings_of,
+    size,
+)
 from posenc.kernels.pairs import Layout
+
+# Where a multimodal config keeps its text model, or the part that holds that.
+_INNER = ("text_config", "thinker_config", "vlm_config")
 
 
 def from_config(
@@ -19,41 +33,97 @@ def from_config(
     layer_type: str | None = None,
     length: int | None = None,
     layout: Layout | None = None,
+    layer: int | None = None,
 ) -> Encoding:
     """The encoding that a config describes: a dictionary, a path or a transformers object.
 
-    `layer_type` is "full_attention" or "sliding_attention" where those differ (Gemma 3,
-    ModernBERT), and "encoder" or "decoder" for T5 and Whisper. `length` is the sequence length
-    that dynamic and LongRoPE scalings are fixed for. `layout` is how a rotary model pairs its
-    channels; no config says, so an unknown `model_type` needs it.
+    Where layers differ (Gemma 3, Llama 4, SmolLM3), say which one with `layer`, counted from 0, or
+    with a `layer_type` such as "sliding_attention". For T5 and Whisper, `layer_type` is "encoder"
+    or "decoder". `length` is the sequence length that dynamic and LongRoPE scalings are fixed for.
+
+    A family that posenc has not checked against its own model is refused. With `layout`, which is
+    how it pairs its channels, it is read as a plain rotary model, with a warning.
 
     Trained tables (T5, Whisper's decoder) start at random: copy the model's into `weight`.
     """
-    settings = settings_of(config)
-    if "text_config" in settings:
-        settings = {"model_type": settings.get("model_type"), **section(settings, "text_config")}
-    model_type = str(settings.get("model_type") or "")
-    name = model_type.removesuffix("_text")
-    if name not in FAMILIES and name not in _UNROTATED and layout is None:
-        found = f"does not know the model type {model_type!r}" if name else "found no model_type"
-        raise InputError(
-            f"posenc {found}, and a config does not say how channels are paired. If the model is "
-            "rotary, pass layout='halves' (its code has rotate_half) or layout='interleaved' "
-            "(it takes every second channel)."
-        )
+    entries = text_model(entries_of(config))
+    name = family_name(entries)
     try:
-        if name not in _UNROTATED:
-            return rotary(settings, FAMILIES.get(name, Family(share=1)), layer_type, length, layout)
-        if layout is not None:
-            raise InputError(f"layout is for rotary models, and {name} is not one; leave it out.")
-        if layer_type not in (None, "encoder", "decoder"):
-            raise unknown("layer type", str(layer_type), ("encoder", "decoder"))
-        decoder = layer_type == "decoder" if layer_type else bool(settings.get("is_decoder"))
-        return _UNROTATED[name](settings, decoder)
+        if layer is not None:
+            check_layer(layer)
+        if name in _UNROTATED:
+            return _unrotated(name, settings_of(entries), layer_type, layout)
+        if layer is not None and layer_type is not None:
+            raise InputError("Pass layer or layer_type, not both.")
+        if name not in FAMILIES:
+            _doubt(name, entries, layout)
+        return encoding_of(entries, FAMILIES.get(name, UNKNOWN), layer, layer_type, length, layout)
     except InputError:
         raise
     except (OverflowError, ValueError) as error:
         raise InputError(f"In this config: {error}") from error
+
+
+def family_name(config: Settings) -> str:
+    name = str(config.get("model_type") or "")
+    name = name if name in FAMILIES else name.removesuffix("_text")
+    # Chronos-2 borrows the type of T5's config, and nothing of its encoding.
+    is_chronos2 = "Chronos2Model" in listed(config, "architectures") or (
+        "output_patch_size" in section(config, "chronos_config")
+    )
+    return "chronos2" if is_chronos2 else name
+
+
+def text_model(config: Settings) -> Settings:
+    for key in _INNER:
+        if config.get(key) is not None:
+            inner = section(config, key)
+            model_type = inner.get("model_type") or config.get("model_type")
+            return text_model(inner | {"model_type": model_type})
+    return config
+
+
+def _doubt(name: str, config: Settings, layout: Layout | None) -> None:
+    """Refuse a family that is not in the table, or warn if the caller vouches for it."""
+    if name in REFUSED:
+        doubt = f"posenc cannot build the encoding of {name} from its config: {REFUSED[name]}."
+    elif name:
+        doubt = f"posenc has not checked the model type {name!r} against its own model."
+    else:
+        doubt = "posenc found no model_type."
+    if layout is not None:
+        guess = "This is plain rotary as the config reads, and may not be the model's encoding."
+        warnings.warn(f"{doubt} {guess}", stacklevel=3)
+        return
+    parts = [
+        key for key, part in config.items() if isinstance(part, Mapping) and "model_type" in part
+    ]
+    if name in REFUSED:
+        raise InputError(doubt)
+    if parts:
+        raise InputError(f"{doubt} Pass the config of one of its parts: {', '.join(parts)}.")
+    raise InputError(
+        f"{doubt} If every layer has plain rotary, pass layout='halves' (its code pairs channel i "
+        "with i + d/2) or layout='interleaved' (2i with 2i + 1). Models have a rotate_half for "
+        "either, so read what it does."
+    )
+
+
+def _unrotated(
+    name: str, settings: Settings, layer_type: str | None, layout: Layout | None
+) -> Encoding:
+    if layout is not None:
+        raise InputError(f"layout is for rotary models, and {name} is not one; leave it out.")
+    if layer_type not in (None, "encoder", "decoder"):
+        raise unknown("layer type", str(layer_type), ("encoder", "decoder"))
+    decoder = layer_type == "decoder" if layer_type else bool(settings.get("is_decoder"))
+    encoding = _UNROTATED[name](settings, decoder)
+    if settings.get("rope_theta") or settings.get("rope_parameters"):
+        raise InputError(
+            f"This config says {name}, but has rotary settings, so it is some other model's. If "
+            "that has plain rotary, remove model_type and pass layout=."
+        )
+    return encoding
 
 
 def _bloom(settings: Settings, decoder: bool) -> Encoding:
@@ -61,7 +131,7 @@ def _bloom(settings: Settings, decoder: bool) -> Encoding:
 
 
 def _mpt(settings: Settings, decoder: bool) -> Encoding:
-    attention = section(settings, "attn_config")
+    attention = settings_of(section(settings, "attn_config"))
     if not attention.get("alibi", True):
         raise InputError(
             "This MPT config turns ALiBi off, which transformers' MPT does not support. "

@@ -1,37 +1,36 @@
 """Exact rotary tables for a Hugging Face model. transformers is not imported."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import product
-from typing import Any, Literal, TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from posenc.core.backend import default_modes
 from posenc.core.errors import InputError
 from posenc.encodings.rotary import Rotary
 from posenc.encodings.scalings import keys_of
-from posenc.hf.configs import from_config
-from posenc.hf.rotary_modules import as_configured, is_rotary_module
-from posenc.hf.settings import settings_of
+from posenc.hf.configs import text_model
+from posenc.hf.matching import (
+    ALL_LAYERS,
+    Form,
+    cos_and_sin,
+    kinds_of,
+    match,
+    pairs_of,
+    readings,
+    rope_type,
+    switching_length,
+)
+from posenc.hf.rotary_modules import is_rotary_module
+from posenc.hf.settings import MOST, ORIGINAL, SHARE, entries_of, settings_of
 
 _Model = TypeVar("_Model", bound=nn.Module)
+_Form = Form  # its name in models that posenc 0.1.0 pickled
 
-_ORIGINAL, _MOST = "original_max_position_embeddings", "max_position_embeddings"
-_ALL_LAYERS = "all"
-_COMPARED = 8  # positions at which the new tables must equal the model's own
-_FOLLOW_THE_LENGTH = ("dynamic", "longrope")
 _READ_BY_MODELS = ("rope_type", "layer_types", "mrope_section")  # off their rotary module
-_SECTION_ORDERS: tuple[Literal["bands", "turns"], ...] = ("bands", "turns")
-# How the families hand the cosines and sines of the pairs to their attention layers.
-_PACKINGS: dict[str, Callable[[Tensor, Tensor], Any]] = {
-    "halves": lambda *tables: tuple(torch.cat((x, x), dim=-1) for x in tables),
-    "interleaved": lambda *tables: tuple(x.repeat_interleave(2, dim=-1) for x in tables),
-    "pairs": lambda *tables: tables,
-    "complex": torch.complex,
-}
+_TRIAL_TOKENS = 4
 
 
 def patch(
@@ -44,7 +43,9 @@ def patch(
     goes to the full-attention ones. Dynamic and LongRoPE scalings follow the last position of each
     call, as in transformers, unless `length` fixes them.
 
-    The weights and the config stay as they are, so patch a model again after loading it.
+    The new tables are compared with the old, and the model is run on a few tokens. If either goes
+    wrong, this raises and the model is as it was. The weights and the config never change, so
+    patch a model again after loading it.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"patch takes a loaded transformers model, got {type(model).__name__}.")
@@ -53,69 +54,100 @@ def patch(
             f"scaling must be a dictionary such as {{'rope_type': 'yarn', 'factor': 4}}, "
             f"got {scaling!r}."
         )
-    # Everything is built before anything is swapped, so that a refusal leaves the model whole.
-    swaps = [
-        (path, ExactTables(module, scaling, length))
+    old = {
+        path: module
         for path, module in model.named_modules(remove_duplicate=False)
         if path and (isinstance(module, ExactTables) or _takes_positions(module))
-    ]
-    if not swaps:
+    }
+    if not old:
         raise InputError(
             f"{type(model).__name__} has no rotary module to patch. patch serves the families "
             "that turn position_ids into tables in one module, such as Llama, Qwen, Gemma and "
-            "GPT-NeoX."
+            "GPT-NeoX; it leaves vision towers alone."
         )
-    for path, tables in swaps:
-        owner, _, name = path.rpartition(".")
-        parent = model.get_submodule(owner)
-        setattr(parent, name, tables.train(parent.training))
+    scaled = _of_text_model(model, old)
+    with default_modes():
+        new = {
+            path: ExactTables(own, scaling if path in scaled else None, length).train(own.training)
+            for path, own in old.items()
+        }
+    _swap_unless_it_breaks(model, old, new)
     return model
 
 
 def _takes_positions(module: nn.Module) -> bool:
-    if not is_rotary_module(module) or "vision" in type(module).__name__.lower():
+    name = type(module).__name__
+    is_axial = getattr(module, "rope_type", None) == "axial"
+    is_vision = is_axial or ("Vision" in name and "Text" not in name)
+    if is_vision or not is_rotary_module(module):
         return False
     return "position_ids" in inspect.signature(module.forward).parameters
 
 
-@dataclass(frozen=True)
-class _Form:
-    """How one family lays out its tables."""
+def _of_text_model(model: nn.Module, modules: Mapping[str, nn.Module]) -> list[str]:
+    """Their paths, less those of an audio encoder or a codec, whose context is its own."""
+    text = text_model(entries_of(getattr(model, "config", {}))).get("model_type")
+    own = [path for path, each in modules.items() if entries_of(each)["model_type"] == text]
+    return own or list(modules)
 
-    packing: str  # a key of `_PACKINGS`
-    section_order: Literal["bands", "turns"]
-    follows_dtype: bool  # some families keep their tables in float32
 
-    def encoding(
-        self, like: Rotary, scaling: Mapping[str, object] | None, length: int | None
-    ) -> Rotary:
-        """The rotated channels of `like` alone, under `scaling`."""
-        return Rotary(
-            like.rotary_dim,
-            base=like.base,
-            layout="halves",
-            scaling=scaling,
-            length=length,
-            sections=like.sections,
-            section_order=self.section_order,
-        )
+def _swap_unless_it_breaks(
+    model: nn.Module, old: Mapping[str, nn.Module], new: Mapping[str, nn.Module]
+) -> None:
+    """Equal tables do not show how a model calls its module, or what else it reads off it."""
+    owners = dict.fromkeys(_owner(model, path) for path in old)
+    try:
+        _put(model, new)
+        failed = [(owner, error) for owner in owners if owner and (error := _trial(owner))]
+    finally:
+        _put(model, old)
+    for owner, error in failed:
+        if not _trial(owner):  # some need more than tokens, patched or not
+            raise InputError(
+                f"{type(owner).__name__} does not run with posenc's tables ({error!r}), so posenc "
+                "has left the model as it was."
+            ) from error
+    _put(model, new)
 
-    def tables(self, encoding: Rotary, x: Tensor, position_ids: Tensor) -> Any:
-        positions = position_ids.to(x.device)
-        positions = positions.movedim(0, -1) if positions.ndim == 3 else positions
-        # Rotating the pair (1, 0) by an angle gives its cosine and sine.
-        wide = torch.promote_types(x.dtype, torch.float32)
-        unit = x.new_zeros(len(positions), 1, positions.shape[1], encoding.head_dim, dtype=wide)
-        unit[..., : encoding.head_dim // 2] = 1
-        rotated = encoding.rotate(unit, unit, positions)[0][:, 0]
-        cos, sin = rotated.to(x.dtype if self.follows_dtype else wide).chunk(2, -1)
-        return _PACKINGS[self.packing](cos, sin)
+
+def _put(model: nn.Module, modules: Mapping[str, nn.Module]) -> None:
+    for path, module in modules.items():
+        model.set_submodule(path, module)
+
+
+def _owner(model: nn.Module, path: str) -> nn.Module | None:
+    """The innermost module around `path` that takes tokens."""
+    while path:
+        path = path.rpartition(".")[0]
+        module = model.get_submodule(path)
+        if "input_ids" in inspect.signature(module.forward).parameters:
+            return module
+    return None
+
+
+def _trial(module: nn.Module) -> Exception | None:
+    """What a pass over a few tokens raises, if anything."""
+    modes = {each: each.training for each in module.modules()}
+    try:
+        device = next(module.parameters()).device
+        tokens = torch.ones(1, _TRIAL_TOKENS, dtype=torch.long, device=device)
+        for each in modes:
+            each.training = False
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            module(input_ids=tokens)
+    except Exception as error:
+        return error
+    finally:
+        for each, training in modes.items():
+            each.training = training
+    return None
 
 
 class ExactTables(nn.Module):
     """Stands in for a transformers rotary module, and answers in the same form."""
 
-    _form: _Form
+    _form: Form
+    _configured: dict[str, Rotary]
 
     def __init__(
         self, original: nn.Module, scaling: Mapping[str, object] | None, length: int | None
@@ -125,94 +157,49 @@ class ExactTables(nn.Module):
         for name in _READ_BY_MODELS:
             if hasattr(original, name):
                 setattr(self, name, getattr(original, name))
-        by_layer = getattr(original, "rope_type", None)
-        kinds = list(by_layer) if isinstance(by_layer, dict) else [_ALL_LAYERS]
-        configured = {kind: _configured(self.config, kind) for kind in kinds}
         if isinstance(original, ExactTables):
             self._form = original._form
+            self._configured = getattr(original, "_configured", None) or {
+                kind: readings(original, kind)[0] for kind in kinds_of(original)
+            }
         else:
-            self._form = _form_of(original, configured)
+            self._form, self._configured = match(original)
         self._encodings = nn.ModuleDict()
-        for kind, own in configured.items():
+        for kind, own in self._configured.items():
             chosen: Mapping[str, object] | None = own.scaling
-            if scaling is not None and (kind != "sliding_attention" or len(kinds) == 1):
-                chosen = _completed(scaling, self.config)
-            self._encodings[kind] = self._form.encoding(own, chosen, length)
+            if scaling is not None and ("sliding" not in kind or len(self._configured) == 1):
+                chosen = _completed(scaling, own, self.config)
+            self._encodings[kind] = pairs_of(own, chosen, length)
+            if length is None and rope_type(chosen) == "longrope":
+                short = cast(int, switching_length(chosen))
+                self._encodings[kind] = pairs_of(own, chosen, short)
+                self._encodings[f"{kind}_long"] = pairs_of(own, chosen, short + 1)
 
     def forward(self, x: Tensor, position_ids: Tensor, layer_type: str | None = None) -> Any:
         """The tables for `position_ids`, `(B, T)` or `(A, B, T)`, on the device of `x`."""
-        encoding = self._encodings[
-            _ALL_LAYERS if _ALL_LAYERS in self._encodings else str(layer_type)
-        ]
-        assert isinstance(encoding, Rotary)
-        if encoding.length is None and _rope_type(encoding.scaling or {}) in _FOLLOW_THE_LENGTH:
-            length = max(1, int(position_ids.max()) + 1)
-            encoding = self._form.encoding(encoding, encoding.scaling, length)
-        return self._form.tables(encoding, x, position_ids)
+        kind = ALL_LAYERS if ALL_LAYERS in self._encodings else str(layer_type)
+        encoding = cast(Rotary, self._encodings[kind])
+        if encoding.length is None and switching_length(encoding.scaling):
+            encoding = pairs_of(encoding, encoding.scaling, max(1, int(position_ids.max()) + 1))
+        tables = cos_and_sin(encoding, x, position_ids)
+        if f"{kind}_long" in self._encodings:  # chosen on the device, so that it compiles
+            long = cos_and_sin(cast(Rotary, self._encodings[f"{kind}_long"]), x, position_ids)
+            is_long = (position_ids >= cast(int, encoding.length)).any()
+            tables = torch.where(is_long.to(x.device), long, tables)
+        return self._form.pack(tables, x.dtype)
 
 
-def _form_of(original: nn.Module, configured: dict[str, Rotary]) -> _Form:
-    """The form in which our tables equal the original's at the first positions."""
-    fresh = as_configured(original) or original
-    x = torch.zeros(1, _COMPARED, 1)
-    positions = {kind: _first_positions(own) for kind, own in configured.items()}
-
-    def theirs(kind: str, x: Tensor) -> Any:
-        return fresh(x, positions[kind], *(() if kind == _ALL_LAYERS else (kind,)))
-
-    def ours(kind: str, form: _Form) -> Any:
-        own = configured[kind]
-        return form.tables(form.encoding(own, own.scaling, _COMPARED), x, positions[kind])
-
-    with suppress(IndexError, RuntimeError, TypeError):  # it takes positions in another form
-        follows_dtype = theirs(next(iter(configured)), x.bfloat16())[0].dtype == torch.bfloat16
-        for section_order, packing in product(_SECTION_ORDERS, _PACKINGS):
-            form = _Form(packing, section_order, follows_dtype)
-            if all(_agree(theirs(kind, x), ours(kind, form)) for kind in configured):
-                return form
-    raise InputError(
-        f"posenc cannot reproduce the tables of {type(original).__name__} from its config, so "
-        "it has left the model as it was."
-    )
-
-
-def _first_positions(encoding: Rotary) -> Tensor:
-    """Another start on each axis, so that the order of the sections shows."""
-    steps = torch.arange(_COMPARED)[None]
-    if not encoding.sections:
-        return steps
-    return torch.stack([steps + axis for axis in range(encoding.axes)])
-
-
-def _agree(theirs: Any, ours: Any) -> bool:
-    theirs, ours = (torch.stack(x) if isinstance(x, tuple) else x for x in (theirs, ours))
-    same_kind = theirs.shape == ours.shape and theirs.dtype == ours.dtype
-    return same_kind and torch.allclose(theirs, ours, rtol=1e-4, atol=1e-5)
-
-
-def _configured(config: Any, kind: str) -> Rotary:
-    # The layout is that of the tables here; the model goes on pairing its channels as it did.
-    layer_type = None if kind == _ALL_LAYERS else kind
-    try:
-        encoding = from_config(config, layer_type=layer_type, layout="halves")
-    except InputError:
-        if layer_type or "sliding_attention" not in (getattr(config, "layer_types", None) or ()):
-            raise
-        # One module, but only the sliding layers use it, as in Cohere 2.
-        encoding = from_config(config, layer_type="sliding_attention", layout="halves")
-    assert isinstance(encoding, Rotary)
-    return encoding
-
-
-def _rope_type(scaling: Mapping[str, object]) -> str:
-    return str(scaling.get("rope_type", scaling.get("type")))
-
-
-def _completed(scaling: Mapping[str, object], config: Any) -> dict[str, object]:
-    """`scaling`, with the training length from the config where its type needs one."""
-    trained = settings_of(config).get(_MOST)
+def _completed(scaling: Mapping[str, object], own: Rotary, config: Any) -> dict[str, object]:
+    """`scaling`, with what its type needs to know of how the model was trained."""
     if "rope_type" not in scaling and "type" not in scaling:
         raise InputError(f"scaling needs a 'rope_type', such as 'yarn'; got {dict(scaling)}.")
-    keys = keys_of(_rope_type(scaling))
-    needed = [_ORIGINAL] if _ORIGINAL in keys else [_MOST] if _MOST in keys else []
-    return {**dict.fromkeys(needed, trained), **scaling}
+    keys = keys_of(rope_type(scaling))
+    if own.scaling and rope_type(own.scaling) == "proportional":
+        if SHARE not in keys:
+            raise InputError(
+                "Some of this model's pairs were trained not to rotate, and that scaling would "
+                "rotate them. Use {'rope_type': 'proportional', 'factor': ...}."
+            )
+        return {SHARE: own.scaling[SHARE], **scaling}
+    needed = [ORIGINAL] if ORIGINAL in keys else [MOST] if MOST in keys else []
+    return {**dict.fromkeys(needed, settings_of(config).get(MOST)), **scaling}

@@ -1,182 +1,208 @@
 """The rotary encoding that a config describes, in its old spelling or its new one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
 
 from posenc.core.errors import InputError, unknown
 from posenc.core.guards import above_zero
-from posenc.encodings.base import Encoding
+from posenc.encodings.base import Encoding, arguments_of
 from posenc.encodings.rotary import Rotary
 from posenc.encodings.scalings import keys_of
-from posenc.hf.settings import HEADS, WIDTH, Settings, section, size
+from posenc.hf.axes import Reordered
+from posenc.hf.families import INTERLEAVE, ROTARY_DIM, TEMPERATURE, Family
+from posenc.hf.layers import WITHOUT_ATTENTION, Layer
+from posenc.hf.settings import (
+    FULL,
+    HEADS,
+    LAYERS,
+    MOST,
+    ORIGINAL,
+    SHARE,
+    SLIDING,
+    WIDTH,
+    Settings,
+    listed,
+    missing,
+    section,
+    settings_of,
+    size,
+)
 from posenc.kernels.pairs import Layout
 
-_FULL, _SLIDING = "full_attention", "sliding_attention"
-_ORIGINAL, _MOST = "original_max_position_embeddings", "max_position_embeddings"
-_SHARE = "partial_rotary_factor"
-# Keys that configs carry in the rope dictionary even where its type makes no use of them.
-_IDLE = (_ORIGINAL, _MOST, _SHARE, "finetuned")
+# Keys of the rope dictionary that are no part of a scaling, or that only some scalings use.
+_BESIDE_SCALING = ("rope_theta", "mrope_section", "mrope_interleaved", "interleaved", "finetuned")
+_IDLE = (*_BESIDE_SCALING, ORIGINAL, MOST, SHARE)
+_ASSUMED_LAYERS = 60  # where a config does not count them: enough to show any pattern
 
 
-@dataclass(frozen=True)
-class Family:
-    """What a model's code knows and its config does not say."""
-
-    layout: Layout = "halves"
-    theta: float = 10000
-    share: float | None = None  # of each head, rotated by default; None where all always is
-    defaults: Mapping[str, object] = field(default_factory=dict)  # of top-level entries
-    renamed: Mapping[str, str] = field(default_factory=dict)  # older names of scalings
-    sections: tuple[int, ...] = ()
-    section_order: Literal["bands", "turns"] = "bands"
-    # By layer type: the old key of its base, that key's default, and whether it is scaled.
-    layers: Mapping[str, tuple[str, float, bool]] = field(default_factory=dict)
-    unrotated: str | None = None  # a layer type that has no encoding
-
-
-_GLM = Family("interleaved", share=0.5, defaults={"head_dim": 128})
-_GPTJ = Family("interleaved", share=1, defaults={"rotary_dim": 64})
-_QWEN2_VL = Family(theta=1e6, sections=(16, 24, 24))
-_GPT_OSS_SCALING = {"rope_type": "yarn", "factor": 32, "truncate": False, _ORIGINAL: 4096}
-
-FAMILIES = {
-    **dict.fromkeys(
-        ("granite", "llama", "mistral", "olmo2", "qwen2", "qwen2_moe", "qwen3_moe", "starcoder2"),
-        Family(),
-    ),
-    "codegen": _GPTJ,
-    "cohere": Family("interleaved", theta=500_000),
-    "cohere2": Family("interleaved", unrotated=_FULL),
-    "deepseek_v3": Family("interleaved", defaults={"qk_rope_head_dim": 64}),
-    "gemma": Family(defaults={"head_dim": 256}),
-    "gemma2": Family(defaults={"head_dim": 256}),
-    "gemma3": Family(
-        defaults={"head_dim": 256},
-        layers={_FULL: ("rope_theta", 1e6, True), _SLIDING: ("rope_local_base_freq", 1e4, False)},
-    ),
-    "glm": _GLM,
-    "glm4": _GLM,
-    "gpt_neox": Family(share=0.25),
-    "gpt_oss": Family(
-        theta=150_000, defaults={"head_dim": 64, "rope_parameters": _GPT_OSS_SCALING}
-    ),
-    "gptj": _GPTJ,
-    "mixtral": Family(theta=1e6),
-    "modernbert": Family(
-        layers={
-            _FULL: ("global_rope_theta", 160_000, True),
-            _SLIDING: ("local_rope_theta", 10_000, True),
-        }
-    ),
-    "phi": Family(share=0.5),
-    "phi3": Family(share=1, renamed={"su": "longrope", "yarn": "longrope"}),
-    "qwen2_5_vl": _QWEN2_VL,
-    "qwen2_vl": _QWEN2_VL,
-    "qwen3": Family(defaults={"head_dim": 128}),
-    "qwen3_vl": Family(
-        theta=500_000, defaults={"head_dim": 128}, sections=(24, 20, 20), section_order="turns"
-    ),
-    "stablelm": Family(share=0.25),
-}
-
-
-def rotary(
-    settings: Settings,
+def encoding_of(
+    config: Settings,
     family: Family,
+    layer: int | None,
     layer_type: str | None,
     length: int | None,
     layout: Layout | None,
 ) -> Encoding:
-    """The encoding of one type of layer. What a config leaves out, its `family` fills in."""
-    settings = {**family.defaults, **settings}
-    rope = _rope_of_layer(settings, family, layer_type)
+    """The encoding of one layer, of one type of layer, or of all, provided that they agree."""
+    config = completed(config, family)
+    layers = _chosen(config, family, layer, layer_type)
+    found = [_of_layer(config, family, index, kind, length, layout) for index, kind in layers]
+    described = [(type(encoding), arguments_of(encoding)) for encoding in found]
+    if any(other != described[0] for other in described):
+        by_type = {kind: each for (_, kind), each in zip(layers, described, strict=True)}
+        types_tell = [by_type[kind] for _, kind in layers] == described
+        types = f", or layer_type={' or '.join(map(repr, sorted(by_type)))}" if types_tell else ""
+        raise InputError(
+            f"This model's encoding differs between its layers. Pass layer=, counted from 0{types}."
+        )
+    if family.channels and isinstance(found[0], Rotary):
+        return Reordered(found[0], family.channels(found[0].head_dim))
+    return found[0]
+
+
+def completed(config: Settings, family: Family) -> Settings:
+    """The config under the usual keys, with what it leaves out filled in from its family."""
+    given = settings_of(config)
+    given |= {usual: given[own] for usual, own in family.keys.items() if own in given}
+    for key in family.needs:
+        if key not in given and not (key == "rope_parameters" and "rope_scaling" in given):
+            raise missing(family.keys.get(key, key))
+    widths = {"head_dim": family.head, "qk_rope_head_dim": family.latent}
+    # A width that is written as null is worked out, and not the family's default.
+    return widths | config | dict(family.defaults) | given | dict.fromkeys(family.ignores)
+
+
+def _chosen(
+    config: Settings, family: Family, layer: int | None, layer_type: str | None
+) -> list[tuple[int, str]]:
+    """The index and the type of each layer that the caller asks about."""
+    # Dory's configs list each layer's feed-forward half as well.
+    types = [str(kind) for kind in listed(config, "layer_types") if kind != "mlp"]
+    counted = any(config.get(key) is not None for key in LAYERS)
+    count = len(types) or (size(config, *LAYERS) if counted else None)
+    if layer is not None and count is not None and layer >= count:
+        raise InputError(f"This model has layers 0 to {count - 1}, got layer={layer}.")
+    nested = list(_nested(config))
+    if types:
+        layers = list(enumerate(types)) if layer is None else [(layer, types[layer])]
+    elif (nested or family.hybrid) and not family.pattern:
+        if layer is not None:
+            raise missing("layer_types")
+        layers = list(enumerate(nested or [FULL]))
+    else:
+        indices = range(count or _ASSUMED_LAYERS) if layer is None else [layer]
+        layers = [(i, family.pattern(config, i) if family.pattern else FULL) for i in indices]
+    if layer_type is None:
+        return [each for each in layers if each[1] not in WITHOUT_ATTENTION] or layers
+    known = dict.fromkeys(
+        [*(family.bases or nested or [FULL, SLIDING]), *(kind for _, kind in layers)]
+    )
+    if layer_type not in known:
+        raise unknown("layer type", str(layer_type), known)
+    of_that_type = [each for each in layers if each[1] == layer_type]
+    return of_that_type or [(index, layer_type) for index, _ in layers]
+
+
+def _of_layer(
+    config: Settings,
+    family: Family,
+    index: int,
+    kind: str,
+    length: int | None,
+    layout: Layout | None,
+) -> Encoding:
+    rope = None if kind in WITHOUT_ATTENTION else rope_of(config, family, kind)
     if rope is None:
         return Encoding()
-    head_dim = _head_dim(settings)
-    older = rope.pop("type", "default")
-    kind = str(rope.pop("rope_type", older))
-    kind = {"mrope": "default", **family.renamed}.get(kind, kind)
-    base = rope.pop("rope_theta")
-    share = rope.get(_SHARE, settings.get("rotary_pct", settings.get(_SHARE, family.share)))
-    rotary_dim = head_dim
-    if kind == "proportional":
-        rope[_SHARE] = 1 if share is None else share
-    elif family.share is not None:
-        rotary_dim = settings.get("rotary_dim", int(head_dim * above_zero(_SHARE, share)))
-    sections = rope.pop("mrope_section", family.sections or None)
-    in_turn = rope.pop("mrope_interleaved", False) and not family.sections
-    if layout is None:
-        halves = "qk_rope_head_dim" in settings and settings.get("rope_interleave") is False
-        layout = "halves" if halves else family.layout
-    return Rotary(
-        head_dim,
-        base,
-        layout,
-        rotary_dim=rotary_dim,
-        scaling=_scaling(kind, rope, settings),
-        length=length,
-        sections=sections,
-        section_order="turns" if in_turn else family.section_order,
-    )
+    layer = Layer(index, kind, config | overrides(config, index), rope)
+    ruled = family.rule(layer) if family.rule else layer
+    return ruled if isinstance(ruled, Encoding) else rotary_of(ruled, family, length, layout)
 
 
-def _head_dim(settings: Settings) -> int:
-    if "qk_rope_head_dim" in settings or "head_dim" in settings:
-        return size(settings, "qk_rope_head_dim", "head_dim")
-    return size(settings, *WIDTH) // size(settings, *HEADS)
+def overrides(config: Settings, index: int) -> Settings:
+    """What one layer has of its own. A saved config pads the layer's number with zeros."""
+    own = section(config, "per_layer_config")
+    return next((section(own, key) for key in own if int(key) == index), {})
 
 
-def _rope_of_layer(settings: Settings, family: Family, layer_type: str | None) -> Settings | None:
-    """One layer type's rope dictionary in the new spelling, or None where nothing is rotated."""
-    by_layer = _ropes_by_layer(settings, family)
-    if layer_type is None:
-        first, *others = by_layer.values()
-        if any(other != first for other in others):
-            raise InputError(
-                "This model's encoding differs between its layers. Pass layer_type="
-                f"{' or '.join(map(repr, by_layer))}."
-            )
-        return first
-    if layer_type not in by_layer:
-        raise unknown("layer type", str(layer_type), by_layer)
-    return by_layer[layer_type]
+def rope_of(config: Settings, family: Family, kind: str) -> Settings | None:
+    """One layer type's rope dictionary in the new spelling, or None where it says null."""
+    given, nested = settings_of(config), _nested(config)
+    ropes = [settings_of(section(config, key)) for key in ("rope_scaling", "rope_parameters")]
+    flat = next((rope for rope in ropes if rope and not _is_nested(rope)), {})
+    if kind in family.bases:
+        key, default, scaled = family.bases[kind]
+        own = {"rope_theta": given.get(key, default)} | settings_of(section(nested, kind))
+        return own | flat if scaled else own
+    theta = {"rope_theta": given.get("rotary_emb_base", given.get("rope_theta", family.theta))}
+    if not (nested or family.nested):
+        return theta | flat
+    if kind in nested and nested[kind] is None:
+        return None
+    own = settings_of(section(nested, kind))
+    if kind not in nested or (family.nested and "rope_theta" not in own):
+        raise missing(f"rope_theta under rope_parameters[{kind!r}]")
+    return theta | own
 
 
-def _ropes_by_layer(settings: Settings, family: Family) -> Mapping[str, Settings | None]:
-    old, new = section(settings, "rope_scaling"), section(settings, "rope_parameters")
-    theta = settings.get("rotary_emb_base", settings.get("rope_theta", family.theta))
-    nested = next((rope for rope in (new, old) if _is_by_layer(rope)), {})
-    flat = next((rope for rope in (old, new) if rope and not _is_by_layer(rope)), {})
-    if family.layers:
-        by_layer = {}
-        for name, (key, default, scaled) in family.layers.items():
-            own = {"rope_theta": settings.get(key, default), **section(nested, name)}
-            by_layer[name] = own | flat if scaled else own
-        return by_layer
-    if nested:
-        return {name: {"rope_theta": theta, **section(nested, name)} for name in nested}
-    shared = {"rope_theta": theta, **flat}
-    if family.unrotated:
-        return {_FULL: shared, _SLIDING: shared, family.unrotated: None}
-    listed = settings.get("layer_types")
-    names = [str(name) for name in listed] if isinstance(listed, list | tuple) else []
-    return dict.fromkeys([_FULL, _SLIDING, *names], shared)
+def _nested(config: Settings) -> Settings:
+    """The rope dictionaries by type of layer, if the config has them so."""
+    ropes = [section(config, key) for key in ("rope_parameters", "rope_scaling")]
+    nested = next(filter(_is_nested, ropes), {})
+    return {kind: rope for kind, rope in nested.items() if isinstance(rope, Mapping | None)}
 
 
-def _is_by_layer(rope: Settings) -> bool:
+def _is_nested(rope: Settings) -> bool:
     return any(isinstance(value, Mapping) for value in rope.values())
 
 
-def _scaling(kind: str, rope: Settings, settings: Settings) -> Settings | None:
+def rotary_of(layer: Layer, family: Family, length: int | None, layout: Layout | None) -> Rotary:
+    config, rope = settings_of(layer.config), dict(layer.rope)
+    older = rope.pop("type", "default")
+    kind = str(rope.pop("rope_type", older))
+    kind = {"mrope": "default", **family.renamed}.get(kind, kind)
+    head_dim, base = _head_dim(config), above_zero("rope_theta", rope["rope_theta"])
+    share = rope.get(SHARE, config.get("rotary_pct", config.get(SHARE)))
+    width = head_dim
+    if kind == "proportional":
+        rope[SHARE] = share or family.share or 1
+    elif share is None and ROTARY_DIM in family.reads and ROTARY_DIM in config:
+        width = size(config, ROTARY_DIM)
+    elif family.share is not None:
+        width = int(head_dim * above_zero(SHARE, family.share if share is None else share))
+    if width % 2 and width < head_dim and kind == "default":
+        # transformers rounds the channels up to whole pairs, but not the exponent's divisor.
+        width, base = width + 1, base ** ((width + 1) / width)
+    options: Settings = {"rotary_dim": width} | family.axes(width // 2, rope)
+    if TEMPERATURE in family.reads and (beta := rope.pop(TEMPERATURE, None)):
+        options |= {"temperature": beta, "temperature_period": size(config | rope, ORIGINAL)}
+    if INTERLEAVE in family.reads and not layer.config.get(INTERLEAVE, True):
+        layout = layout or "halves"
+    return Rotary(
+        head_dim,
+        base,
+        family.layout if layout is None else layout,
+        scaling=_scaling(kind, rope, config),
+        length=length,
+        reverse=family.reverse,
+        **options,
+    )
+
+
+def _head_dim(config: Settings) -> int:
+    if "qk_rope_head_dim" in config or "head_dim" in config:
+        return size(config, "qk_rope_head_dim", "head_dim")
+    return size(config, *WIDTH) // size(config, *HEADS)
+
+
+def _scaling(kind: str, rope: Settings, config: Settings) -> Settings | None:
     """`Rotary`'s scaling, with the lengths that a config keeps outside its rope dictionary."""
     keys = keys_of(kind)
     scaling = {key: value for key, value in rope.items() if key in keys or key not in _IDLE}
-    most = settings.get(_MOST, rope.get(_MOST))
-    if _MOST in keys:
-        scaling[_MOST] = most
-    if _ORIGINAL in keys:
-        original = scaling[_ORIGINAL] = settings.get(_ORIGINAL, rope.get(_ORIGINAL, most))
+    most = config.get(MOST, rope.get(MOST))
+    if MOST in keys:
+        scaling[MOST] = most
+    if ORIGINAL in keys:
+        original = scaling[ORIGINAL] = config.get(ORIGINAL, rope.get(ORIGINAL, most))
         if kind != "llama3" and "factor" not in scaling:
-            scaling["factor"] = above_zero(_MOST, most) / above_zero(_ORIGINAL, original)
+            scaling["factor"] = above_zero(MOST, most) / above_zero(ORIGINAL, original)
     return None if kind == "default" and not scaling else {"rope_type": kind, **scaling}

@@ -13,12 +13,21 @@ Settings = dict[str, Any]
 
 WIDTH = ("hidden_size", "n_embd", "n_embed", "d_model")
 HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
+LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "depth")
+ORIGINAL, MOST = "original_max_position_embeddings", "max_position_embeddings"
+SHARE = "partial_rotary_factor"
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 
 _LARGEST_FILE = 16 << 20  # far above any config; it stops a file of weights from being read
 
 
 def settings_of(config: object) -> Settings:
-    """The entries of a dictionary, a `config.json`, its folder or a config object that are set."""
+    """Those of a config's entries that are set."""
+    return {key: value for key, value in entries_of(config).items() if value is not None}
+
+
+def entries_of(config: object) -> Settings:
+    """The entries of a dictionary, a `config.json`, its folder or a config object."""
     if isinstance(config, str | PathLike):
         config = _read(Path(config).expanduser())
     elif not isinstance(config, Mapping):
@@ -32,23 +41,38 @@ def settings_of(config: object) -> Settings:
             "config must be a dictionary, the path of a config.json or its folder, or a "
             f"transformers config; got {type(config).__name__}."
         )
-    return {key: value for key, value in config.items() if value is not None}
+    return dict(config)
 
 
 def section(settings: Settings, key: str) -> Settings:
-    """The entries that are set in the dictionary under `key`, if there is one."""
-    value = settings.get(key, {})
+    """The entries of the dictionary under `key`, if there is one."""
+    value = settings.get(key)
     if isinstance(value, str | float | int | list):
         raise InputError(f"The config's {key} must be a dictionary, got {value!r}.")
-    return settings_of(value)
+    return {} if value is None else entries_of(value)
+
+
+def listed(settings: Settings, key: str) -> list[Any]:
+    """The list under `key`, if there is one."""
+    value = settings.get(key)
+    if not isinstance(value, list | tuple | None):
+        raise InputError(f"The config's {key} must be a list, got {value!r}.")
+    return list(value or ())
 
 
 def size(settings: Settings, *spellings: str) -> int:
     """The whole number under the first of `spellings` that the config has."""
     for key in spellings:
-        if key in settings:
+        if settings.get(key) is not None:
             return positive(key, settings[key])
-    raise InputError(f"The config has no {' or '.join(spellings)}; add it.")
+    raise missing(" or ".join(spellings))
+
+
+def missing(what: str) -> InputError:
+    return InputError(
+        f"The config has no {what}. Add that, or pass transformers.AutoConfig.from_pretrained("
+        "name), which fills in the defaults."
+    )
 
 
 def _read(path: Path) -> object:
