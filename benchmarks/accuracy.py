@@ -3,7 +3,7 @@
     python benchmarks/accuracy.py DATA_FOLDER
 
 The folder is searched for ETTh1.csv, and for each NAME_TRAIN.ts that has a NAME_TEST.ts beside it.
-Every comparison is the default one. The same command resumes, and prints Markdown tables.
+The same command resumes, and prints Markdown tables.
 """
 
 import argparse
@@ -97,6 +97,8 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="for the runs")
     parser.add_argument("--steps", type=int, help="a shorter training, to try the script")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("-e", "--encoding", action="append", help="in place of the default eight")
+    parser.add_argument("--jobs", type=int)
     asked = parser.parse_args()
 
     ett = next(asked.folder.rglob("ETTh1.csv"), None)
@@ -111,6 +113,7 @@ def main():
             "docs/benchmarks.md says where to get them."
         )
     options = {"steps": asked.steps, "seeds": asked.seeds, "watcher": Log()}
+    options |= {"encodings": asked.encoding, "jobs": asked.jobs}
     try:
         if sets:
             print_markdown(classification_table(sets, asked.out, options))

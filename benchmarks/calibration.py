@@ -1,10 +1,13 @@
 """How often is an encoding called different from itself? `python benchmarks/calibration.py`
 
-One encoding is trained on the bundled temperatures under many seeds. Each draw deals some of those
-runs out to imaginary encodings and asks the real verdict rules whether they differ.
+One encoding is trained in rounds on the bundled temperatures, under many seeds. Each draw deals
+some of those runs out to imaginary encodings, and puts them through the real rounds and rules.
+A slow copy lags a round behind, at half the steps, and is level in the last round.
 """
 
 import argparse
+from contextlib import closing as closed
+from dataclasses import replace
 
 import numpy as np
 from scipy import stats
@@ -12,46 +15,87 @@ from scipy import stats
 import posenc
 from posenc.study.baselines import score_baselines
 from posenc.study.decision import decide
+from posenc.study.gaps import closing, when_stopped
+from posenc.study.rounds import Rounds
+from posenc.study.scores import sort_out
+from posenc.study.statistics import SIGNIFICANCE
 from posenc.tasks.forecast.task import Forecast
 from posenc.tasks.options import Options
-from posenc.training.arms import as_arm
-from posenc.training.trial import Trial, TrialContext
-from posenc.training.workers import run_locally
+from posenc.training.arms import Arm, as_arm
+from posenc.training.trial import Job, Trial, TrialContext
+from posenc.training.workers import LocalWorkers
 
 SEEDS = 3
+BUDGETS = (30, 60, 120, 240)  # the first is for the slow copy alone
+
+
+def trained(task, training, asked):
+    """For each budget, the outcome of each run."""
+    arm, found, earlier = as_arm(asked.encoding), [], {}
+    with closed(LocalWorkers(TrialContext(task), asked.jobs, print)) as workers:
+        for number, steps in enumerate(BUDGETS, start=1):
+            terms = replace(training, steps=steps, rounds=BUDGETS[:number])
+            jobs = [
+                Job(Trial(arm, seed, 0, terms), "tested", *earlier.get(seed, ()))
+                for seed in range(asked.runs)
+            ]
+            ended = {job.trial.seed: rest for job, *rest in workers.run(jobs)}
+            earlier = {seed: (one.validated, weights) for seed, (one, weights) in ended.items()}
+            found.append([ended[seed][0] for seed in range(asked.runs)])
+    return found
+
+
+def judged(dealt, runs, task, training, baselines):
+    """The copies that are shown to be behind, those that are closing, and the decision."""
+
+    def outcome(trial):
+        number = min(len(trial.training.rounds), len(BUDGETS) - 1)
+        lag = trial.arm.name == "slow" and number < len(BUDGETS) - 1
+        return runs[number - lag][dealt[trial.arm.name][trial.seed]]
+
+    arms, schedule = [Arm(name, name) for name in dealt], [(seed, 0) for seed in range(SEEDS)]
+    rounds = Rounds(arms, schedule, training, task.metric, "normal")
+    rounds.run(lambda trials, _: [(trial, outcome(trial)) for trial in trials])
+    finalists, _ = sort_out(pair for name in rounds.finalists for pair in rounds.ended[name])
+    decision = decide(finalists, baselines, task.metric, among=len(arms))
+    gaps = (*decision.differences, *when_stopped(rounds.history, task.metric, len(arms)))
+    behind = {gap.name for gap in gaps if gap.part == "validation" and gap.p < SIGNIFICANCE}
+    return behind, closing(rounds.history), rounds.finalists, decision
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--encoding", default="sinusoidal")
     parser.add_argument("--runs", type=int, default=48)
-    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("--draws", type=int, default=2000)
     parser.add_argument("--jobs", type=int, default=2)
     asked = parser.parse_args()
 
-    options = Options(lookback=24, horizon=6, steps=250, batch=16, max_windows=600)
+    options = Options(lookback=24, horizon=6, steps=BUDGETS[-1], batch=16, max_windows=600)
     plan = Forecast.plan(posenc.read(), options)
-    task = Forecast(plan)
-    trials = [Trial(as_arm(asked.encoding), seed, 0, plan.training) for seed in range(asked.runs)]
-    ended = run_locally(TrialContext(task), trials, asked.jobs, print)
-    runs = [outcome.measured for _, outcome, _ in sorted(ended, key=lambda one: one[0].seed)]
-    baselines, rng = score_baselines(task), np.random.default_rng(0)
+    task, rng = Forecast(plan), np.random.default_rng(0)
+    runs, baselines = trained(task, plan.training, asked), score_baselines(task)
+
+    def draws(names):
+        for _ in range(asked.draws):
+            dealt = rng.choice(asked.runs, (len(names), SEEDS), replace=False)
+            yield judged(dict(zip(names, dealt, strict=True)), runs, task, plan.training, baselines)
 
     print(f"{asked.runs} runs of {asked.encoding}, {asked.draws} draws, {SEEDS} seeds to a side")
-    for count in (2, 8):
-        called, mattered, naive = [], [], []
-        for _ in range(asked.draws):
-            dealt = rng.choice(len(runs), (count, SEEDS), replace=False)
-            sides = [{seed: runs[run] for seed, run in enumerate(side)} for side in dealt]
-            names = ["none", *map(str, range(1, count))]
-            decision = decide(dict(zip(names, sides, strict=True)), baselines, task.metric)
-            called.append(len(decision.tied + decision.unranked) < count - 1)
-            mattered.append(decision.order.matters)
-            naive.append(stats.ttest_rel(*(s[0].test.totals for s in sides[:2])).pvalue < 0.05)
-        print(
-            f"{count} copies: some copy called worse {np.mean(called):.1%}, order said to matter "
-            f"{np.mean(mattered):.1%}; a t-test over blocks on one seed {np.mean(naive):.1%}"
-        )
+    for names in (["none", "1"], ["none", *"1234567"]):
+        found = [(bool(behind), last.order.matters) for behind, _, _, last in draws(names)]
+        called, mattered = np.mean(found, axis=0)
+        print(f"{len(names)} copies: one is behind {called:.1%}, order matters {mattered:.1%}")
+    found = [
+        ("slow" in behind - slow, "slow" in behind & slow, "slow" not in finalists)
+        for behind, slow, finalists, _ in draws(["none", *"123456", "slow"])
+    ]
+    worse, slower, stopped = np.mean(found, axis=0)
+    print(f"a slow copy among 8: worse {worse:.1%}, closing {slower:.1%}, stopped {stopped:.1%}")
+    tests = np.array([outcome.measured.test.totals for outcome in runs[-1]])
+    first, second = np.triu_indices(asked.runs, 1)
+    naive = stats.ttest_rel(tests[first], tests[second], axis=1).pvalue < SIGNIFICANCE
+    print(f"a t-test over blocks, on one seed each: {naive.mean():.1%}")
 
 
 if __name__ == "__main__":

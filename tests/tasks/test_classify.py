@@ -11,7 +11,7 @@ from posenc.data.sentences import mirrored_sentences
 from posenc.study.identity import run_identity
 from posenc.tasks.base import View
 from posenc.tasks.classify.task import Classify
-from tests.series import plan_of
+from tests.series import plan_of, training
 
 ROLES = {"id": "who", "time": "t", "label": "kind"}
 
@@ -100,7 +100,7 @@ def test_the_three_parts_never_share_a_case_and_each_fold_has_other_cases():
     assert sum(map(len, folds)) == len(set().union(*folds, task.test)) - len(task.test) == 80
     assert Counter(task.scaled.labels[task.test].tolist()) == {0: 10, 1: 10}
     task.scaled.labels = np.arange(100)  # so that a target names its case
-    batches = task.training_batches(32, seed=0, fold=1)
+    batches = task.training_batches(training(batch=32), seed=0, fold=1)
     trained = {int(case) for _ in range(4) for case in next(batches).targets}
     assert trained == set().union(*folds) - folds[1]
     assert set(next(task.batches(View("validation", fold=1)))[0].targets.tolist()) == folds[1]

@@ -11,7 +11,7 @@ from posenc.tasks.base import View
 from posenc.tasks.text.task import NextByte
 from posenc.training.arms import as_arm
 from posenc.training.network import Network
-from tests.series import plan_of
+from tests.series import plan_of, training
 
 
 def task_of(content, **options):
@@ -56,7 +56,7 @@ def test_the_shuffle_keeps_each_byte_its_context_and_changes_only_the_order():
 
 
 def test_training_sees_only_its_own_part():
-    batches = task_of(b"a" * 80 + b"b" * 20).training_batches(8, 0, 0)
+    batches = task_of(b"a" * 80 + b"b" * 20).training_batches(training(batch=8), 0, 0)
     assert {int(x) for _ in range(20) for x in next(batches).targets.flat} == {ord("a")}
 
 

@@ -9,10 +9,10 @@ import torch
 
 import posenc
 from posenc.tasks.base import View
-from posenc.tasks.options import Options, Split
+from posenc.tasks.options import Split
 from posenc.training.arms import as_arm
 from posenc.training.network import Network
-from tests.series import hourly, plan_of, task_of, wave
+from tests.series import hourly, plan_of, task_of, training, wave
 
 
 def whole(task, view):
@@ -22,8 +22,7 @@ def whole(task, view):
 
 
 def forecaster(task, name, seed=0):
-    training = Options().training(steps=1, batch=1, dim=32, learning_rate=1)
-    return Network(as_arm(name), seed, training, task.sizes)
+    return Network(as_arm(name), seed, training(), task.sizes)
 
 
 def preview(data):
@@ -79,7 +78,8 @@ def test_a_seed_gives_every_encoding_the_same_weights_and_batches():
     plain, table = (forecaster(task, name, seed=1).weights() for name in ("none", "learned"))
     assert all(torch.equal(plain[name], table[name]) for name in plain)
     assert not torch.equal(plain["head.weight"], forecaster(task, "none").model.head.weight)
-    first, again, other = (next(task.training_batches(8, seed, 0)).targets for seed in (1, 1, 2))
+    by_8 = training(batch=8)
+    first, again, other = (next(task.training_batches(by_8, seed, 0)).targets for seed in (1, 1, 2))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
 

@@ -2,26 +2,26 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from os import PathLike
 from typing import Any
 
 from posenc.api.run import Run
 from posenc.api.sources import check_arguments, gather, lasting
-from posenc.api.watching import Outline, Watcher
+from posenc.api.trials import Trials
+from posenc.api.watching import Watcher
 from posenc.core.backend import default_modes
 from posenc.data.options import several
 from posenc.study.conclusion import conclude
 from posenc.study.folder import RunFolder
 from posenc.study.identity import default_folder
 from posenc.study.migration import resumed_options
-from posenc.study.preparation import Setup, choose_device, set_up
-from posenc.tasks.options import Loss, Options, Positions, Split, at_least_one
+from posenc.study.preparation import choose_device, set_up
+from posenc.tasks.options import Effort, Loss, Options, Positions, Split, at_least_one
 from posenc.training.arms import Candidates
-from posenc.training.cluster import connected, run_on_cluster
+from posenc.training.cluster import Cluster
 from posenc.training.models import ModelFactory
-from posenc.training.trial import Outcome, Trial
-from posenc.training.workers import default_workers, run_locally
+from posenc.training.workers import LocalWorkers
 
 
 @default_modes()
@@ -39,6 +39,7 @@ def compare(
     test: Any = None,
     positions: Positions | None = None,
     loss: Loss | None = None,
+    effort: Effort | None = None,
     seeds: int = 3,
     steps: int | None = None,
     batch: int | None = None,
@@ -74,10 +75,12 @@ def compare(
         test: Labelled test cases, for classification.
         positions: Real `"time"`, the row's `"index"`, or `"both"` in turn.
         loss: The error that a forecaster is trained on.
+        effort: `"quick"`, `"normal"` or `"thorough"`, which also tries a larger model.
         seeds: The trials of each encoding.
-        steps: The training steps in a trial.
+        steps: The training steps of every trial. Without it, `dim` or `layers`, training goes in
+            rounds, and encodings that are clearly out are stopped.
         batch: The examples in a step.
-        learning_rate: At the peak of its one cycle.
+        learning_rate: AdamW's at its peak; Muon's is twice that.
         dim: The model's width.
         heads: Its attention heads.
         layers: Its depth.
@@ -109,6 +112,8 @@ def compare(
         heads=heads,
         layers=layers,
         max_windows=max_windows,
+        effort=effort,
+        recipe="muon" if model is None else "adamw",
         named_targets=bool(several(reading.get("target"))),
     )
     seeds = at_least_one("seeds", seeds)
@@ -118,57 +123,27 @@ def compare(
     if out is not None and (stored := RunFolder(out).identity()).get("task") == task.name:
         options = resumed_options(options, stored)
     plan = task.plan(dataset, options, test_cases)
-    setup = set_up(task, plan, encodings, seeds, model, device)
+    setup = set_up(task, plan, options, encodings, seeds, model, device)
 
     named = None if encodings is None else [arm.flag(plan.positions) for arm in setup.arms]
     flags = {"task": None} | dataset.arguments | options.flags()
     flags["task"] = reading.get("task") or flags["task"]
     flags |= {"test": _word(test), "seeds": seeds, "encoding": named}
-    folder = RunFolder(default_folder(plan, setup.identity) if out is None else out)
-    cluster = connected(scheduler) if scheduler else nullcontext()
-    with cluster as client, folder.claimed(setup.identity):
-        ended = _train(setup, folder, client, jobs, watcher or Watcher())
-        results = conclude(setup, ended, folder, _command(data, flags), lasting(dataset))
-        arm = setup.tested_trial(results.verdict.recommended, 0).arm
+    folder = RunFolder(default_folder(plan, setup.identity, setup.effort) if out is None else out)
+    watcher, rounds = watcher or Watcher(), setup.rounds()
+    workers: Cluster | LocalWorkers
+    if scheduler:
+        workers = Cluster(setup.context, scheduler, watcher.noted)
+    else:
+        workers = LocalWorkers(setup.context, jobs, watcher.noted)
+    with closing(workers), folder.claimed(setup.identity):
+        Trials(setup, rounds, folder, workers, watcher).run()
+        workers.close()  # their memory is free for the baselines
+        results = conclude(setup, rounds, folder, _command(data, flags), lasting(dataset))
+        arm = next(arm for arm in setup.arms if arm.name == results.verdict.recommended)
         run = Run(folder.path, results, encoding=arm.spec or arm.own, model=model)
         run.report()
     return run
-
-
-def _train(
-    setup: Setup, folder: RunFolder, client: Any, jobs: int | None, watcher: Watcher
-) -> list[tuple[Trial, Outcome]]:
-    """Every trial: found in the folder, or else run and kept there."""
-    ended, pending = [], []
-    for trial in setup.trials:
-        if outcome := folder.kept(setup.keys[trial.arm.name], trial):
-            ended.append((trial, outcome))
-        else:
-            pending.append(trial)
-    if client:
-        workers = max(1, len(client.nthreads()))
-        outcomes = run_on_cluster(client, setup.context, pending, watcher.noted)
-    else:
-        workers = jobs or default_workers(setup.context)
-        outcomes = run_locally(setup.context, pending, workers, watcher.noted)
-    outline = Outline(
-        source=setup.plan.data.source,
-        task=setup.context.task.name,
-        settings=setup.settings(),
-        notes=setup.notes,
-        folder=folder.path,
-        trials=len(setup.trials),
-        finished=len(ended),
-        workers=workers,
-    )
-    watcher.started(outline)
-    with closing(outcomes):
-        for trial, outcome, weights in outcomes:
-            if outcome.status != "crashed":  # only a crash may go otherwise next time
-                folder.keep(setup.keys[trial.arm.name], trial, outcome, weights)
-            ended.append((trial, outcome))
-            watcher.trained(trial.arm.name, trial.seed, outcome.problem)
-    return ended
 
 
 def _command(data: Any, flags: dict[str, Any]) -> str:

@@ -56,6 +56,11 @@ def learning(run: _Run) -> Figure:
     return curves.learning(_results(run))
 
 
+def gaps(run: _Run) -> Figure:
+    """How far each encoding lay behind the best of each round."""
+    return curves.gaps(_results(run))
+
+
 def encoding(
     source: Encoding | str, *, dim: int | None = None, heads: int | None = None, length: int = 128
 ) -> Figure:

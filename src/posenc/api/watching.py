@@ -11,7 +11,7 @@ class Outline:
 
     source: str  # the data's name
     task: str  # forecast, classify or text
-    settings: dict[str, Any]  # as in results.json
+    settings: dict[str, Any]  # as in results.json; in rounds, "steps" is None as yet
     notes: tuple[str, ...]  # each guess and repair
     folder: Path
     trials: int  # in all
@@ -26,7 +26,10 @@ class Watcher:
         """The settings are chosen and training is about to begin."""
 
     def trained(self, encoding: str, seed: int, problem: str | None) -> None:
-        """One more trial has ended. `problem` says why it has no score, if it has none."""
+        """One more trial has had its last round. `problem` says why, if it has no score."""
+
+    def advanced(self, share: float) -> None:
+        """About so much is done of the work that was not found in the folder, from 0 to 1."""
 
     def noted(self, note: str) -> None:
         """Something happened that changes no result."""

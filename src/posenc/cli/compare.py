@@ -61,11 +61,17 @@ def compare(
     ] = False,
     test: Annotated[str | None, _flag(_WINDOWS, "Labelled test cases.", "FILE")] = None,
     max_windows: Annotated[int | None, _flag(_WINDOWS, "The most to score in each part.")] = None,
+    effort: Annotated[
+        Literal["quick", "normal", "thorough"] | None,
+        _flag(_TRAINING, "quick, normal or thorough, which also tries a larger model.", "HOW"),
+    ] = None,
     seeds: Annotated[int, _flag(_TRAINING, "Trials of each encoding.")] = 3,
-    steps: Annotated[int | None, _flag(_TRAINING, "Training steps in a trial.")] = None,
+    steps: Annotated[
+        int | None, _flag(_TRAINING, "Steps of every trial, in place of rounds.")
+    ] = None,
     batch: Annotated[int | None, _flag(_TRAINING, "Examples in a step.")] = None,
     learning_rate: Annotated[
-        float | None, _flag(_TRAINING, "At the peak of its one cycle.", "RATE")
+        float | None, _flag(_TRAINING, "AdamW's peak; Muon's is twice that.", "RATE")
     ] = None,
     loss: Annotated[
         Literal["absolute", "squared"] | None,
@@ -106,6 +112,7 @@ def compare(
             test=test,
             positions=positions,
             loss=loss,
+            effort=effort,
             seeds=seeds,
             steps=steps,
             batch=batch,
@@ -140,6 +147,8 @@ def _print_results(run: "Run") -> None:
     for title in scores.header[1:]:
         table.add_column(title, justify="right", no_wrap=True)
     for row in scores.encodings:
+        if row[0] in scores.firsts:
+            table.add_section()
         table.add_row(*row, style="bold" if row[0] == run.verdict.recommended else None)
     table.add_section()
     for row in scores.baselines:

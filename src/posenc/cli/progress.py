@@ -4,30 +4,32 @@ import time
 from datetime import timedelta
 from typing import Self
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from posenc.api.watching import Outline, Watcher
 from posenc.cli.terminal import Terminal
 
 _MOST_TARGETS = 8
+_LINES = 10  # of progress, where there is no bar
 
 
 class TerminalWatcher(Watcher):
-    """A bar in a terminal, and a line for each trial anywhere else."""
+    """A bar in a terminal, and a line now and then anywhere else."""
 
     def __init__(self) -> None:
         self.console = Terminal(stderr=True)
         self.bar = Progress(
             BarColumn(),
-            MofNCompleteColumn(),
-            TextColumn("trials in"),
+            TaskProgressColumn(),
+            TextColumn("in"),
             TimeElapsedColumn(),
             TextColumn("{task.description}"),
             console=self.console,
             transient=True,
             refresh_per_second=2,
         )
-        self.resumed = self.ended = self.total = 0
+        self.ended = self.total = self.told = 0
+        self.marks: list[tuple[float, float]] = []  # the time and the share, as each job ended
 
     def __enter__(self) -> Self:
         return self
@@ -36,9 +38,7 @@ class TerminalWatcher(Watcher):
         if self.bar.live.is_started:
             self.bar.stop()
         if kind is KeyboardInterrupt and self.total:
-            self.noted(
-                f"Stopped. The same command goes on from the {self.ended} trials that finished."
-            )
+            self.noted("Stopped. The same command goes on from the trials that finished.")
         elif kind is None:
             self.console.say()
 
@@ -53,22 +53,30 @@ class TerminalWatcher(Watcher):
             self.noted(note)
         if outline.finished:
             self.noted(f"Found {outline.finished} of {outline.trials} trials in {outline.folder}.")
-        self.resumed = self.ended = outline.finished
-        self.total, self.began = outline.trials, time.monotonic()
-        self.workers = min(outline.workers, outline.trials - outline.finished)
-        self.task = self.bar.add_task("", total=self.total, completed=self.ended)
+        self.ended, self.total, self.workers = outline.finished, outline.trials, outline.workers
+        self.task = self.bar.add_task("", total=1)
         if self.console.is_terminal:
             self.bar.start()
 
+    def advanced(self, share: float) -> None:
+        self.marks.append((time.monotonic(), share))
+        self.bar.update(self.task, completed=share)
+        if len(self.marks) < 2 * self.workers:
+            return
+        # The first job of each worker includes its start, and so is left out.
+        (then, earlier), (now, _) = self.marks[self.workers - 1], self.marks[-1]
+        seconds = (now - then) * (1 - share) / max(share - earlier, 1e-9)
+        left = f"about {timedelta(seconds=round(seconds))} left"
+        self.bar.update(self.task, description=left)
+        if not self.console.is_terminal and self.told <= share * _LINES < _LINES:
+            self.told = int(share * _LINES) + 1
+            self.noted(f"{share:.0%} done; {left}")
+
     def trained(self, encoding: str, seed: int, problem: str | None) -> None:
         self.ended += 1
-        # Until every worker has finished one, the others' trials are nearly done as well.
-        each = (time.monotonic() - self.began) / max(self.ended - self.resumed, self.workers)
-        left = f"about {timedelta(seconds=round(each * (self.total - self.ended)))} left"
-        self.bar.update(self.task, completed=self.ended, description=left)
         if not self.console.is_terminal:
             outcome = "failed" if problem else "done"
-            self.noted(f"[{self.ended}/{self.total}] {encoding}, seed {seed}: {outcome}; {left}")
+            self.noted(f"[{self.ended}/{self.total}] {encoding}, seed {seed}: {outcome}")
 
     def noted(self, note: str) -> None:
         self.console.note(note)

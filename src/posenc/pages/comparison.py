@@ -59,6 +59,8 @@ def _charts(results: Results) -> dict[str, _Chart]:
     }
     if behind_the_best(results):
         drawn["differences"] = scores.differences, tables.differences, "Gaps to the best encoding"
+    if results.rounds:
+        drawn["gaps"] = curves.gaps, tables.gaps, "Gaps to the best encoding, by budget"
     if results.exhibits.classes:
         drawn["confusion"] = predictions.confusion, tables.confusion, "True and predicted classes"
     if curves.contexts(results):

@@ -9,7 +9,7 @@ import numpy as np
 
 from posenc.pages.figures.curves import contexts, lags, mean_curve
 from posenc.pages.figures.scores import change
-from posenc.pages.score_table import behind_the_best, ranked
+from posenc.pages.score_table import behind_the_best, budgets, ranked
 from posenc.study.results import Difference, Results
 from posenc.tasks.exhibits import Example
 
@@ -40,7 +40,12 @@ def scores(results: Results) -> Table:
     rows += [
         [name, shown(s.validation), shown(s.test), "", ""] for name, s in results.baselines.items()
     ]
-    return Table(["encoding", "validation", "test", "95% interval", "test, by seed"], rows)
+    header = ["encoding", "validation", "test", "95% interval", "test, by seed"]
+    if not (steps := budgets(results)):
+        return Table(header, rows)
+    return Table(
+        [header[0], "steps", *header[1:]], [[r[0], steps.get(r[0], ""), *r[1:]] for r in rows]
+    )
 
 
 def differences(results: Results) -> Table:
@@ -61,7 +66,8 @@ def differences(results: Results) -> Table:
     return Table(
         ["this", "against", "on", "worse by", "95% interval", "p"],
         [row(gap) for gap in (*first, *(g for g in results.differences if g not in first))],
-        "Every comparison behind the verdict. p is corrected for the number of encodings.",
+        "Every comparison behind the verdict, each at one budget. On validation, p is corrected "
+        "for the number of encodings.",
     )
 
 
@@ -120,8 +126,18 @@ def learning(results: Results) -> Table:
     shown = results.kind.metric.format
     curves = {name: mean_curve(score.curves) for name, score in ranked(results).items()}
     steps = next(iter(curves.values()))[0]
-    rows = [[name, *map(shown, y)] for name, (_, y) in curves.items()]
+    rows = [
+        [name, *map(shown, y), *["-"] * (len(steps) - len(y))] for name, (_, y) in curves.items()
+    ]
     return Table(["step", *(f"{step:,.0f}" for step in steps)], rows)
+
+
+def gaps(results: Results) -> Table:
+    rows = [
+        [name, *(f"{r.behind[name]:.0%}" if name in r.behind else "-" for r in results.rounds)]
+        for name in ranked(results)
+    ]
+    return Table(["steps", *(f"{one.steps:,}" for one in results.rounds)], rows)
 
 
 def settings(results: Results) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """From finished trials to what a run stores: its results and its recommended model."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from posenc.core.errors import InputError
@@ -8,37 +7,39 @@ from posenc.core.version import __version__
 from posenc.study.baselines import score_baselines
 from posenc.study.decision import Seeds, decide
 from posenc.study.folder import RunFolder
+from posenc.study.gaps import Standings, closing, holds, when_stopped
 from posenc.study.preparation import Setup
-from posenc.study.results import FORMAT, BaselineScore, Results
+from posenc.study.results import FORMAT, BaselineScore, LargerModel, Results, Round
+from posenc.study.rounds import Rounds, larger_training
 from posenc.study.saved_model import SavedModel
 from posenc.study.scores import score, sort_out
 from posenc.study.wording import Facts, failure, verdict
 from posenc.tasks.base import PARTS
 from posenc.tasks.exhibits import Exhibits
+from posenc.tasks.metric import Metric
 from posenc.training.determinism import reproducible
 from posenc.training.evaluation import Renumbering
 from posenc.training.network import Weights
-from posenc.training.trial import Outcome, Trial
+from posenc.training.trial import Trial
 
 
 def conclude(
-    setup: Setup,
-    ended: Iterable[tuple[Trial, Outcome]],
-    folder: RunFolder,
-    command: str,
-    reading: dict[str, Any],
+    setup: Setup, rounds: Rounds, folder: RunFolder, command: str, reading: dict[str, Any]
 ) -> Results:
     """Decide, and finish the folder. `reading` is stored for reading new data alike."""
-    task, training, metric = setup.context.task, setup.plan.training, setup.context.task.metric
-    measured, failures = sort_out(setup.arms, ended)
+    task, training, metric = setup.context.task, rounds.final, setup.context.task.metric
+    measured, failures = sort_out(pair for arm in setup.arms for pair in rounds.ended[arm.name])
     failed = {name: failure(outcomes, setup.seeds) for name, outcomes in failures.items()}
-    if not measured:
+    finalists = {name: measured[name] for name in rounds.finalists if name in measured}
+    if not finalists:
         name, problem = next(iter(failed.items()))
         raise InputError(f"No trial finished. The first, {name}, {problem}")
     baselines = score_baselines(task, setup.seeds)
     rolling = len(task.schedule(1)) > 1
-    decision = decide(measured, baselines, metric, setup.informed, rolling)
-    best = setup.tested_trial(decision.recommended, _best_seed(measured[decision.recommended]))
+    decision = decide(finalists, baselines, metric, setup.informed, rolling, len(setup.arms))
+    pick, seed = decision.recommended, _best_seed(measured[decision.recommended])
+    best = next(trial for trial, _ in rounds.ended[pick] if trial.seed == seed)
+    stopped = when_stopped(rounds.history, metric, len(setup.arms))
     facts = Facts(
         task=type(task),
         decision=decision,
@@ -49,6 +50,11 @@ def conclude(
             )
             for name, one in baselines.items()
         },
+        rounds=tuple(_round(one, metric) for one in rounds.history),
+        stopped=tuple(gap for gap in stopped if {gap.name, gap.against} <= measured.keys()),
+        closing=closing(rounds.history),
+        larger=_larger(rounds, pick),
+        quick=setup.effort == "quick",
         informed=[name for name in setup.informed if name in measured],
         renumbered=[name for name, seeds in measured.items() if _renumbered(seeds)],
         training=training,
@@ -56,7 +62,7 @@ def conclude(
         own_model=setup.context.model is not None,
         code=best.arm.code(dim=training.dim, heads=training.heads, length=task.sizes.length),
     )
-    weights = folder.trial_weights(setup.keys[best.arm.name], best)
+    weights = folder.trial_weights(setup.keys[pick], best)
     exhibits, model = _present(setup, best, weights, reading)
     results = Results(
         format=FORMAT,
@@ -69,15 +75,34 @@ def conclude(
         encodings=facts.scores,
         failed=failed,
         verdict=verdict(facts),
-        differences=decision.differences,
+        differences=(*decision.differences, *facts.stopped),
         samples={part: task.sample(part) for part in PARTS},
-        settings=setup.settings(),
+        settings=setup.settings(training.steps),
         notes=setup.notes,
         command=command,
         exhibits=exhibits,
+        rounds=facts.rounds,
+        larger=facts.larger,
     )
     folder.finish(results, model, weights)
     return results
+
+
+def _round(standings: Standings, metric: Metric) -> Round:
+    names = standings.ranked
+    return Round(
+        steps=standings.steps,
+        validation={name: metric.from_loss(standings.loss(name)) for name in names},
+        behind={name: standings.behind(name) for name in names},
+    )
+
+
+def _larger(rounds: Rounds, pick: str) -> LargerModel | None:
+    if (found := rounds.larger) is None:
+        return None
+    training, scores = larger_training(rounds.training), _round(found, rounds.metric).validation
+    held = holds(pick, found, rounds.metric)
+    return LargerModel(training.dim, training.layers, training.steps, scores, held)
 
 
 def _renumbered(seeds: Seeds) -> bool:

@@ -1,21 +1,14 @@
 """The rules of the verdict. Validation chooses; the test only confirms."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from posenc.study.baselines import BaselineLosses
+from posenc.study.gaps import CLOSE, FEWEST_BLOCKS, behind_best
 from posenc.study.results import Difference
-from posenc.study.statistics import (
-    SIGNIFICANCE,
-    Estimate,
-    behind_first,
-    difference,
-    holm,
-    ratios_to_first,
-    widened,
-)
+from posenc.study.statistics import SIGNIFICANCE, Estimate, difference, holm, widened
 from posenc.tasks.base import Part
 from posenc.tasks.metric import Metric
 from posenc.tasks.scoring import Tally
@@ -23,14 +16,11 @@ from posenc.training.arms import CONTROL, INDEX_MARK
 from posenc.training.evaluation import Measured
 
 NEGLIGIBLE = 0.01  # a smaller share of the loss is no reason to act
-TIE_BREAK_REACH = 0.03  # a tie that is further behind may only have had too few seeds to lose
 
 _HOLDS_UP = 0.25  # beyond this rise at longer context, failing less badly is no merit
 _LARGE = 0.1  # a gain this large that cannot be ruled out leaves the question open
 _LEVEL = (0.1, 0.25)  # a gap is a tie only if it, and the top of its interval, are within these
 _LEVEL_POINTS = (0.04, 0.1)  # the same for a share, such as accuracy
-_LARGEST_LOG = 50
-_FEWEST_BLOCKS = 4
 _IMPROVING = 0.05
 
 Seeds = Mapping[int, Measured]
@@ -88,15 +78,17 @@ def decide(
     metric: Metric,
     informed: Collection[str] = (),
     rolling: bool = False,
+    among: int = 0,
 ) -> Decision:
-    """`informed` names the arms that are told the clock, and so more than the order.
+    """Of arms that had one budget. They may be the last `among` a greater number.
 
-    If `rolling`, validation has several periods, which show a short test how much periods differ.
+    `informed` names the arms that are told the clock, and so more than the order. If `rolling`,
+    validation has several periods, which show a short test how much periods differ.
     """
     evidence = _Evidence(arms, baselines, rolling)
-    best, behind = evidence.ranked[0], evidence.behind_best(metric)
+    best, behind = evidence.ranked[0], _behind_best(arms, metric, among)
     open_gaps = [gap for gap in behind if gap.p >= SIGNIFICANCE]
-    recommended = _break_tie([best, *(gap.name for gap in open_gaps)], arms, metric)
+    recommended = _break_tie(behind, arms, metric)
     enough = evidence.enough("validation")
     limits = _LEVEL_POINTS if metric.share else np.multiply(_LEVEL, loss(arms[best]))
     level = [best, *(gap.name for gap in open_gaps if enough and _within(gap, *limits))]
@@ -118,6 +110,11 @@ def decide(
         unbeaten=tuple(lead for lead in best_first if lead.mean <= 0 or lead.p >= SIGNIFICANCE),
         differences=(*behind, *([order.gain] if order.gain else []), *leads, *real_time.gains),
     )
+
+
+def recommend(arms: Mapping[str, Seeds], metric: Metric, among: int = 0) -> str:
+    """As `decide` does."""
+    return _break_tie(_behind_best(arms, metric, among), arms, metric)
 
 
 def loss(seeds: Seeds, part: Part = "validation") -> float:
@@ -145,9 +142,8 @@ class _Evidence:
     ) -> None:
         self.arms, self.baselines = arms, baselines
         self.seeds = max(map(len, arms.values()))
-        sound = [name for name, seeds in arms.items() if len(seeds) == self.seeds]
-        self.ranked = sorted(sound, key=lambda name: (loss(arms[name]), tie_break(arms[name])))
-        self.borrows = rolling and len(self.counts("test")) < _FEWEST_BLOCKS
+        self.ranked = _ranked(arms)
+        self.borrows = rolling and len(self.counts("test")) < FEWEST_BLOCKS
 
     def counts(self, part: Part) -> tuple[float, ...]:
         """The targets in each block, which are the same for every arm."""
@@ -155,22 +151,7 @@ class _Evidence:
 
     def enough(self, part: Part) -> bool:
         blocks = len(self.counts("validation" if self.borrows else part))
-        return self.seeds > 1 and blocks >= _FEWEST_BLOCKS
-
-    def behind_best(self, metric: Metric) -> list[Difference]:
-        """Errors are tested by their ratios. An error rate is often 0, and has differences only."""
-        best, *others = self.ranked
-        tallies = [_tallies(self.arms[name], "validation") for name in self.ranked]
-        least, gaps = loss(self.arms[best]), []
-        test = behind_first if metric.share else ratios_to_first
-        for name, (found, p) in zip(others, test(tallies), strict=True):
-            gap = self._reported(name, best, "validation", found, p)
-            if not metric.share:  # back from logarithms
-                logs = np.minimum(found.interval or (), _LARGEST_LOG)
-                ends = tuple((least * np.expm1(logs)).tolist()) or None
-                gap = replace(gap, mean=loss(self.arms[name]) - least, interval=ends)
-            gaps.append(gap)
-        return gaps
+        return self.seeds > 1 and blocks >= FEWEST_BLOCKS
 
     def on_test(self, pairs: Sequence[tuple[str, str]]) -> list[Difference]:
         """The first of each pair less the second, corrected for the number of pairs."""
@@ -216,8 +197,20 @@ def _within(gap: Difference, mean: float, top: float) -> bool:
     return gap.mean <= mean and gap.interval is not None and gap.interval[1] <= top
 
 
-def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> str:
-    """`level` is the best on validation, and then those that were not shown to be worse."""
+def _ranked(arms: Mapping[str, Seeds]) -> list[str]:
+    """Those that have every seed, the best on validation first."""
+    sound = [name for name in arms if len(arms[name]) == max(map(len, arms.values()))]
+    return sorted(sound, key=lambda name: (loss(arms[name]), tie_break(arms[name])))
+
+
+def _behind_best(arms: Mapping[str, Seeds], metric: Metric, among: int) -> list[Difference]:
+    tallies = {name: _tallies(arms[name], "validation") for name in _ranked(arms)}
+    return behind_best(tallies, metric, among)
+
+
+def _break_tie(behind: Sequence[Difference], arms: Mapping[str, Seeds], metric: Metric) -> str:
+    """Among the best on validation and those that were not shown to be worse."""
+    level = [_ranked(arms)[0], *(gap.name for gap in behind if gap.p >= SIGNIFICANCE)]
     least = loss(arms[level[0]])
     if CONTROL in level and loss(arms[CONTROL]) <= (1 + NEGLIGIBLE) * least:
         return CONTROL
@@ -226,7 +219,7 @@ def _break_tie(level: list[str], arms: Mapping[str, Seeds], metric: Metric) -> s
         rivals = [
             name
             for name in rivals
-            if loss(arms[name]) <= (1 + TIE_BREAK_REACH) * least
+            if loss(arms[name]) <= (1 + CLOSE) * least
             and tie_break(arms[name]) <= (1 + _HOLDS_UP) * loss(arms[name])
         ]
     return min(rivals, key=lambda name: tie_break(arms[name]), default=level[0])

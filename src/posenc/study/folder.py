@@ -90,7 +90,7 @@ class RunFolder:
         """None for a trial that is missing or damaged, so that it is trained again."""
         with suppress(InputError):
             outcome = self._read(f"{self._stem(key, trial)}.json", Outcome)
-            if outcome.measured is not None:
+            if outcome.measured or outcome.validated:
                 self.trial_weights(key, trial)
             return outcome
         return None

@@ -15,7 +15,7 @@ from posenc.core.version import __version__
 from posenc.encodings.base import Encoding
 from posenc.study.folder import file_name
 from posenc.tasks.base import Plan
-from posenc.tasks.options import Training
+from posenc.tasks.options import Effort, Training
 from posenc.training.arms import Arm
 from posenc.training.determinism import reproducible
 from posenc.training.models import ModelFactory
@@ -31,9 +31,9 @@ def run_identity(plan: Plan, task: str, model: str) -> dict[str, Any]:
     return {"task": task, "data": _digest(plan), **settings, "model": model}
 
 
-def default_folder(plan: Plan, identity: dict[str, Any]) -> Path:
+def default_folder(plan: Plan, identity: dict[str, Any], effort: Effort | None) -> Path:
     """Another budget gets another, since only `--out` asks for one report to replace another."""
-    terms = repr((identity, plan.training.settings()))
+    terms = repr((identity, plan.training.settings(), effort))
     return Path("runs", file_name(Path(plan.data.source).stem, terms))
 
 

@@ -23,9 +23,12 @@ def upgraded_results(results: Results) -> Results:
 
 def resumed_options(options: Options, stored: dict[str, Any]) -> Options:
     """Defaults have changed since, so a command goes on with the choices that it made then."""
-    if not carried_over(stored) or stored.get("task") == "text":
+    if not (training := carried_over(stored).get(_KEPT)):
         return options
-    then: dict[str, Any] = {"keep_outliers": True}
+    options = replace(options, recipe="adamw")
+    then: dict[str, Any] = {} if stored.get("task") == "text" else {"keep_outliers": True}
+    if options.effort is None:  # it had one budget for every arm
+        then["steps"] = training.get("steps")
     if stored.get("task") == "forecast":
         then |= {name: stored.get(name) for name in _WINDOW}
         then |= {"season": stored.get("season") or 1, "split": Split.parse(stored.get("split", ""))}
@@ -47,4 +50,4 @@ def carried_over(stored: dict[str, Any]) -> dict[str, Any]:
 def named_by_seed_alone(identity: dict[str, Any], trial: Trial) -> bool:
     """Whether the trial has the terms of those that format 1 stored in this folder."""
     same_fold = trial.fold == trial.seed % identity.get("folds", 1)
-    return same_fold and trial.training.settings() == identity.get(_KEPT)
+    return same_fold and trial.training.settings() == {"recipe": "adamw", **identity.get(_KEPT, {})}

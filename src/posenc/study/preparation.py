@@ -6,9 +6,12 @@ from typing import Any
 import torch
 
 from posenc.core.errors import InputError, UnknownName
+from posenc.core.notes import Note
 from posenc.encodings.base import Encoding
 from posenc.study.identity import arm_key, model_name, run_identity
+from posenc.study.rounds import Rounds
 from posenc.tasks.base import Plan, Task
+from posenc.tasks.options import Effort, Options
 from posenc.training.arms import Arm, Candidates, choose_arms
 from posenc.training.determinism import reproducible
 from posenc.training.models import ModelFactory
@@ -21,22 +24,28 @@ class Setup:
     context: TrialContext
     arms: list[Arm]
     seeds: int
-    trials: list[Trial]
     keys: dict[str, str]  # for each arm, the name of its trials' files
     informed: list[str]  # the arms that read clock times
     identity: dict[str, Any]  # of the run
     notes: tuple[str, ...]  # on the reading, the plan and the task
+    effort: Effort | None  # None unless it trains in rounds
+    confirms: bool  # in a larger model
 
-    def tested_trial(self, arm: str, seed: int) -> Trial:
-        return next(t for t in self.trials if (t.arm.name, t.seed) == (arm, seed))
+    def rounds(self) -> Rounds:
+        task, training = self.context.task, self.plan.training
+        terms = task.schedule(self.seeds), training, task.metric
+        return Rounds(self.arms, *terms, self.effort, self.confirms, self.informed)
 
-    def settings(self) -> dict[str, Any]:
-        return self.plan.settings() | {"seeds": self.seeds}
+    def settings(self, steps: int | None = None) -> dict[str, Any]:
+        """In rounds, `steps` is known only at the end."""
+        effort = {"steps": steps, "effort": self.effort} if self.effort else {}
+        return self.plan.settings() | effort | {"seeds": self.seeds}
 
 
 def set_up(
     kind: type[Task[Any]],
     plan: Plan,
+    options: Options,
     candidates: Candidates | None,
     seeds: int,
     factory: ModelFactory | None,
@@ -49,18 +58,23 @@ def set_up(
     own = factory is not None or any(arm.own is not None for arm in arms)
     task = kind(plan, with_times=bool(informed) or own)
     context = TrialContext(task, factory, device)
-    trials = [Trial(arm, *terms, training) for terms in task.schedule(seeds) for arm in arms]
-    model = "reference" if factory is None else _checked_model(factory, context, trials[0])
+    first = Trial(arms[0], *task.schedule(seeds)[0], training)
+    model = "reference" if factory is None else _checked_model(factory, context, first)
+    notes = [*plan.notes, *task.notes()]
+    thorough = options.effort == "thorough"
+    if thorough and factory is not None:
+        notes.append(Note("The model is your own, so the finalists are not tried in a larger one"))
     return Setup(
         plan=plan,
         context=context,
         arms=arms,
         seeds=seeds,
-        trials=trials,
         keys={arm.name: arm_key(arm, built[arm.name], training) for arm in arms},
         informed=informed,
         identity=run_identity(plan, task.name, model),
-        notes=(*plan.data.notes, *map(str, (*plan.notes, *task.notes()))),
+        notes=(*plan.data.notes, *map(str, notes)),
+        effort=(options.effort or "normal") if options.in_rounds else None,
+        confirms=thorough and factory is None,
     )
 
 
@@ -95,7 +109,7 @@ def _built(arm: Arm, dim: int, heads: int) -> Encoding:
 def _checked_model(factory: ModelFactory, context: TrialContext, trial: Trial) -> str:
     """Run the user's model once, and give its name in the run's identity."""
     sizes = context.task.sizes
-    batch = next(context.task.training_batches(trial.training.batch, trial.seed, trial.fold))
+    batch = next(context.task.training_batches(trial.training, trial.seed, trial.fold))
     rows, tokens = batch.tokens().values.shape[:2]
     contract = (
         "A model factory is called as model(encoding, inputs=, outputs=, ...), and its module as "

@@ -32,6 +32,7 @@ class Score:
     still_improving: bool
     curves: tuple[Curve, ...]  # validation loss by step, for each seed
     attention: Curve | None  # mean weight by how far the key lies before the query
+    steps: int | None = None  # the budget that it was judged at; see `Results.steps`
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,26 @@ class Difference:
     mean: float
     interval: tuple[float, float] | None  # 95%; None where there is too little to tell
     p: float  # two-sided, after correction
+
+
+@dataclass(frozen=True)
+class Round:
+    """The encodings that were trained to one budget, as means over their seeds."""
+
+    steps: int
+    validation: dict[str, float]  # in the run's metric, the best first
+    behind: dict[str, float]  # the best, as a share of its error or its Brier score
+
+
+@dataclass(frozen=True)
+class LargerModel:
+    """The finalists, trained again with about 8 times the weights."""
+
+    dim: int
+    layers: int
+    steps: int
+    validation: dict[str, float]  # the best first
+    held: bool | None  # whether the pick is still about the best; None if that is unclear
 
 
 @dataclass(frozen=True)
@@ -62,6 +83,7 @@ class Verdict:
     text: str  # the whole of it in words: the findings, and last `code`
     unranked: tuple[str, ...] = ()  # too noisy to be called either level or worse
     findings: tuple[str, ...] = ()  # the recommendation first
+    closing: tuple[str, ...] = ()  # behind, but slower to learn: the gap shrinks with the budget
 
 
 @dataclass(frozen=True)
@@ -84,6 +106,12 @@ class Results:
     notes: tuple[str, ...]
     command: str
     exhibits: Exhibits
+    rounds: tuple[Round, ...] = ()  # none if every encoding had one budget
+    larger: LargerModel | None = None
+
+    def steps(self, name: str) -> int:
+        """The budget that an encoding was judged at. Only scores at one budget compare."""
+        return self.encodings[name].steps or self.settings["steps"]
 
     @property
     def kind(self) -> type[Task[Any]]:

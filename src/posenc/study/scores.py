@@ -1,6 +1,6 @@
 """From finished trials to each encoding's scores, or to why it has none."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -8,33 +8,52 @@ from operator import add
 import numpy as np
 
 from posenc.study.decision import Seeds, loss, still_improving, tie_break
+from posenc.study.gaps import Standings
 from posenc.study.results import Score
 from posenc.study.statistics import estimate, widened, wilson
 from posenc.tasks.exhibits import Curve
 from posenc.tasks.metric import Metric
 from posenc.tasks.scoring import mean_if_known
-from posenc.training.arms import Arm
-from posenc.training.evaluation import Measured
+from posenc.training.evaluation import Measured, Validated
 from posenc.training.trial import Outcome, Trial
 
 
 def sort_out(
-    arms: Sequence[Arm], ended: Iterable[tuple[Trial, Outcome]]
+    ended: Iterable[tuple[Trial, Outcome]],
 ) -> tuple[dict[str, dict[int, Measured]], dict[str, list[Outcome]]]:
     """What was measured, by arm and seed, and the first failure of each seed that had one."""
-    by_arm: dict[str, dict[int, list[Outcome]]] = {arm.name: {} for arm in arms}
-    for trial, outcome in sorted(ended, key=lambda pair: (pair[0].seed, pair[0].fold)):
-        by_arm[trial.arm.name].setdefault(trial.seed, []).append(outcome)
     measured: dict[str, dict[int, Measured]] = {}
     failed: dict[str, list[Outcome]] = {}
-    for name, seeds in by_arm.items():
-        for seed, outcomes in seeds.items():
-            folds = [outcome.measured for outcome in outcomes if outcome.measured]
-            if len(folds) == len(outcomes):
-                measured.setdefault(name, {})[seed] = _over_folds(folds)
-            else:
-                failed.setdefault(name, []).append(next(o for o in outcomes if not o.measured))
+    for name, seed, outcomes in _by_arm_and_seed(ended):
+        folds = [outcome.measured for outcome in outcomes if outcome.measured]
+        if len(folds) == len(outcomes):
+            measured.setdefault(name, {})[seed] = _over_folds(folds)
+        else:
+            failed.setdefault(name, []).append(next(o for o in outcomes if not o.measured))
     return measured, failed
+
+
+def standings(steps: int, ended: Iterable[tuple[Trial, Outcome]]) -> Standings:
+    arms: dict[str, dict[int, Validated]] = {}
+    for name, seed, outcomes in _by_arm_and_seed(ended):
+        folds = [outcome.validated for outcome in outcomes if outcome.validated]
+        if len(folds) == len(outcomes):
+            tally = reduce(add, (fold.validation for fold in folds))
+            smooth = float(np.mean([fold.smooth for fold in folds]))
+            arms.setdefault(name, {})[seed] = Validated(tally, smooth, folds[0].curve)
+    return Standings(steps, arms)
+
+
+def _by_arm_and_seed(
+    ended: Iterable[tuple[Trial, Outcome]],
+) -> Iterator[tuple[str, int, list[Outcome]]]:
+    """The outcome of each fold. Arms keep the order in which they come."""
+    found: dict[str, dict[int, dict[int, Outcome]]] = {}
+    for trial, outcome in ended:
+        found.setdefault(trial.arm.name, {}).setdefault(trial.seed, {})[trial.fold] = outcome
+    for name, seeds in found.items():
+        for seed, folds in sorted(seeds.items()):
+            yield name, seed, [folds[fold] for fold in sorted(folds)]
 
 
 def _over_folds(folds: list[Measured]) -> Measured:
@@ -72,6 +91,7 @@ def score(seeds: Seeds, metric: Metric, rolling: bool = False) -> Score:
         still_improving=still_improving(seeds),
         curves=tuple(run.curve for run in runs),
         attention=_mean_curve(attention) if attention else None,
+        steps=round(runs[0].curve.x[-1]),
     )
 
 

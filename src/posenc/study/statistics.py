@@ -69,12 +69,15 @@ def widened(
     return max(on_test, borrowed, key=lambda one: one.interval[1] if one.interval else -np.inf)
 
 
-def behind_first(encodings: Sequence[Sequence[Tally]]) -> list[tuple[Estimate, float]]:
+def behind_first(
+    encodings: Sequence[Sequence[Tally]], among: int = 0
+) -> list[tuple[Estimate, float]]:
     """How far each later encoding lies behind the first, and Tukey's p-value for that.
 
-    The first was picked for being best, so the correction is for all pairs.
+    The first was picked for being best, so the correction is for all pairs: of these, or of the
+    greater number that it was picked `among`.
     """
-    return [(gap, _tukey(gap, len(encodings))) for gap in _gaps(encodings)]
+    return [(gap, _tukey(gap, max(among, len(encodings)))) for gap in _gaps(encodings)]
 
 
 def _gaps(encodings: Sequence[Sequence[Tally]]) -> list[Estimate]:
@@ -88,7 +91,9 @@ def _gaps(encodings: Sequence[Sequence[Tally]]) -> list[Estimate]:
     return [table.estimate(usual, max(borrowed, 0)) for table in tables[: count - 1]]
 
 
-def ratios_to_first(encodings: Sequence[Sequence[Tally]]) -> list[tuple[Estimate, float]]:
+def ratios_to_first(
+    encodings: Sequence[Sequence[Tally]], among: int = 0
+) -> list[tuple[Estimate, float]]:
     """As `behind_first`, for the logarithm of each later encoding's loss over the first's.
 
     A hard block multiplies the errors of every model, so differences vary with it and ratios do
@@ -107,7 +112,7 @@ def ratios_to_first(encodings: Sequence[Sequence[Tally]]) -> list[tuple[Estimate
     for mean, gap in zip(others, typical, strict=True):
         overall = float(np.log(mean + _TINY) - np.log(first + _TINY))
         lesser = replace(gap, mean=max(0, min(gap.mean, overall)))
-        found.append((replace(gap, mean=overall), _tukey(lesser, len(encodings))))
+        found.append((replace(gap, mean=overall), _tukey(lesser, max(among, len(encodings)))))
     return found
 
 

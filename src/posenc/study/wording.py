@@ -5,8 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from posenc.core.notes import Note, counted, joined
-from posenc.study.decision import NEGLIGIBLE, TIE_BREAK_REACH, Decision
-from posenc.study.results import BaselineScore, Results, Score, Verdict
+from posenc.study.decision import NEGLIGIBLE, Decision
+from posenc.study.gaps import CLOSE
+from posenc.study.results import (
+    BaselineScore,
+    Difference,
+    LargerModel,
+    Results,
+    Round,
+    Score,
+    Verdict,
+)
+from posenc.study.statistics import SIGNIFICANCE
 from posenc.tasks.base import Task
 from posenc.tasks.options import Training
 from posenc.training.arms import CONTROL, INDEX_MARK
@@ -27,6 +37,11 @@ class Facts:
     decision: Decision
     scores: dict[str, Score]
     baselines: dict[str, BaselineScore]
+    rounds: tuple[Round, ...] = ()
+    stopped: tuple[Difference, ...] = ()  # each stopped arm's gap in its own last round
+    closing: Collection[str] = ()  # the arms whose gap shrank in their last round
+    larger: LargerModel | None = None
+    quick: bool = False
     informed: Collection[str] = ()  # the arms that read clock times
     renumbered: Collection[str] = ()  # those that had no code for some test positions
     training: Training
@@ -36,7 +51,19 @@ class Facts:
 
     @property
     def improving(self) -> tuple[str, ...]:
-        return tuple(name for name, score in self.scores.items() if score.still_improving)
+        """Rounds have a better sign of what more steps would do: whether a gap is closing."""
+        falling = (name for name, score in self.scores.items() if score.still_improving)
+        return () if self.rounds else tuple(falling)
+
+    @property
+    def behind(self) -> list[str]:
+        """The arms that were shown to be behind at their budget, the nearest first."""
+        gaps = (*self.decision.differences, *self.stopped)
+        return [gap.name for gap in gaps if gap.part == "validation" and gap.p < SIGNIFICANCE]
+
+    @property
+    def unranked_and_stopped(self) -> tuple[str, ...]:
+        return tuple(gap.name for gap in self.stopped if gap.p >= SIGNIFICANCE)
 
     def test(self, name: str) -> str:
         """An encoding's test score."""
@@ -52,6 +79,8 @@ def verdict(facts: Facts) -> Verdict:
     findings = (
         _choice(facts),
         *_unranked(facts),
+        *_trends(facts),
+        *_in_a_larger_model(facts),
         _order(facts),
         *_reconciled(facts),
         *_real_time(facts),
@@ -62,7 +91,8 @@ def verdict(facts: Facts) -> Verdict:
     return Verdict(
         recommended=decision.recommended,
         tied=decision.tied,
-        unranked=decision.unranked,
+        unranked=(*decision.unranked, *facts.unranked_and_stopped),
+        closing=tuple(name for name in facts.behind if name in facts.closing),
         order_matters=decision.order.matters,
         order_ruled_out=decision.order.ruled_out,
         beats_baselines=decision.beats_baselines,
@@ -114,7 +144,8 @@ def _choice(facts: Facts) -> str:
     if len(facts.scores) == 1:
         return f"Use {name}: nothing else was scored."
     if not decision.tied:
-        outcome = "had the best score" if decision.unranked else "beat every other encoding"
+        unsure = decision.unranked or facts.unranked_and_stopped
+        outcome = "had the best score" if unsure else "beat every other encoding"
         return f"Use {name}. On validation it {outcome}."
     if name == CONTROL:
         reason = f"it is the simplest, and within {NEGLIGIBLE:.0%} of the best"
@@ -123,7 +154,7 @@ def _choice(facts: Facts) -> str:
     elif name == decision.best:
         reason = "it had the lowest error"
     else:
-        close = f"within {TIE_BREAK_REACH:.0%} of the best"
+        close = f"within {CLOSE:.0%} of the best"
         reason = f"of those {close}, it held up best at longer context"
     return f"Use {name}. On validation it tied with {joined(decision.tied)}; {reason}."
 
@@ -137,6 +168,46 @@ def _unranked(facts: Facts) -> Iterator[str]:
             f"Too noisy to rank against the best on validation ({best}): {joined(rivals)}. "
             "More --seeds may settle it."
         )
+
+
+def _trends(facts: Facts) -> Iterator[str]:
+    """The control is left to the finding on order. In a quick run, most gaps are still opening."""
+    if facts.quick or not facts.rounds:
+        return
+    behind = [name for name in facts.behind if name != CONTROL]
+
+    def narrowing(name: str) -> str:
+        *_, before, now = (one for one in facts.rounds if name in one.behind)
+        return (
+            f"{name} (from {before.behind[name]:.0%} behind at {before.steps:,} steps to "
+            f"{now.behind[name]:.0%} at {now.steps:,})"
+        )
+
+    if slow := [name for name in behind if name in facts.closing]:
+        by = f" in {facts.task.metric.smooth}" if facts.task.metric.smooth else ""
+        yield f"Slower to learn, and closing the gap{by}: {joined(map(narrowing, slow))}."
+    if worse := [name for name in behind if name not in facts.closing]:
+        yield f"Worse, and not closing the gap: {joined(worse)}."
+    if unsure := facts.unranked_and_stopped:
+        yield f"Stopped far behind under every seed, though that may be luck: {joined(unsure)}."
+
+
+def _in_a_larger_model(facts: Facts) -> Iterator[str]:
+    if not (larger := facts.larger):
+        return
+    pick, scores, shown = facts.decision.recommended, larger.validation, facts.task.metric.format
+    model = f"with about 8 times the weights (width {larger.dim}, {larger.layers} layers)"
+    if pick not in scores or len(scores) < 2:
+        yield f"The pick could not be checked {model}: too few of those trials finished."
+        return
+    rival = next(name for name in scores if name != pick)
+    figures = f"on validation it scores {shown(scores[pick])}, and {rival} {shown(scores[rival])}"
+    if larger.held is None:
+        yield f"The pick may not hold {model}: {figures}, which may be luck."
+    elif larger.held:
+        yield f"The pick held {model}: {figures}."
+    else:
+        yield f"The pick did not hold {model}: {figures}. For a larger model, take {rival}."
 
 
 def _order(facts: Facts) -> str:
@@ -243,7 +314,9 @@ def _cautions(facts: Facts) -> Iterator[str]:
             f"Still improving: train longer (--steps {steps}) before ruling on "
             f"{joined(facts.improving)}."
         )
-    elif 2 * training.steps < training.usual_steps:
+    elif facts.quick:
+        yield "A quick run mostly ranks the speed of learning: leave out --effort before ruling."
+    elif 2 * training.steps < training.usual_steps and not facts.rounds:
         yield (
             f"So few steps mostly rank the speed of learning: train longer "
             f"(--steps {training.usual_steps}) before ruling."

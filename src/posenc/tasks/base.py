@@ -173,7 +173,7 @@ class Task(ABC, Generic[_Batch]):
         return [(seed, fold) for seed in range(seeds) for fold in range(self.folds)]
 
     @abstractmethod
-    def training_batches(self, size: int, seed: int, fold: int | None) -> Iterator[_Batch]:
+    def training_batches(self, training: Training, seed: int, fold: int | None) -> Iterator[_Batch]:
         """Endless, and the same for every encoding."""
 
     @abstractmethod

@@ -10,6 +10,8 @@ from posenc.core.errors import InputError, unknown
 
 Positions = Literal["time", "index", "both"]
 Loss = Literal["absolute", "squared"]
+Effort = Literal["quick", "normal", "thorough"]
+Recipe = Literal["muon", "adamw"]
 
 _COUNTS = (
     "lookback",
@@ -24,6 +26,7 @@ _COUNTS = (
     "layers",
     "max_windows",
 )
+_NOT_FLAGS = ("named_targets", "recipe")
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,9 @@ class Options:
     layers: int | None = None
     max_windows: int | None = None
     keep_outliers: bool | None = None
+    effort: Effort | None = None
     named_targets: bool = False  # so a column with nothing to learn is an error, not left out
+    recipe: Recipe = "muon"
 
     def __post_init__(self) -> None:
         for name in _COUNTS:
@@ -105,12 +110,24 @@ class Options:
             raise unknown("kind of positions", str(self.positions), get_args(Positions))
         if self.loss is not None and self.loss not in get_args(Loss):
             raise unknown("loss", str(self.loss), get_args(Loss))
+        if self.effort is not None and self.effort not in get_args(Effort):
+            raise unknown("effort", str(self.effort), get_args(Effort))
+        if self.effort == "quick" and not self.in_rounds:
+            raise InputError(
+                "--effort quick sets the budget, and so do --steps, --dim and --layers. "
+                "Leave one of them out."
+            )
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise InputError(f"--learning-rate must be above 0, got {self.learning_rate}.")
 
     def flags(self) -> dict[str, object]:
         """What was asked for, by the names of `compare`'s arguments."""
-        return {name: value for name, value in vars(self).items() if name != "named_targets"}
+        return {name: value for name, value in vars(self).items() if name not in _NOT_FLAGS}
+
+    @property
+    def in_rounds(self) -> bool:
+        """A budget that is asked for is every arm's."""
+        return not (self.steps or self.dim or self.layers)
 
     def refuse(self, task: str, *names: str) -> None:
         """An option that a task has no use for must not pass silently."""
@@ -120,9 +137,16 @@ class Options:
                 raise InputError(f"--{flag} has no meaning for {task}. Leave it out.")
 
     def training(
-        self, *, steps: int, batch: int, dim: int, learning_rate: float, loss: Loss | None = None
+        self,
+        *,
+        steps: int,
+        batch: int,
+        dim: int,
+        learning_rate: float,
+        loss: Loss | None = None,
+        blur: float = 0,
     ) -> "Training":
-        """A task's defaults, overridden by whatever was asked for."""
+        """A task's defaults, overridden by whatever was asked for. Its rate is for AdamW alone."""
         heads = self.heads or 4
         suitable = 2 * heads * math.ceil((self.dim or dim) / (2 * heads))  # heads of even width
         dim = self.dim or suitable
@@ -130,15 +154,18 @@ class Options:
             raise InputError(
                 f"--dim must be a multiple of --heads, got {dim} and {heads}. Try --dim {suitable}."
             )
+        learning_rate *= 2 * min(1, 48 / dim) if self.recipe == "muon" else min(1, 64 / dim)
         return Training(
             steps=self.steps or steps,
             batch=self.batch or batch,
             dim=dim,
             heads=heads,
             layers=self.layers or 2,
-            learning_rate=float(self.learning_rate or learning_rate * min(1, 64 / dim)),
+            learning_rate=float(self.learning_rate or learning_rate),
             usual_steps=steps,
             loss=self.loss or loss,
+            recipe=self.recipe,
+            blur=round(blur, 2) if self.recipe == "muon" else 0,
         )
 
 
@@ -154,9 +181,17 @@ class Training:
     learning_rate: float
     usual_steps: int  # the default for this data, whatever was asked for
     loss: Loss | None = None  # for a task that offers a choice
+    recipe: Recipe = "adamw"
+    blur: float = 0  # from 0 to 1: how much few examples are mixed and jittered
+    rounds: tuple[int, ...] = ()  # the steps at the end of each, up to `steps`; none for one go
+
+    @property
+    def start(self) -> int:
+        """The steps that earlier rounds have taken."""
+        return self.rounds[-2] if len(self.rounds) > 1 else 0
 
     def settings(self) -> dict[str, object]:
-        given = {name: value for name, value in asdict(self).items() if value is not None}
+        given = {name: value for name, value in asdict(self).items() if value}
         return {name: value for name, value in given.items() if name != "usual_steps"}
 
 

@@ -6,7 +6,7 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from posenc.core.errors import InputError
@@ -128,6 +128,12 @@ def _expanded(named: list[tuple[str | None, Candidate]]) -> list[tuple[str | Non
         for base in bases
         if base != more[1:]
     ]
+
+
+def twin_of(name: str, names: Collection[str]) -> str | None:
+    """The same encoding with the other kind of positions, if that is one of `names`."""
+    twin = name.removesuffix(INDEX_MARK) if name.endswith(INDEX_MARK) else name + INDEX_MARK
+    return twin if twin in names else None
 
 
 def names_a_class(spec: str) -> bool:

@@ -4,23 +4,61 @@ import inspect
 import pickle
 import sys
 import warnings
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cloudpickle
 
 from posenc.core.errors import InputError
 from posenc.core.version import __version__
-from posenc.training.trial import Outcome, Trial, TrialContext, run_trial
+from posenc.training.trial import Job, Outcome, TrialContext, run_job
 from posenc.training.workers import DIED, Ended, Notify
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120
 
 
-@contextmanager
-def connected(address: str) -> Iterator[Any]:
+class Cluster:
+    """Does what `LocalWorkers` do. Dask itself hands a dead worker's jobs to another."""
+
+    def __init__(self, context: TrialContext, address: str, notify: Notify) -> None:
+        self.context, self.notify = context, notify
+        self._client = _connected(address)
+        self.count = max(1, len(self._client.nthreads()))
+        self._shared: Any = None  # the context, once it is on the cluster
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Ended]:
+        from distributed import KilledWorker, as_completed
+
+        client = self._client
+        _check_workers(client, self.notify)
+        with warnings.catch_warnings():
+            # Unlike scattered data, this stays with the scheduler and so outlives any worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            if self._shared is None:
+                packed = _packed(self.context, self.context.model)
+                self._shared = client.submit(pickle.loads, packed)
+            sent = {
+                client.submit(_run, self._shared, _packed(job, job.trial.arm.own), pure=False): job
+                for job in jobs
+            }
+        for future in as_completed(sent, loop=client.loop):  # type: ignore[no-untyped-call]
+            try:
+                outcome, weights = future.result()
+            except KilledWorker:
+                outcome, weights = DIED, None
+            except Exception as error:
+                raise InputError(
+                    f"The cluster failed ({type(error).__name__}: {error}). Finished trials are "
+                    "kept: mend it and run the same command again."
+                ) from error
+            yield sent[future], outcome, weights
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _connected(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
@@ -28,44 +66,12 @@ def connected(address: str) -> Iterator[Any]:
             "--scheduler needs Dask. Install it with pip install '.[dask]' in a clone of posenc."
         ) from None
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`, "
             "and workers with `dask worker ADDRESS`."
         ) from None
-    with client:
-        yield client
-
-
-def run_on_cluster(
-    client: Any, context: TrialContext, trials: Sequence[Trial], notify: Notify
-) -> Generator[Ended]:
-    """Dask itself hands a dead worker's trials to another."""
-    from distributed import KilledWorker, as_completed
-
-    if not trials:
-        return
-    _check_workers(client, notify)
-    with warnings.catch_warnings():
-        # Unlike scattered data, this stays with the scheduler and so outlives any worker.
-        warnings.filterwarnings("ignore", "Sending large graph")
-        shared = client.submit(pickle.loads, _packed(context, context.model))
-    sent = {
-        client.submit(_run, shared, _packed(trial, trial.arm.own), pure=False): trial
-        for trial in trials
-    }
-    for future in as_completed(sent, loop=client.loop):  # type: ignore[no-untyped-call]
-        try:
-            outcome, weights = future.result()
-        except KilledWorker:
-            outcome, weights = DIED, None
-        except Exception as error:
-            raise InputError(
-                f"The cluster failed ({type(error).__name__}: {error}). Finished trials are kept: "
-                "mend it and run the same command again."
-            ) from error
-        yield sent[future], outcome, weights
 
 
 def _check_workers(client: Any, notify: Notify) -> None:
@@ -104,5 +110,5 @@ def _is_local(module: Any) -> bool:
     return "site-packages" not in file and module.__name__.partition(".")[0] != "posenc"
 
 
-def _run(context: TrialContext, trial: bytes) -> tuple[Outcome, bytes | None]:
-    return run_trial(context, pickle.loads(trial))
+def _run(context: TrialContext, job: bytes) -> tuple[Outcome, bytes | None]:
+    return run_job(context, pickle.loads(job))

@@ -18,6 +18,19 @@ _ATTENTION_TOKENS = 4096
 
 
 @dataclass(frozen=True)
+class Validated:
+    """All that is known of a trial while the rounds go on."""
+
+    validation: Tally
+    smooth: float  # see `Losses.smooth`
+    curve: Curve
+
+    @property
+    def steps(self) -> int:
+        return round(self.curve.x[-1])
+
+
+@dataclass(frozen=True)
 class Measured:
     """Losses; lower is better."""
 
@@ -53,11 +66,18 @@ class Renumbering(Predictor[Task[Any], Batch]):
         return self.network.predict(batch, positions)
 
 
-def evaluate(network: Network, task: Task[Any], fold: int) -> Measured:
-    validation, test = View("validation", fold), View("test", fold)
-    validated = score(network, task, validation)
-    if not validated.finite:
+def validate(network: Network, task: Task[Any], fold: int) -> Validated:
+    scored = score(network, task, View("validation", fold))
+    if not scored.finite:
         raise Diverged
+    return Validated(scored.loss, scored.smooth, network.curve)
+
+
+def evaluate(
+    network: Network, task: Task[Any], fold: int, validated: Validated, stretch: bool
+) -> Measured:
+    """Longer contexts are the most of the cost, and are tried only if `stretch`."""
+    validation, test = View("validation", fold), View("test", fold)
     forgiving = Renumbering(network)
     tested = score(forgiving, task, test)
     shuffled = score(forgiving, task, replace(test, shuffle=network.seed))
@@ -65,14 +85,15 @@ def evaluate(network: Network, task: Task[Any], fold: int) -> Measured:
         raise ValueError("Its outputs for the test data are not finite.")
 
     sample = replace(validation, most=network.examples_in(_TIE_BREAK_TOKENS))
-    longer = [_stretched(network, task, sample, times) for times in task.reachable]
+    stretches, reachable = (task.stretches, task.reachable) if stretch else ((), ())
+    longer = [_stretched(network, task, sample, times) for times in reachable]
     watched = validation if forgiving.needed else test
     watched = replace(watched, most=network.examples_in(_ATTENTION_TOKENS))
     return Measured(
-        validation=validated.loss,
+        validation=validated.validation,
         test=tested.loss,
         shuffled=shuffled.loss.mean,
-        longer={str(times): _stretched(network, task, test, times) for times in task.stretches},
+        longer={str(times): _stretched(network, task, test, times) for times in stretches},
         tie_break=mean_if_known(longer) if longer else validated.smooth,
         curve=network.curve,
         attention=attention_by_lag(network, (batch for batch, _ in task.batches(watched))),

@@ -1,13 +1,11 @@
 """A transformer as a predictor: it is fitted, and it predicts, as a baseline does."""
 
 import copy
-import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils import clip_grad_norm_
 
 from posenc.core.errors import InputError
 from posenc.tasks.base import Predictor, Sizes, Task, View
@@ -17,11 +15,11 @@ from posenc.tasks.options import Training
 from posenc.tasks.scoring import score
 from posenc.training.arms import Arm
 from posenc.training.models import ModelFactory, build_model, taken_by
+from posenc.training.recipes import Optimiser
 
 Weights = dict[str, Tensor]
 
-_BETAS = (0.9, 0.95)
-_LONGEST_GRADIENT = 1.0
+_SEEDS_APART = 1_000_003
 _CHECKPOINTS = 8
 _CURVE_TOKENS = 20_000
 _OVERFITTED = 1.02  # an earlier checkpoint is restored only if the last is this much worse
@@ -45,7 +43,7 @@ class Inputs(NamedTuple):
 class Network(Predictor[Task[Any], Batch]):
     """One arm's `model`, as a seed starts it. `fit` leaves its learning `curve`."""
 
-    curve: Curve
+    curve = Curve((), ())
 
     def __init__(
         self,
@@ -67,31 +65,41 @@ class Network(Predictor[Task[Any], Batch]):
         self._knows_reach = arm.own is None or self.encoding.reaches(torch.arange(sizes.length))
 
     def fit(self, task: Task[Any], fold: int | None) -> Self:
-        steps, parameters = self.training.steps, list(self.model.parameters())
-        optimiser = torch.optim.AdamW(parameters, betas=_BETAS, fused=True)
-        batches = task.training_batches(self.training.batch, self.seed, fold)
-        checkpoints = np.unique(np.ceil(np.linspace(0, steps, _CHECKPOINTS + 1)[1:]))
+        """A later round goes on from the weights and the `curve` that the last one left."""
+        training, start = self.training, self.training.start
+        optimiser = Optimiser(self.model, training)
+        seed = self.seed + _SEEDS_APART * start  # a round has batches and dropout of its own
+        batches = task.training_batches(training, seed, fold)
         sample = View("validation", fold or 0, most=self.examples_in(_CURVE_TOKENS))
-        curve, best = [], None
+        # Within a round the rate is still high, so only its ends are worth comparing.
+        ends = np.linspace(start, training.steps, 2 if training.rounds else _CHECKPOINTS + 1)
+        checkpoints, losses, best = np.unique(np.ceil(ends[1:])), [], None
+
+        def check() -> None:
+            nonlocal best
+            scored = score(self, task, sample)
+            if not scored.finite:
+                raise Diverged
+            losses.append(scored.smooth)
+            if losses[-1] == min(losses):
+                best = copy.deepcopy(self.model.state_dict())
+            self.model.train()
+
         self.model.train()
-        for step in range(1, steps + 1):
+        if start:
+            torch.manual_seed(seed)
+            check()
+        for step in range(start + 1, training.steps + 1):
             batch = next(batches)
-            batch.objective(self.forward(self.inputs(batch)), self.training).backward()
-            clip_grad_norm_(parameters, _LONGEST_GRADIENT, foreach=True)
-            optimiser.param_groups[0]["lr"] = self.training.learning_rate * _cycle(step, steps)
-            optimiser.step()
-            optimiser.zero_grad()
+            batch.objective(self.forward(self.inputs(batch)), training).backward()
+            optimiser.step(step)
             if step in checkpoints:
-                scored = score(self, task, sample)
-                if not scored.finite:
-                    raise Diverged
-                curve.append(scored.smooth)
-                if curve[-1] == min(curve):
-                    best = copy.deepcopy(self.model.state_dict())
-                self.model.train()
-        if best and task.stops_early and curve[-1] > _OVERFITTED * min(curve):
+                check()
+        if best and task.stops_early and losses[-1] > _OVERFITTED * min(losses):
             self.model.load_state_dict(best)
-        self.curve = Curve(tuple(checkpoints.tolist()), tuple(curve))
+        self.curve = Curve(
+            (*self.curve.x, *checkpoints.tolist()), (*self.curve.y, *losses[-len(checkpoints) :])
+        )
         return self
 
     @torch.no_grad()
@@ -145,11 +153,3 @@ class Network(Predictor[Task[Any], Batch]):
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
-
-
-def _cycle(step: int, steps: int) -> float:
-    """One cycle: up for a fifth of the steps, then down along a cosine."""
-    rise = max(1, steps // 5)
-    if step <= rise:
-        return step / rise
-    return (1 + math.cos(math.pi * (step - rise) / (steps - rise + 1))) / 2

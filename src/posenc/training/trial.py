@@ -10,11 +10,12 @@ from posenc.tasks.base import Task
 from posenc.tasks.options import Training
 from posenc.training.arms import Arm
 from posenc.training.determinism import reproducible
-from posenc.training.evaluation import Measured, evaluate
+from posenc.training.evaluation import Measured, Validated, evaluate, validate
 from posenc.training.models import ModelFactory
 from posenc.training.network import Diverged, Network, OutOfReach
 
 Status = Literal["done", "inapplicable", "unreached", "refused", "diverged", "crashed"]
+Stage = Literal["validated", "tested", "stretched"]  # the last is tested at longer context too
 
 
 @dataclass(frozen=True)
@@ -47,32 +48,56 @@ class TrialContext:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a trial fared. It has either `measured` or a `problem`."""
+    """How a trial fared. Once it is over, it has either `measured` or a `problem`."""
 
     status: Status
     measured: Measured | None = None
     problem: str | None = None
+    validated: Validated | None = None
+
+    @property
+    def over(self) -> bool:
+        return self.measured is not None or self.problem is not None
 
 
-def run_trial(context: TrialContext, trial: Trial) -> tuple[Outcome, bytes | None]:
+@dataclass(frozen=True)
+class Job:
+    """A trial, how far to take it, and what it goes on from: an earlier round, or its own fit."""
+
+    trial: Trial
+    until: Stage = "stretched"
+    earlier: Validated | None = None
+    weights: bytes | None = None
+
+
+def run_job(context: TrialContext, job: Job) -> tuple[Outcome, bytes | None]:
     """The outcome and the weights. Whatever goes wrong is recorded, not raised."""
+    task, trial = context.task, job.trial
+    validated = measured = weights = None
     try:
         with reproducible():
             network = context.network(trial, context.local_device())
-            if network.encoding.abilities.causal_only and not (
-                context.task.causal or context.model
-            ):
+            if network.encoding.abilities.causal_only and not (task.causal or context.model):
                 problem = "It is causal only, and in this task each token also sees later ones."
                 return Outcome("inapplicable", problem=problem), None
-            network.fit(context.task, trial.fold)
-            measured = evaluate(network, context.task, trial.fold)
-    except Diverged:
-        problem = "Its loss stopped being finite. Try a lower --learning-rate."
-        return Outcome("diverged", problem=problem), None
-    except OutOfReach as error:
-        return Outcome("unreached", problem=str(error)), None
-    except ValueError as error:
-        return Outcome("refused", problem=str(error)), None
+            if job.earlier and job.weights:
+                network.load(safetensors.torch.load(job.weights)).curve = job.earlier.curve
+            if job.earlier and job.earlier.steps == trial.training.steps:
+                validated, weights = job.earlier, job.weights
+            else:
+                weights = safetensors.torch.save(network.fit(task, trial.fold).weights())
+                validated = validate(network, task, trial.fold)
+            if job.until != "validated":
+                measured = evaluate(network, task, trial.fold, validated, job.until == "stretched")
     except Exception as error:
-        return Outcome("crashed", problem=f"{type(error).__name__}: {error}"), None
-    return Outcome("done", measured), safetensors.torch.save(network.weights())
+        status, problem = _explained(error)
+        return Outcome(status, None, problem, validated), weights
+    return Outcome("done", measured, None, validated), weights
+
+
+def _explained(error: Exception) -> tuple[Status, str]:
+    if isinstance(error, Diverged):
+        return "diverged", "Its loss stopped being finite. Try a lower --learning-rate."
+    if isinstance(error, ValueError):
+        return "unreached" if isinstance(error, OutOfReach) else "refused", str(error)
+    return "crashed", f"{type(error).__name__}: {error}"

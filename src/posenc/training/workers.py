@@ -5,14 +5,14 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 
 import loky
 
-from posenc.training.trial import Outcome, Trial, TrialContext, run_trial
+from posenc.training.trial import Job, Outcome, TrialContext, run_job
 
-Ended = tuple[Trial, Outcome, bytes | None]  # with its weights
+Ended = tuple[Job, Outcome, bytes | None]  # with its weights
 Notify = Callable[[str], None]
 
 DIED = Outcome(
@@ -23,53 +23,58 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 _context: TrialContext  # of a worker process
 
 
-def default_workers(context: TrialContext) -> int:
-    """One for each core; a GPU takes one trial at a time."""
-    return int(loky.cpu_count()) if context.local_device().type == "cpu" else 1
+class LocalWorkers:
+    """Processes that last from one round to the next. With a `count` of 1 there are none."""
 
+    def __init__(self, context: TrialContext, count: int | None, notify: Notify) -> None:
+        self.context, self.notify = context, notify
+        # By default one for each core; a GPU takes one trial at a time.
+        on_cpu = context.local_device().type == "cpu"
+        self.count: int = count or (loky.cpu_count() if on_cpu else 1)
+        self._pool: loky.ProcessPoolExecutor | None = None
 
-def run_locally(
-    context: TrialContext, trials: Sequence[Trial], workers: int, notify: Notify
-) -> Generator[Ended]:
-    """Each trial as it ends. One that takes its worker down gets one more try."""
-    if workers == 1:
-        yield from ((trial, *run_trial(context, trial)) for trial in trials)
-        return
-    waiting = deque(trials)
-    while waiting:
-        interrupted = yield from _until_one_dies(context, waiting, min(workers, len(waiting)))
-        for trial in interrupted:  # alone, so that a second death has one possible cause
-            notify(f"A worker died. Running {trial.arm.name} with seed {trial.seed} again.")
-            if (yield from _until_one_dies(context, deque([trial]), 1)):
-                yield trial, DIED, None
+    def run(self, jobs: Sequence[Job]) -> Iterator[Ended]:
+        """Each job as it ends. One that takes its worker down gets one more try."""
+        if self.count == 1:
+            yield from ((job, *run_job(self.context, job)) for job in jobs)
+            return
+        waiting, size = deque(jobs), min(self.count, len(jobs))
+        while waiting:
+            interrupted = yield from self._until_one_dies(waiting, size)
+            for job in interrupted:  # alone, so that a second death has one possible cause
+                name, seed = job.trial.arm.name, job.trial.seed
+                self.notify(f"A worker died. Running {name} with seed {seed} again.")
+                if (yield from self._until_one_dies(deque([job]), size)):
+                    yield job, DIED, None
 
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
+            self._pool = None
 
-def _until_one_dies(
-    context: TrialContext, waiting: deque[Trial], workers: int
-) -> Generator[Ended, None, list[Trial]]:
-    """Returns the trials that a worker's death interrupted."""
-    pool = loky.ProcessPoolExecutor(
-        workers, initializer=_start, initargs=(context, os.getpid()), env=_ONE_THREAD
-    )
-    running: dict[Future[tuple[Outcome, bytes | None]], Trial] = {}
-    interrupted: list[Trial] = []
-    try:
+    def _until_one_dies(self, waiting: deque[Job], size: int) -> Generator[Ended, None, list[Job]]:
+        """Returns the jobs that a worker's death interrupted."""
+        pool = self._pool = self._pool or loky.ProcessPoolExecutor(
+            size, initializer=_start, initargs=(self.context, os.getpid()), env=_ONE_THREAD
+        )
+        running: dict[Future[tuple[Outcome, bytes | None]], Job] = {}
+        interrupted: list[Job] = []
         while running or (waiting and not interrupted):
-            while waiting and not interrupted and len(running) < workers:
-                trial = waiting.popleft()
+            while waiting and not interrupted and len(running) < size:
+                job = waiting.popleft()
                 try:
-                    running[pool.submit(_run, trial)] = trial
+                    running[pool.submit(_run, job)] = job
                 except BrokenExecutor:
-                    interrupted.append(trial)
+                    interrupted.append(job)
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                trial = running.pop(future)
+                job = running.pop(future)
                 if isinstance(future.exception(), BrokenExecutor):
-                    interrupted.append(trial)
+                    interrupted.append(job)
                 else:
-                    yield trial, *future.result()
-    finally:
-        pool.shutdown(kill_workers=True)
-    return interrupted
+                    yield job, *future.result()
+        if interrupted:
+            self.close()
+        return interrupted
 
 
 def _start(context: TrialContext, parent: int) -> None:
@@ -86,5 +91,5 @@ def _follow(parent: int) -> None:
     os._exit(1)
 
 
-def _run(trial: Trial) -> tuple[Outcome, bytes | None]:
-    return run_trial(_context, trial)
+def _run(job: Job) -> tuple[Outcome, bytes | None]:
+    return run_job(_context, job)

@@ -92,6 +92,29 @@ def learning(results: Results) -> Figure:
 
 
 @drawing
+def gaps(results: Results) -> Figure:
+    """How far each encoding lay behind the best of each round."""
+    if not results.rounds:
+        raise InputError("This run had one budget. Leave out --steps, --dim and --layers.")
+    points = {
+        name: [(r.steps, 1 + r.behind[name]) for r in results.rounds if name in r.behind]
+        for name in ranked(results)
+    }
+    lines = {
+        name: (np.log2([steps for steps, _ in found]), floats(ratio for _, ratio in found))
+        for name, found in points.items()
+        if found
+    }
+    figure, axes = _named_lines(lines, results, dots=True)
+    budgets = [one.steps for one in results.rounds]
+    axes.set_xticks(np.log2(budgets), [f"{steps:,}" for steps in budgets])
+    axes.set_xlabel("training steps")
+    metric = results.kind.metric
+    _name_scale(axes, f"{metric.smooth or metric.name} over the best's")
+    return figure
+
+
+@drawing
 def attention(results: Results) -> Figure:
     """Mean attention by lag, each row on its own scale, below the data's autocorrelation."""
     if not (rows := lags(results)):

@@ -1,6 +1,7 @@
 """The figures of a comparison that have a row for each encoding."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -19,7 +20,7 @@ from posenc.pages.figures.canvas import (
 from posenc.pages.figures.labels import label
 from posenc.pages.figures.style import drawing
 from posenc.pages.palette import GREY, INK, Look, looks
-from posenc.pages.score_table import behind_the_best, ranked
+from posenc.pages.score_table import behind_the_best, budgets, ranked
 from posenc.study.results import Results, Score
 from posenc.tasks.metric import Metric
 from posenc.training.arms import CONTROL
@@ -45,6 +46,7 @@ def scores(results: Results) -> Figure:
     for row, test in enumerate(simple, start=len(arms)):
         _dot(axes, row, test, marker="D", color=INK, ms=4)
         beside(axes, row, shown(test))
+    _rule_off(axes, list(arms), results)
     axes.axhspan(len(arms) - 0.5, len(arms) + len(simple), color=GREY, alpha=0.12, lw=0)
     axes.axvline(strongest, color=INK, lw=0.7, ls=":", zorder=1)
     axes.set_xlabel(_test_label(results))
@@ -65,13 +67,15 @@ def differences(results: Results) -> Figure:
     verdict = results.verdict
     tied = "tied" if verdict.enough_data else "unclear"
     words = dict.fromkeys((verdict.recommended, *verdict.tied), tied)
-    words |= dict.fromkeys(verdict.unranked, "unclear")
+    words |= dict.fromkeys(verdict.unranked, "unclear") | dict.fromkeys(verdict.closing, "closing")
     for row, gap in enumerate(gaps):
         _bar(axes, row, gap.interval or (), look[gap.name])
         _dot(axes, row, gap.mean, **_marker(look[gap.name]))
         beside(axes, row, words.get(gap.name, "worse"))
     axes.axvline(0, color=INK, lw=0.8, zorder=1)
-    axes.set_xlabel(f"{results.kind.metric.name} behind {label(gaps[0].against)}")
+    rival = "the best at its budget" if budgets(results) else label(gaps[0].against)
+    axes.set_xlabel(f"{results.kind.metric.name} behind {rival}")
+    _rule_off(axes, [gap.name for gap in gaps], results)
     return figure
 
 
@@ -117,6 +121,13 @@ def _rows(names: Sequence[str], bold: str, extra: float = 0) -> tuple[Figure, Ax
     name_rows(axes, names, bold)
     axes.grid(axis="x")
     return figure, axes
+
+
+def _rule_off(axes: Axes, names: Sequence[str], results: Results) -> None:
+    """A line above each row that had a smaller budget than the last."""
+    for row, (above, name) in enumerate(pairwise(names), start=1):
+        if results.steps(name) != results.steps(above):
+            axes.axhline(row - 0.5, color=GREY, lw=0.8, ls="--")
 
 
 def _span(axes: Axes, values: Sequence[float]) -> None:

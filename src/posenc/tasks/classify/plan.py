@@ -18,6 +18,7 @@ from posenc.tasks.spacing import default_positions, is_uneven, strides
 _SINGLE_TOKENS = 64  # up to here, a token is one reading
 _PATCHED_TOKENS = 32
 _FEWEST_CASES = 5
+_FEW_CASES = 125  # with more, the noise in training fades
 _SCORED_CASES = 10_000
 
 
@@ -106,7 +107,9 @@ def plan_classify(data: Cases, options: Options, test: Dataset | None = None) ->
         tokens=math.ceil(longest / patch),
         positions=options.positions or _default_positions(data, pool),
         max_windows=options.max_windows or _SCORED_CASES,
-        training=options.training(steps=steps, batch=32, dim=32, learning_rate=3e-3),
+        training=options.training(
+            steps=steps, batch=32, dim=32, learning_rate=3e-3, blur=min(1, _FEW_CASES / len(pool))
+        ),
         notes=tuple(notes),
     )
 

@@ -16,11 +16,12 @@ from posenc.tasks.classify.plan import ClassifyPlan, plan_classify
 from posenc.tasks.description import describe_table
 from posenc.tasks.exhibits import Exhibits
 from posenc.tasks.metric import Metric
+from posenc.tasks.options import Training
 from posenc.tasks.scaling import moments
 
 _MOST_BLOCKS = 50
 _NOISE = 0.5  # of a case's own spread; without it, a few cases are learned by heart
-_FEW_CASES = 300
+_FEW_FOR_ADAMW = 300
 _MOST_CLASSES = 100  # in the confusion matrix, which grows with their square
 
 
@@ -75,10 +76,13 @@ class Classify(Task[CaseBatch]):
     def training_cases(self, fold: int | None) -> Index:
         return self.pool if fold is None else self.pool[self.fold_of != fold]
 
-    def training_batches(self, size: int, seed: int, fold: int | None) -> Iterator[CaseBatch]:
+    def training_batches(
+        self, training: Training, seed: int, fold: int | None
+    ) -> Iterator[CaseBatch]:
         cases, rng = self.training_cases(fold), np.random.default_rng(seed)
-        noise = _NOISE * min(1, _FEW_CASES / len(cases)) ** 0.5
-        for chosen in epochs(len(cases), size, rng):
+        few = min(1, _FEW_FOR_ADAMW / len(cases)) ** 0.5
+        noise = _NOISE * (few if training.recipe == "adamw" else training.blur)
+        for chosen in epochs(len(cases), training.batch, rng):
             batch = CaseBatch(self.scaled, cases[chosen])
             batch.jitter(noise, rng)
             yield batch

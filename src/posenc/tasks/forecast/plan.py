@@ -34,6 +34,8 @@ _PATCHES_A_STEP = 1500
 _SCORING_COST = 40_000_000  # of one part, in the units of `_cost`: some seconds on one core
 _FEWEST_SCORED = 100
 _FEWEST_EXAMPLES = 2000
+_FEW_EXAMPLES = (2500, 6000)  # for training: between these, blur fades out
+_WIDE_PATCH = 8
 _SKEWED = 0.35  # an exponential distribution has 0.44
 _SPARE_SLOTS = 10_000  # gaps may double the length of the grid, and add this much
 _SEASON_PIECES = 32
@@ -190,14 +192,16 @@ def _choose_loss(pieces: Iterable[NDArray[np.float64]]) -> Loss:
 
 
 def _training(options: Options, window: Window, folds: Folds, columns: int, loss: Loss) -> Training:
-    """More steps for more data, and more where a token carries a whole patch to be learned."""
+    """More steps for more data; more steps and width where a token carries a whole patch."""
     rows = np.diff(folds.borders[0])[:, 0]
     examples = columns * int(np.maximum(rows - window.lookback - window.horizon + 1, 0).sum())
-    tokens, most = (_TOKENS_A_STEP, 600) if window.patch == 1 else (_PATCHES_A_STEP, 2000)
+    tokens, most = (_TOKENS_A_STEP, 480) if window.patch == 1 else (_PATCHES_A_STEP, 2000)
+    blur = float(np.interp(examples, _FEW_EXAMPLES, (1, 0)))
     return options.training(
         steps=int(np.clip(round(examples / 30, -2), 400, most)),
         batch=int(np.clip(tokens // window.tokens, 8, 128)),
-        dim=32,
+        dim=48 if window.patch >= _WIDE_PATCH and not blur and options.recipe == "muon" else 32,
         learning_rate=5e-3,
         loss=loss,
+        blur=blur,
     )

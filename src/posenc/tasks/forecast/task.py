@@ -24,7 +24,7 @@ from posenc.tasks.forecast.window import STRETCHES, NoWindow
 from posenc.tasks.forecast.windows import Windows
 from posenc.tasks.forms import is_dated, refuse_test_data
 from posenc.tasks.metric import Metric
-from posenc.tasks.options import Options
+from posenc.tasks.options import Options, Training
 
 _TRAINING_EXAMPLES = 1_000_000
 _READINGS_A_TOKEN = 256  # what a baseline's example counts as, in sizing a pass
@@ -105,11 +105,16 @@ class Forecast(Task[Windows]):
         history = np.median(validated - self.timeline.bounds[self.timeline.series(validated)])
         self.reachable = tuple(n for n in STRETCHES if n * window.lookback <= history)
 
-    def training_batches(self, size: int, seed: int, fold: int | None) -> Iterator[Windows]:
-        train = self.train[fold or 0]
-        for examples in epochs(len(train) * self.columns, size, np.random.default_rng(seed)):
+    def training_batches(
+        self, training: Training, seed: int, fold: int | None
+    ) -> Iterator[Windows]:
+        train, rng = self.train[fold or 0], np.random.default_rng(seed)
+        for examples in epochs(len(train) * self.columns, training.batch, rng):
             index, columns = np.divmod(examples, self.columns)
-            yield Windows(self.timeline, train[index], columns, self.window)
+            batch = Windows(self.timeline, train[index], columns, self.window)
+            if training.blur:
+                batch.blur(training.blur, rng)
+            yield batch
 
     def training_windows(self, fold: int, most: int) -> Iterator[Windows]:
         """An even sample of the training examples, each once."""

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _FLAT = 1e-5  # the least spread of a window, on standardised values
+_NOISE = 0.3  # of a window's spread
+_WILD = 5  # spreads; after a flat history, the targets can be any number of them
 
 
 class Windows(Batch):
@@ -45,6 +47,24 @@ class Windows(Batch):
         self.history, self.targets = timeline.readings(
             origins, columns, window.lookback, window.horizon
         )
+        self._measure()
+
+    def blur(self, strength: float, rng: np.random.Generator) -> None:
+        """Add a random multiple of another window, targets and all, and noise to the history.
+
+        Neither changes what a linear forecast gets right, but no window can be learned by heart.
+        """
+        lookback, count = self.window.lookback, len(self.origins)
+        own = (np.hstack((self.history, self.targets)) - self.centre) / self.spread
+        other = np.nan_to_num(np.roll(own, 1, axis=0)).clip(-_WILD, _WILD)
+        share = rng.uniform(-strength, strength, (count, 1))
+        mixed = (own + share * other) / np.hypot(1, share)
+        mixed[:, :lookback] += rng.normal(0, _NOISE * strength, (count, lookback))
+        readings = (mixed * self.spread + self.centre).astype(np.float32)
+        self.history, self.targets = np.split(readings, [lookback], axis=1)
+        self._measure()
+
+    def _measure(self) -> None:
         seen = ~np.isnan(self.history)
         count = np.maximum(seen.sum(axis=1, keepdims=True), 1).astype(np.float32)
         self.centre = self.history.sum(axis=1, keepdims=True, where=seen) / count

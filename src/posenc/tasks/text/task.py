@@ -16,6 +16,7 @@ from posenc.tasks.base import Part, Predictor, Sample, Sizes, Task, View, Words
 from posenc.tasks.batches import Index, evenly, in_passes
 from posenc.tasks.exhibits import Exhibits
 from posenc.tasks.metric import Metric
+from posenc.tasks.options import Training
 from posenc.tasks.text.baselines import Bigram
 from posenc.tasks.text.pieces import BYTES, UNSCORED, Pieces
 from posenc.tasks.text.pipeline import TextPipeline
@@ -69,10 +70,10 @@ class NextByte(Task[Pieces]):
         self.reachable = tuple(n for n in STRETCHES if n * self.length <= room)
         self.passage = self.length * max(self.reachable, default=1)
 
-    def training_batches(self, size: int, seed: int, fold: int | None) -> Iterator[Pieces]:
+    def training_batches(self, training: Training, seed: int, fold: int | None) -> Iterator[Pieces]:
         rng = np.random.default_rng(seed)
         while True:
-            firsts = rng.integers(1, self.train_end - self.length + 1, size)
+            firsts = rng.integers(1, self.train_end - self.length + 1, training.batch)
             yield self._batch(firsts, self.length, self.train_end)
 
     def batches(self, view: View) -> Iterator[tuple[Pieces, Index]]:

@@ -1,0 +1,97 @@
+"""A comparison's trials: each is found in the run folder, or else run and kept there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import safetensors.torch
+
+from posenc.api.watching import Outline, Watcher
+from posenc.study.folder import RunFolder
+from posenc.study.preparation import Setup
+from posenc.study.rounds import Ended, Rounds
+from posenc.training.cluster import Cluster
+from posenc.training.trial import Job, Outcome, Stage, Trial
+from posenc.training.workers import LocalWorkers
+
+
+@dataclass
+class Trials:
+    """The watcher is started at the first job, when it is known how much the folder holds."""
+
+    setup: Setup
+    rounds: Rounds
+    folder: RunFolder
+    workers: Cluster | LocalWorkers
+    watcher: Watcher
+
+    _started: bool = False
+    _over: set[tuple[str, int, int]] = field(default_factory=set)  # by `_name`
+    _found: float = 0  # work, as `Rounds.cost` counts it
+    _done: float = 0
+
+    def run(self) -> None:
+        self.rounds.run(self._obtain)
+        self._start()
+
+    def _obtain(self, trials: Sequence[Trial], until: Stage) -> Ended:
+        outcomes, jobs = {}, []
+        for trial in trials:
+            kept = self.folder.kept(self._key(trial), trial)
+            if kept and (kept.over or until == "validated"):
+                outcomes[_name(trial)] = kept
+                self._found += self.rounds.cost(trial, until)
+                self._tell(trial, kept, until)
+            else:
+                jobs.append(self._job(trial, until, kept))
+        if jobs:
+            self._start()
+            for job, outcome, weights in self.workers.run(jobs):
+                if outcome.status != "crashed":  # only a crash may go otherwise next time
+                    self.folder.keep(self._key(job.trial), job.trial, outcome, weights)
+                outcomes[_name(job.trial)] = outcome
+                self._done += self.rounds.cost(job.trial, until)
+                self._tell(job.trial, outcome, until)
+                needed = max(self.rounds.planned_cost - self._found, self._done)
+                self.watcher.advanced(self._done / needed)
+        return [(trial, outcomes[_name(trial)]) for trial in trials]
+
+    def _job(self, trial: Trial, until: Stage, kept: Outcome | None) -> Job:
+        """It goes on from its own fit if that is kept, or else from its earlier round."""
+        source, training = trial, trial.training
+        if kept is None and training.start:
+            earlier = replace(training, steps=training.start, rounds=training.rounds[:-1])
+            source = replace(trial, training=earlier)
+            kept = self.folder.kept(self._key(source), source)
+        if kept is None and not training.start:
+            return Job(trial, until)
+        weights = self.folder.trial_weights(self._key(source), source)
+        return Job(trial, until, kept.validated if kept else None, safetensors.torch.save(weights))
+
+    def _tell(self, trial: Trial, outcome: Outcome, until: Stage) -> None:
+        if (until != "validated" or not outcome.validated) and _name(trial) not in self._over:
+            self._over.add(_name(trial))
+            if self._started:
+                self.watcher.trained(trial.arm.name, trial.seed, outcome.problem)
+
+    def _start(self) -> None:
+        if self._started:
+            return
+        self._started, setup = True, self.setup
+        outline = Outline(
+            source=setup.plan.data.source,
+            task=setup.context.task.name,
+            settings=setup.settings(),
+            notes=setup.notes,
+            folder=self.folder.path,
+            trials=len(setup.arms) * len(self.rounds.schedule),
+            finished=len(self._over),
+            workers=self.workers.count,
+        )
+        self.watcher.started(outline)
+
+    def _key(self, trial: Trial) -> str:
+        return self.setup.keys[trial.arm.name]
+
+
+def _name(trial: Trial) -> tuple[str, int, int]:
+    return trial.arm.name, trial.seed, trial.fold

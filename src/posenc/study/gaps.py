@@ -1,0 +1,127 @@
+"""How far each arm lies behind the best on validation, at one budget and from one to the next."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from posenc.study.results import Difference
+from posenc.study.statistics import SIGNIFICANCE, behind_first, ratios_to_first
+from posenc.tasks.metric import Metric
+from posenc.tasks.scoring import Tally
+from posenc.training.evaluation import Validated
+
+FEWEST_BLOCKS = 4
+CLOSE = 0.03  # of the loss; within this, another seed might have turned the order round
+
+_LARGEST_LOG = 50
+_TINY = 1e-300
+_CLOSING = 0.8  # what is left of a gap after the budget was doubled
+_AHEAD = 2  # the doublings over which a gap is followed, to see whether an arm could win
+_FAR = 0.15
+_EARLY_LOOKS = 3  # each round is another chance of a false finding, so early ones count for less
+
+
+def behind_best(
+    ranked: Mapping[str, Sequence[Tally]], metric: Metric, among: int = 0
+) -> list[Difference]:
+    """Each later arm against the first, which was the best of these, or `among` so many.
+
+    Errors are tested by their ratios. An error rate is often 0, and has differences only.
+    """
+    (best, seeds), *others = ranked.items()
+    enough = len(seeds) > 1 and len(seeds[0].counts) >= FEWEST_BLOCKS
+    least, gaps = _mean(seeds), []
+    test = behind_first if metric.share else ratios_to_first
+    tested = test(list(ranked.values()), among)
+    for (name, tallies), (found, p) in zip(others, tested, strict=True):
+        gap = Difference(name, best, "validation", found.mean, found.interval, p if enough else 1.0)
+        if not metric.share:  # back from logarithms
+            logs = np.minimum(found.interval or (), _LARGEST_LOG)
+            ends = tuple((least * np.expm1(logs)).tolist()) or None
+            gap = replace(gap, mean=_mean(tallies) - least, interval=ends)
+        gaps.append(gap)
+    return gaps
+
+
+@dataclass(frozen=True)
+class Standings:
+    """The arms that were trained to one budget, by name and seed."""
+
+    steps: int
+    arms: dict[str, dict[int, Validated]]
+
+    def loss(self, name: str) -> float:
+        return _mean(self._tallies(name))
+
+    def smooth(self, name: str) -> float:
+        return float(np.mean([one.smooth for one in self.arms[name].values()]))
+
+    @property
+    def ranked(self) -> list[str]:
+        """Those that have every seed, the best first."""
+        seeds = max(map(len, self.arms.values()), default=0)
+        sound = (name for name in self.arms if len(self.arms[name]) == seeds)
+        return sorted(sound, key=lambda name: (self.loss(name), self.smooth(name)))
+
+    def gaps(self, metric: Metric, among: int = 0) -> list[Difference]:
+        tallies = {name: self._tallies(name) for name in self.ranked}
+        return behind_best(tallies, metric, among) if tallies else []
+
+    def early_gaps(self, metric: Metric, among: int) -> list[Difference]:
+        """Of a round that is not the last."""
+        return [replace(gap, p=min(1, _EARLY_LOOKS * gap.p)) for gap in self.gaps(metric, among)]
+
+    def behind(self, name: str) -> float:
+        """As a share of the best, by the smooth loss, which moves where an error rate does not."""
+        return (self.smooth(name) + _TINY) / (min(map(self.smooth, self.ranked)) + _TINY) - 1
+
+    def _tallies(self, name: str) -> list[Tally]:
+        return [one.validation for one in self.arms[name].values()]
+
+
+def is_out(gap: Difference, before: Standings, now: Standings) -> bool:
+    """Whether an arm would still be behind if its gap went on shrinking as it just did."""
+    left = np.log1p(now.behind(gap.name)) * _kept(gap.name, before, now) ** _AHEAD
+    if gap.p < SIGNIFICANCE:
+        return bool(left > CLOSE)
+    ours, best = now.arms[gap.name], now.arms[gap.against]
+    return left > _FAR and all(ours[seed].smooth > best[seed].smooth for seed in ours.keys() & best)
+
+
+def when_stopped(history: Sequence[Standings], metric: Metric, among: int) -> list[Difference]:
+    """The gap of each arm that was stopped, in its own last round; the latest first."""
+    return [
+        gap
+        for now, then in reversed(list(pairwise(history)))
+        if now.arms.keys() - then.arms.keys()
+        for gap in now.early_gaps(metric, among)
+        if gap.name not in then.arms
+    ]
+
+
+def closing(history: Sequence[Standings]) -> set[str]:
+    """The arms whose gap shrank in their own last round."""
+    last = {name: (before, now) for before, now in pairwise(history) for name in now.ranked}
+    return {name for name, rounds in last.items() if _kept(name, *rounds) <= _CLOSING}
+
+
+def holds(pick: str, larger: Standings, metric: Metric) -> bool | None:
+    """Whether the pick is close to the best in a larger model; None if a wider gap may be luck."""
+    if pick not in larger.ranked or len(larger.ranked) < 2:
+        return None
+    gap = next((gap for gap in larger.gaps(metric) if gap.name == pick), None)
+    if gap is None or gap.mean <= CLOSE * larger.loss(gap.against) or larger.behind(pick) <= CLOSE:
+        return True
+    return False if gap.p < SIGNIFICANCE else None
+
+
+def _kept(name: str, before: Standings, now: Standings) -> float:
+    """The share of its gap in the round before that an arm still has; 1 if it grew."""
+    earlier, later = (float(np.log1p(max(one.behind(name), 0))) for one in (before, now))
+    return later / earlier if earlier > later else 1.0
+
+
+def _mean(tallies: Sequence[Tally]) -> float:
+    return float(np.mean([tally.mean for tally in tallies]))

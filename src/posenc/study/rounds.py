@@ -1,0 +1,187 @@
+"""Which arms are trained, and how far. Only validation has a say."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from posenc.study.decision import loss, recommend
+from posenc.study.gaps import Standings, closing, is_out, when_stopped
+from posenc.study.scores import sort_out, standings
+from posenc.tasks.metric import Metric
+from posenc.tasks.options import Effort, Training
+from posenc.training.arms import CONTROL, Arm, twin_of
+from posenc.training.evaluation import Measured
+from posenc.training.trial import Outcome, Stage, Trial
+
+Ended = list[tuple[Trial, Outcome]]
+Obtain = Callable[[Sequence[Trial], Stage], Ended]  # finds each trial, or runs it
+
+# In a task's usual steps: those of the first round, and the mean that an arm may take in all.
+_BUDGETS: dict[Effort, tuple[float, float]] = {
+    "quick": (1 / 10, 1 / 4),
+    "normal": (1 / 4, 1),
+    "thorough": (1 / 4, 3),
+}
+_MOST_ROUNDS = 5
+_FEWEST_RIVALS = 2
+_MOST_CONFIRMED = 4
+_LARGER_STEPS = 1.5
+_LARGER_COST = 4  # of a step
+_TEST_COST = 1 / 4  # of the usual steps
+
+
+@dataclass
+class Rounds:
+    """`run` fills in the last three fields."""
+
+    arms: Sequence[Arm]
+    schedule: Sequence[tuple[int, int]]  # the seed and the fold of each trial of an arm
+    training: Training
+    metric: Metric
+    effort: Effort | None  # None for one round, with every arm at the budget of `training`
+    confirms: bool = False  # whether the finalists are tried in a larger model
+    informed: Collection[str] = ()  # the arms that read clock times
+
+    history: list[Standings] = field(default_factory=list)
+    ended: dict[str, Ended] = field(default_factory=dict)  # each arm's trials at its last budget
+    larger: Standings | None = None
+
+    def run(self, obtain: Obtain) -> None:
+        if self.effort is None:
+            self._take(obtain(self._trials(self._names, self.training), "stretched"))
+        else:
+            self._in_rounds(obtain, self.effort)
+        if self.confirms and (finalists := self._to_confirm()):
+            training = larger_training(self.training)
+            self.larger = standings(
+                training.steps, obtain(self._trials(finalists, training), "validated")
+            )
+
+    @property
+    def final(self) -> Training:
+        """The budget at which the pick is made."""
+        return self._training(len(self.history)) if self.history else self.training
+
+    @property
+    def finalists(self) -> list[str]:
+        return [name for name in self._names if self.ended[name][0][0].training == self.final]
+
+    def cost(self, trial: Trial, until: Stage) -> float:
+        """Roughly, in steps of the small model. In rounds, a test is a job of its own."""
+        steps = trial.training.steps - trial.training.start
+        if until == "validated":
+            return steps * (_LARGER_COST if trial.training.dim > self.training.dim else 1)
+        return self._test_cost + (0 if trial.training.rounds else steps)
+
+    @property
+    def planned_cost(self) -> float:
+        share = 1 if self.effort is None else _BUDGETS[self.effort][1]
+        small = len(self.arms) * (share * self.training.steps + self._test_cost)
+        larger = min(len(self.arms) - 1, _MOST_CONFIRMED) * larger_training(self.training).steps
+        return len(self.schedule) * (small + self.confirms * _LARGER_COST * larger)
+
+    @property
+    def _test_cost(self) -> float:
+        return _TEST_COST * self.training.usual_steps / (4 if self.effort == "quick" else 1)
+
+    @property
+    def _names(self) -> list[str]:
+        return [arm.name for arm in self.arms]
+
+    def _in_rounds(self, obtain: Obtain, effort: Effort) -> None:
+        first, each = (round(share * self.training.steps) for share in _BUDGETS[effort])
+        going, more, left = self._names, first, each * len(self.arms)
+        while more:
+            steps = more + (self.history[-1].steps if self.history else 0)
+            self.history.append(Standings(steps, {}))
+            self._advance(obtain, going, len(self.history))
+            left -= more * len(going)
+            going = self._going_on()
+            more = _next_steps(steps, left // len(going), len(self.history)) if going else 0
+        stage: Stage = "tested" if effort == "quick" else "stretched"
+        self._test(obtain, self._names, stage)
+        # Real time is judged by the pick and its twin, so a twin that was stopped catches up.
+        while (twin := twin_of(self._pick() or CONTROL, self._names)) and self._stopped(twin):
+            reached = len(self.ended[twin][0][0].training.rounds)
+            for number in range(reached + 1, len(self.history) + 1):
+                self._advance(obtain, [twin], number)
+            self._test(obtain, [twin], stage)
+
+    def _advance(self, obtain: Obtain, names: Sequence[str], number: int) -> None:
+        """Take some arms through one round. A trial that has failed stays failed."""
+        training = self._training(number)
+        failed = [
+            (replace(trial, training=training), outcome)
+            for name in names
+            for trial, outcome in self.ended.get(name, ())
+            if not outcome.validated
+        ]
+        trials = [t for t in self._trials(names, training) if t not in (f for f, _ in failed)]
+        ended = [*obtain(trials, "validated"), *failed]
+        self._take(ended)
+        self.history[number - 1].arms.update(standings(training.steps, ended).arms)
+
+    def _test(self, obtain: Obtain, names: Sequence[str], stage: Stage) -> None:
+        every = [pair for name in names for pair in self.ended[name]]
+        tested = obtain([trial for trial, outcome in every if outcome.validated], stage)
+        self._take([*tested, *(pair for pair in every if not pair[1].validated)])
+
+    def _going_on(self) -> list[str]:
+        """No arm is stopped before its gap has been seen at two budgets."""
+        now = self.history[-1]
+        gaps = now.early_gaps(self.metric, len(self.arms)) if len(self.history) > 1 else []
+        out = {gap.name for gap in gaps if is_out(gap, self.history[-2], now)}
+        rivals = [name for name in now.ranked if name != CONTROL]
+        blind = [name for name in rivals if name not in self.informed]  # order is judged by these
+        kept = {CONTROL, *rivals[:_FEWEST_RIVALS], *blind[:1]} | (set(rivals) - out)
+        return [name for name in self._names if name in kept and name in now.arms]
+
+    def _to_confirm(self) -> list[str]:
+        """The pick and its nearest rivals; then any that were stopped while closing their gap."""
+        measured, pick = self._measured(), self._pick()
+        rivals = sorted(measured, key=lambda name: loss(measured[name]))
+        stopped = when_stopped(self.history, self.metric, len(self.arms))
+        rivals += [gap.name for gap in stopped if gap.name in closing(self.history)]
+        rivals = [name for name in rivals if name not in (pick, CONTROL)]
+        return [pick, *rivals][:_MOST_CONFIRMED] if pick and rivals else []
+
+    def _measured(self) -> dict[str, dict[int, Measured]]:
+        return sort_out(pair for name in self.finalists for pair in self.ended[name])[0]
+
+    def _pick(self) -> str | None:
+        measured = self._measured()
+        return recommend(measured, self.metric, len(self.arms)) if measured else None
+
+    def _stopped(self, name: str) -> bool:
+        return name not in self.finalists and all(o.measured for _, o in self.ended[name])
+
+    def _training(self, number: int) -> Training:
+        ends = tuple(one.steps for one in self.history[:number])
+        return replace(self.training, steps=ends[-1], rounds=ends)
+
+    def _trials(self, names: Collection[str], training: Training) -> list[Trial]:
+        arms = [arm for arm in self.arms if arm.name in names]
+        return [Trial(arm, *terms, training) for terms in self.schedule for arm in arms]
+
+    def _take(self, ended: Iterable[tuple[Trial, Outcome]]) -> None:
+        by_arm: dict[str, Ended] = {}
+        for trial, outcome in ended:
+            by_arm.setdefault(trial.arm.name, []).append((trial, outcome))
+        self.ended |= by_arm
+
+
+def larger_training(small: Training) -> Training:
+    """Twice the width and twice the depth, which is about 8 times the weights."""
+    return replace(
+        small,
+        steps=round(_LARGER_STEPS * small.steps),
+        dim=2 * small.dim,
+        layers=2 * small.layers,
+        learning_rate=small.learning_rate / 2,
+    )
+
+
+def _next_steps(so_far: int, affordable: int, number: int) -> int:
+    """A round doubles the budget. The last takes what is left, unless that is too little."""
+    if number >= _MOST_ROUNDS or 2 * affordable < so_far:
+        return 0
+    return so_far if affordable >= 2 * so_far else affordable - affordable % 10 or affordable

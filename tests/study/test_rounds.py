@@ -1,0 +1,193 @@
+"""Who trains on, and what is said of the rest: on made-up learning curves, and on real runs."""
+
+import json
+import zlib
+
+import numpy as np
+import pytest
+
+import posenc
+from posenc.study.gaps import closing, holds, when_stopped
+from posenc.study.rounds import Rounds, larger_training
+from posenc.tasks.exhibits import Curve
+from posenc.tasks.forecast.task import Forecast
+from posenc.tasks.options import Options
+from posenc.tasks.scoring import Tally
+from posenc.training.arms import Arm
+from posenc.training.evaluation import Measured, Validated
+from posenc.training.trial import Outcome
+from tests.series import WINDOW, hourly, training, wave
+
+
+def played(laws, effort="normal", test=None, fails=lambda trial: False, **more):
+    """`laws` give each arm's loss for a number of steps and a width."""
+    asked = []
+
+    def outcome(trial, until):
+        name, steps = trial.arm.name, trial.training.steps
+        asked.append((name, trial.seed, trial.training.start, steps, until))
+        if fails(trial):
+            return Outcome("diverged", problem="It diverged.")
+        rng = np.random.default_rng([zlib.crc32(name.encode()), trial.seed, steps])
+        law = laws[name]
+        loss = law(steps, trial.training.dim) if callable(law) else law
+        tally = Tally(tuple(loss * rng.lognormal(0, 0.01, 10)), (1.0,) * 10)
+        curve, tested = Curve((steps,), (loss,)), Tally((test[name] if test else loss,), (1.0,))
+        measured = Measured(tally, tested, 0, {}, None, curve, None)
+        validated = Validated(tally, tally.mean, curve)
+        return Outcome("done", None if until == "validated" else measured, None, validated)
+
+    arms, schedule = [Arm(name, name) for name in laws], [(seed, 0) for seed in range(3)]
+    rounds = Rounds(arms, schedule, training(steps=400), Forecast.metric, effort, **more)
+    rounds.run(lambda trials, until: [(trial, outcome(trial, until)) for trial in trials])
+    return rounds, asked
+
+
+def budgets(rounds):
+    return {name: ended[0][0].training.steps for name, ended in rounds.ended.items()}
+
+
+FIELD = {"none": 3, "a": 1, "b": 1.01, "bad": 2, "awful": 3, "dire": 4}
+
+
+def test_what_is_saved_on_arms_that_are_out_goes_to_the_rest_and_to_the_control():
+    rounds, asked = played(FIELD)
+    assert budgets(rounds) == {
+        "none": 600,
+        "a": 600,
+        "b": 600,
+        "bad": 200,
+        "awful": 200,
+        "dire": 200,
+    }
+    trained = sum(steps - start for _, _, start, steps, until in asked if until == "validated")
+    assert trained == 3 * len(FIELD) * 400
+    assert [gap.name for gap in when_stopped(rounds.history, Forecast.metric, 6)] == list(FIELD)[3:]
+
+
+def test_the_test_is_scored_once_and_only_after_the_last_round():
+    rounds, asked = played(FIELD, test=dict(zip(FIELD, range(6, 0, -1), strict=True)))
+    stages = [until for *_, until in asked]
+    assert stages[stages.index("stretched") :] == ["stretched"] * 3 * len(FIELD)
+    assert budgets(rounds) == budgets(played(FIELD)[0])
+
+
+def test_where_no_arm_is_out_all_get_the_usual_budget():
+    assert set(budgets(played(dict.fromkeys(("none", "a", "b", "c"), 1))[0]).values()) == {400}
+
+
+def test_an_arm_that_closes_fast_trains_on_and_may_win():
+    rounds, _ = played(FIELD | {"slow": lambda steps, dim: 0.9 + (150 / steps) ** 3})
+    assert rounds.history[1].behind("slow") > 0.3
+    assert rounds.history[-1].ranked[0] == "slow"
+
+
+def test_an_arm_that_closes_too_slowly_is_stopped_and_told_from_one_that_is_worse():
+    rounds, _ = played(FIELD | {"slow": lambda steps, dim: 1 + 100 / steps})
+    assert budgets(rounds)["slow"] == 200
+    assert closing(rounds.history) & {"slow", "bad", "awful", "dire"} == {"slow"}
+
+
+def test_the_twin_of_the_pick_catches_up():
+    rounds, _ = played(FIELD | {"a@index": 2, "b@index": 2, "b": 1.2})
+    steps = budgets(rounds)
+    assert steps["a@index"] == steps["a"] == steps["none"] > steps["b@index"]
+    assert all(outcome.measured for _, outcome in rounds.ended["a@index"])
+
+
+def test_one_encoding_that_is_blind_to_the_clock_goes_to_the_end():
+    rounds, _ = played(FIELD, informed=["a", "b"])
+    assert rounds.finalists == ["none", "a", "b", "bad"]
+
+
+def test_a_trial_that_failed_is_not_taken_further():
+    def fails(trial):
+        return trial.seed == 1 and trial.arm.name in ("none", "a")
+
+    rounds, asked = played(FIELD, fails=fails)
+    assert [job[:4] for job in asked if job[:2] in (("none", 1), ("a", 1))] == [
+        ("none", 1, 0, 100),
+        ("a", 1, 0, 100),
+    ]
+    assert rounds.finalists == ["none", "b", "bad"]
+
+
+@pytest.mark.parametrize(("wide", "held"), [(1.2, True), (0.99, True), (0.5, False)])
+def test_thorough_says_whether_the_pick_holds_in_a_larger_model(wide, held):
+    laws = FIELD | {"b": lambda steps, dim: 1.5 if dim == 32 else wide}
+    rounds, _ = played(laws, "thorough", confirms=True)
+    assert set(rounds.larger.arms) == {"a", "b"}
+    assert holds("a", rounds.larger, Forecast.metric) is held
+
+
+def test_the_larger_model_has_about_8_times_the_weights():
+    small, large = (
+        posenc.Transformer(posenc.Encoding(), dim=t.dim, layers=t.layers)
+        for t in (training(), larger_training(training()))
+    )
+    small, large = (sum(weight.numel() for weight in m.parameters()) for m in (small, large))
+    assert 7 < large / small < 9
+
+
+@pytest.fixture
+def in_rounds(compare, monkeypatch):
+    """A real comparison whose usual budget is 40 steps."""
+    usual = Options.training
+    monkeypatch.setattr(Options, "training", lambda self, **t: usual(self, **t | {"steps": 40}))
+    options = WINDOW | {"steps": None, "dim": None, "batch": 16}
+    encodings = ["sinusoidal", "learned", "integer", "fraction"]
+    return lambda **more: compare(hourly(wave()), encodings, **options | more)
+
+
+class Stopping(posenc.Watcher):
+    def __init__(self, at=2.0):
+        self.at, self.shares, self.ended = at, [], 0
+
+    def advanced(self, share):
+        self.shares.append(share)
+        if share > self.at:
+            raise KeyboardInterrupt
+
+    def trained(self, encoding, seed, problem):
+        self.ended += 1
+
+
+def test_rounds_resume_and_give_the_same_numbers_on_any_number_of_workers(in_rounds, tmp_path):
+    whole = in_rounds(watcher=(watched := Stopping()))
+    assert (watched.ended, watched.shares) == (10, sorted(watched.shares))
+    for share in (0.15, 0.4):
+        with pytest.raises(KeyboardInterrupt):
+            in_rounds(out=tmp_path / "cut", watcher=Stopping(share))
+    resumed = in_rounds(out=tmp_path / "cut", jobs=2, watcher=(rest := Stopping()))
+    assert resumed.to_dict() == whole.to_dict()
+    assert len(rest.shares) < len(watched.shares) - 10
+    in_rounds(out=tmp_path / "cut", watcher=(idle := Stopping()))
+    assert idle.shares == []
+
+
+def test_every_arm_keeps_its_entry_with_the_budget_that_it_was_judged_at(in_rounds):
+    run = in_rounds(effort="thorough", seeds=3)
+    stored = json.loads((run.path / "results.json").read_text())
+    steps = {name: score["steps"] for name, score in stored["encodings"].items()}
+    assert len(steps) == 5
+    assert steps["none"] == steps[run.verdict.recommended] == stored["settings"]["steps"]
+    assert steps["integer"] < steps["none"] == stored["rounds"][-1]["steps"]
+    rounds = {one["steps"]: one["validation"] for one in stored["rounds"]}
+    for gap in run.results.differences:
+        if gap.part == "validation":
+            assert gap.against == next(iter(rounds[steps[gap.name]]))
+    assert stored["larger"]["dim"] == 2 * stored["settings"]["dim"]
+    assert "with about 8 times the weights" in str(run)
+    assert "train longer" not in str(run)
+    page = (run.path / "report.html").read_text(encoding="utf-8")
+    assert "Only rows with the same steps compare" in page
+    assert "Worse, or slower to learn?" in page
+
+
+@pytest.mark.parametrize("given", [{"steps": 6}, {"dim": 8}, {"layers": 1}])
+def test_a_budget_that_is_asked_for_is_every_arms(in_rounds, given):
+    run = in_rounds(seeds=1, **given)
+    assert run["rounds"] == []
+    assert {score["steps"] for score in run["encodings"].values()} == {given.get("steps", 40)}
+    with pytest.raises(posenc.InputError, match="--effort quick sets the budget"):
+        in_rounds(effort="quick", **given)
