@@ -144,7 +144,9 @@ def test_refusals(call, message):
         call(cache)
 
 
-@pytest.mark.parametrize(("spec", "capacity", "window"), [("rotary+alibi", 14, None), ("t5", 4, 4)])
+@pytest.mark.parametrize(
+    ("spec", "capacity", "window"), [("rotary+alibi", 14, None), ("rotary+shaw+forget", 4, 4)]
+)
 @torch.no_grad()
 def test_a_compiled_step_is_compiled_once_as_the_cache_fills(spec, capacity, window):
     encoding, tensors, x, graphs = build(spec), inputs(15), tokens(2, 15), []
