@@ -2,7 +2,7 @@
 
     python benchmarks/audit_pretrained.py [NAME ...] [--pages FOLDER]
 
-Run it twice: the first run also downloads the models. Chronos needs chronos-forecasting.
+Run it twice: the first run also downloads the models. Chronos needs the `chronos` extra.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,22 +20,34 @@ MODELS = {
     "t5": "google-t5/t5-small",
     "pythia": "EleutherAI/pythia-70m",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "chronos": f"{__file__}:chronos_bolt",
+    "chronos-bolt": "amazon/chronos-bolt-tiny",
+    "chronos-2": "amazon/chronos-2",
+    "whisper": "openai/whisper-tiny",
+    "wav2vec2": "facebook/wav2vec2-base-960h",
+    "dinov2": "facebook/dinov2-small",
+}
+LAGS = {"context_length": 96, "prediction_length": 24, "num_time_features": 2}
+RANDOM = {
+    "patchtst": {"context_length": 512, "patch_length": 16, "patch_stride": 8, "d_model": 32},
+    "timesfm": {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 8},
+    "informer": LAGS,
+    "autoformer": LAGS,
 }
 
 
-def chronos_bolt():
+def saved(family, folder):
+    """A small model of the family with random weights, in `folder`."""
     import torch
-    from chronos import BaseChronosPipeline
+    import transformers
 
-    pipeline = BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny")
-    hours = torch.arange(256.0)
-    context = torch.stack([(hours / 4).sin() + hours / 100, (hours / 9).cos()])
-    return pipeline.model, {"context": context}
+    torch.manual_seed(0)
+    config = transformers.CONFIG_MAPPING[family](**RANDOM[family])
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    return folder
 
 
-def measure(name, pages):
-    command = [sys.executable, "-m", "posenc", "audit", MODELS[name], "--json"]
+def measure(name, model, pages):
+    command = [sys.executable, "-m", "posenc", "audit", model, "--json"]
     command += ["--out", str(pages / f"{name}.html")] if pages else []
     began, before = time.perf_counter(), os.times()
     done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
@@ -47,8 +60,9 @@ def measure(name, pages):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS | RANDOM))
     parser.add_argument("--pages", type=Path)
     arguments = parser.parse_args()
-    for name in arguments.names or MODELS:
-        measure(name, arguments.pages)
+    for name in arguments.names or MODELS | RANDOM:
+        with tempfile.TemporaryDirectory() as folder:
+            measure(name, MODELS.get(name) or saved(name, folder), arguments.pages)

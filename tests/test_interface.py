@@ -42,7 +42,7 @@ def test_every_package_that_is_imported_is_declared():
     settings = Path(__file__).parents[1] / "pyproject.toml"
     project = tomllib.loads(settings.read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    lines = [*project["dependencies"], *extras["hf"], *extras["dask"]]
+    lines = [*project["dependencies"], *extras["hf"], *extras["chronos"], *extras["dask"]]
     declared = {
         canonicalize_name(name)
         for requirement in map(Requirement, lines)

@@ -149,3 +149,7 @@ class Recurrent(nn.Module):
 def variant(base, **methods):
     """`base` with some methods replaced."""
     return type(base.__name__, (base,), methods)
+
+
+def failures(report):
+    return {check for check, finding in report.findings.items() if finding.status == "fail"}

@@ -229,6 +229,19 @@ def test_layers_that_start_at_zero_are_not_called_blind():
     assert (report.ok, report.findings["order"].status) == (True, "skip")
 
 
+def test_a_clean_bill_needs_the_central_checks():
+    report = audit(lambda x: torch.ones(len(x), 4), values())
+    assert report.summary.startswith("Inconclusive: the order check could not run.")
+    assert "Not checked: order, attention, batch," in report.summary
+
+
+def test_a_notebook_shows_the_page():
+    report = audit(ours("rotary"), values(), max_length=24)
+    assert isinstance(report, posenc.AuditReport)
+    assert report._repr_html_().startswith('<iframe srcdoc="&lt;!doctype html&gt;')
+    assert "Inside attention" in report._repr_html_()
+
+
 def test_timestamps_that_the_example_itself_has_rounded():
     report = audit(nets.Timed(), {"x": values(), "timestamps": unix_times().float()})
     assert "example's timestamps" in report.findings["precision"].evidence
@@ -345,6 +358,7 @@ def test_a_look_up_past_the_end_is_refused_before_it_runs(look_up):
         (nets.Encoder(), values(), {"progress": True}, "progress= must be a function"),
         (nets.Timed(), values(), {"positions": "timestamp"}, "Did you mean 'timestamps'"),
         (nets.Masked(), values(), {"mask": torch.ones(4, 24)}, "the name of an argument"),
+        (nets.Encoder(), values(), {"causal": "yes"}, "causal must be True, False or None"),
         (nets.Encoder(), values(), {"seconds": 0}, "seconds must be a positive"),
         (nets.Decoder(), ids(), {"step": lambda x: x}, "step= raised TypeError"),
         (lambda x: x.argmax(-1), values(), {}, "no floating tensor"),

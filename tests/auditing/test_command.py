@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -94,7 +95,7 @@ def test_a_folder_its_cast_and_its_page(run, tmp_path):
     code, out, _ = run(name, "--dtype", "bfloat16", "--json", "--out", "pages/audit.html")
     assert (code, json.loads(out)["findings"]["precision"]["status"]) == (1, "fail")
     page = (tmp_path / "pages/audit.html").read_text()
-    assert page.count("<svg") == 3
+    assert page.count("<svg") == 4
     assert "&lt;b&gt;tiny" in page
     assert name not in page
 
@@ -131,6 +132,63 @@ def test_bad_input_exits_with_2_and_one_message(run, arguments, message):
     code, out, err = run(*arguments)
     assert (code, out) == (2, "")
     assert message in err
+
+
+def test_causal_states_the_intent(run):
+    assert "Position bugs found in: order, causal." in run("my_models:blind", "--causal")[1]
+
+
+def test_a_port_against_its_reference(run, tmp_path):
+    model = tiny("llama")
+    model.save_pretrained(tmp_path / "original")
+    model.config.rope_parameters["rope_theta"] = 500.0
+    model.save_pretrained(tmp_path / "port")
+    code, out, _ = run("port", "--reference", "original", "--json")
+    findings = json.loads(out)["findings"]
+    assert code == 1
+    assert "base differs: 500 in the model, and 10,000" in findings["reference"]["advice"]
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "note"),
+    [
+        ("informer", {"prediction_length": 4, "context_length": 16}, "past_values of (2, 23)"),
+        ("vit", {"image_size": 32, "patch_size": 8}, "pixel_values of (2, 3, 32, 32)"),
+    ],
+)
+def test_the_example_is_made_from_the_config(run, tmp_path, family, settings, note):
+    tiny(family, "AutoModel", **settings).save_pretrained(tmp_path / family)
+    code, out, err = run(family, "--json")
+    assert code == 0, err
+    assert note in json.loads(out)["notes"][0]
+    assert "does not read text" in run(family, "--text", "my_models.py")[2]
+
+
+def test_chronos_loads_through_its_makers_package(run, tmp_path, monkeypatch):
+    from chronos.chronos_bolt import ChronosBoltModelForForecasting
+
+    settings = {"context_length": 32, "prediction_length": 4, "quantiles": [0.5]}
+    settings |= {"input_patch_size": 4, "input_patch_stride": 4}
+    config = tiny("t5", "AutoModel", decoder_start_token_id=0).config
+    config.update({"chronos_config": settings, "chronos_pipeline_class": "ChronosBoltPipeline"})
+    ChronosBoltModelForForecasting(config).save_pretrained(tmp_path / "bolt")
+    code, out, err = run("bolt", "--json")
+    assert code == 0, err
+    assert "a bias that varies" in json.loads(out)["findings"]["attention"]["evidence"]
+    monkeypatch.setitem(sys.modules, "chronos", None)
+    assert "pip install '.[chronos]'" in run("bolt")[2]
+
+
+def test_a_refusal_is_not_a_failure_to_connect(run, monkeypatch):
+    def refuse(name):
+        answer = OSError("403 Forbidden")
+        answer.response = SimpleNamespace(status_code=403)
+        raise OSError("We couldn't connect to the Hub") from answer
+
+    monkeypatch.setattr("transformers.PreTrainedConfig.get_config_dict", refuse)
+    code, _, err = run("some/model")
+    assert (code, "connect" in err) == (2, False)
+    assert "refused this model (HTTP 403)" in err
 
 
 def test_a_missing_extra_is_named(run, monkeypatch):

@@ -8,9 +8,9 @@ from tests.auditing.healthy import HEALTHY
 
 # One fault, two true findings: an encoding that misses the time axis also leaves the model blind.
 ALSO_FAILS = {
-    "rotary_along_the_heads": "positions",
-    "time_first_table_on_batch_first_input": "order",
-    "lstm_across_the_rows": "order",
+    "rotary_along_the_heads": {"positions", "causal"},  # it has a cache, and no mask
+    "time_first_table_on_batch_first_input": {"order"},
+    "lstm_across_the_rows": {"order"},
 }
 
 
@@ -22,7 +22,7 @@ def checks_with(status, report):
 def test_a_planted_fault_fails_its_own_check_and_no_other(name):
     check, build = FAULTY[name]
     report = posenc.audit(*build(), max_length=2200 if "_float16_" in name else 400)
-    assert checks_with("fail", report) == {check, ALSO_FAILS.get(name, check)}, report
+    assert checks_with("fail", report) == {check, *ALSO_FAILS.get(name, ())}, report
     assert report.findings[check].advice
     with pytest.raises(AssertionError, match=check):
         report.raise_for_failures()

@@ -16,9 +16,11 @@ def test_every_exhibit_is_drawn_whole_and_legible(visit):
         for n in range(5)
     }
     bias = -torch.arange(-20, 21).abs()[:, None] * torch.linspace(0.1, 1, 32)
-    exhibits = Exhibits(torch.eye(12), bias, frequencies)
+    scores = torch.randn(32, 32).masked_fill(torch.ones(32, 32).triu(1) > 0, torch.nan)
+    words = "Layers 1 to 3, 5 and 7: position in the tokens and rotary, halves, base 10,000, causal"
+    exhibits = Exhibits(torch.eye(12), bias, frequencies, ((words, scores),) * 2)
     page = visit(audit_page(posenc.AuditReport(HOSTILE, findings, (HOSTILE,), exhibits)))
-    assert page.locator("svg").count() == 4
+    assert page.locator("svg").count() == 5
     assert page.inner_text("main").count(HOSTILE) == 4
     labels = page.locator("svg text").all_text_contents()
     assert len({label for label in labels if label.startswith("model.")}) == 5

@@ -41,6 +41,8 @@ def audit(
     seconds: float = 60,
     gigabytes: float = 4,
     progress: Callable[[str], object] | None = None,
+    causal: bool | None = None,
+    reference: Callable[..., Any] | None = None,
 ) -> AuditReport:
     """Check how `model` treats position, with forward passes alone, and leave it as it was.
 
@@ -52,14 +54,17 @@ def audit(
     the model returns. `step(new_tokens, cache) -> (output, cache)` decodes through a cache that
     the audit cannot drive by itself, starting from None.
 
+    `causal` says whether the model is meant to be; by default, one with a cache is. `reference` is
+    the original of which `model` is a port: the two must agree at every length and offset.
+
     The length check stops before it would pass `max_length` tokens, `seconds` or `gigabytes`.
     `progress` is called with the name of each check as it starts.
     """
-    if not callable(model) or isinstance(model, type):
-        got = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
-        raise InputError(
-            f"model must be a module or a function, got {got}. Build or load it first."
-        )
+    _check_model("model", model)
+    if reference is not None:
+        _check_model("reference", reference)
+    if not isinstance(causal, bool | None):
+        raise InputError(f"causal must be True, False or None, got {causal!r}.")
     _check_budget(max_length=max_length, seconds=seconds, gigabytes=gigabytes)
     _check_names(inputs=inputs, positions=positions, mask=mask)
     _check_functions(output=output, step=step, progress=progress)
@@ -71,9 +76,27 @@ def audit(
         seconds=float(seconds),
         gigabytes=float(gigabytes),
         step=step,
+        causal=causal,
         progress=progress or (lambda check: None),
     )
-    return run_audit(model, spec, output, options)
+    return _ShownAsPage(**vars(run_audit(model, spec, output, options, reference)))
+
+
+class _ShownAsPage(AuditReport):
+    """A report that a notebook shows as its page."""
+
+    def _repr_html_(self) -> str:
+        from posenc.pages.findings import audit_frame  # Matplotlib loads only for a page
+
+        return audit_frame(self)
+
+
+def _check_model(name: str, model: object) -> None:
+    if not callable(model) or isinstance(model, type):
+        got = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise InputError(
+            f"{name} must be a module or a function, got {got}. Build or load it first."
+        )
 
 
 def _check_budget(**limits: object) -> None:
@@ -98,14 +121,23 @@ def _check_functions(**functions: object) -> None:
 
 
 def audit_named(
-    name: str, *, text: Path | None, dtype: str | None, out: Path | None, **options: Any
+    name: str,
+    *,
+    text: Path | None,
+    dtype: str | None,
+    out: Path | None,
+    reference: str | None = None,
+    **options: Any,
 ) -> AuditReport:
     """The audit of a model that one of the loaders knows by `name`."""
     refuse_to_overwrite(out, text)
     check_page(out)
     prose = _read_text(text) if text else None
-    loaded = load(Request(name, prose, options.get("max_length", _MAX_LENGTH)))
+    max_length = options.get("max_length", _MAX_LENGTH)
+    loaded = load(Request(name, prose, max_length))
     arguments = {**loaded.options, "model": loaded.model, "example": loaded.example, **options}
+    if reference:
+        arguments["reference"] = load(Request(reference, None, max_length)).model
     known = inspect.signature(audit).parameters
     if strange := [option for option in arguments if option not in known]:
         raise unknown("option of posenc.audit", str(strange[0]), known)

@@ -5,5 +5,6 @@
   omits. The result is an `InputSpec`.
 - `runner` calls the model on a `Batch`, each time from the same state.
 - `profiling` measures a `Profile`: the sizes that the model takes, its noise, whether it is causal.
+- `attention/` reads how position enters each layer, and `ports/` compares a model with another.
 - `checks/` holds the checks. `suite` gives each a `Context`, and gathers their `findings`.
 """

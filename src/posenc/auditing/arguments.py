@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from posenc.auditing import names
+from posenc.auditing.axes import position_axes
 from posenc.auditing.batches import Batch
+from posenc.auditing.documents import find_packing, may_number_documents
 from posenc.auditing.inputs import InputAxes, InputSpec
 from posenc.auditing.masks import MaskSpec, given_mask, is_causal, possible_masks
 from posenc.core.errors import InputError, unknown
 
 _PROMPT = 8  # tokens for a decoder
+_MOST_AXES = 4  # of positions: text, time, row and column
 
 
 def guess_inputs(
@@ -38,7 +41,8 @@ def guess_inputs(
 
     main = inputs or _find_main(given, list(parameters), positions)
     tokens = _checked_tokens(main, given.get(main), time_dim)
-    roles = _Roles(main, tokens, time_dim % tokens.ndim, positions, mask)
+    axes = position_axes(model, main, tokens, time_dim)
+    roles = _Roles(main, tokens, axes[0], positions, mask)
 
     def omitted(told: str | None, usual: tuple[str, ...]) -> list[str]:
         if names.is_of_other_sequence(main):  # the decoder's side is under audit
@@ -64,6 +68,8 @@ def guess_inputs(
     if is_pair and given.get(names.DECODER) is None:
         given[names.DECODER], roles.per_row[names.DECODER] = _decoder_prompt(batch, config), 0
     masks = omitted(mask, (*names.MASKS, *names.LENGTHS))
+    indices = [name for name in batch.positions if name == positions or names.is_index(name)]
+    indices = [name for name in indices if name not in names.TIMES]
     return InputSpec(
         parameters=parameters,
         given=given,
@@ -77,7 +83,10 @@ def guess_inputs(
         per_row=roles.per_row,
         caches=caches,
         omitted_positions=omitted(positions, (*names.POSITIONS, *names.TIMES)),
-        possible_masks=[form for name in masks for form in possible_masks(name)],
+        possible_masks=[form for name in masks for form in possible_masks(name, batch.tokens)],
+        grid=axes if len(axes) > 1 else (),
+        indices=indices,
+        packing=find_packing(batch, roles.numbers(given), indices),
     )
 
 
@@ -119,9 +128,18 @@ class _Roles:
         for name, axes in self.axes.items():
             series = axes.to_batch_first(given[name], self.rows)
             is_position = name != self.main and (self._is_position(name) or _rises(series))
-            (positions if is_position else content)[name] = series
+            (positions if is_position and series.numel() else content)[name] = series
         real = self.mask.read(given[self.mask.name], self.length) if self.mask else None
         return Batch(content, positions, torch.arange(self.rows), real)
+
+    def numbers(self, given: dict[str, Any]) -> dict[str, Tensor]:
+        """The arguments that may give each token the number of its document, batch first."""
+        found = {
+            name: axes.to_batch_first(given[name], self.rows) for name, axes in self.axes.items()
+        }
+        if (mask := self.mask) and mask.meaning == "real":
+            found[mask.name] = given[mask.name].T if mask.time_first else given[mask.name]
+        return {name: x for name, x in found.items() if may_number_documents(name, x)}
 
     def _is_position(self, name: str) -> bool:
         return name == self.told_positions or names.is_position(name)
@@ -153,6 +171,8 @@ class _Roles:
         return next((axis for axis in usual if x.shape[axis : axis + 1] == (self.rows,)), None)
 
     def _axes_of(self, name: str, x: Tensor) -> InputAxes | None:
+        if self._is_position(name) and (axes := self._with_axes_first(x)):
+            return axes
         for batch, time in ((self.batch_dim, self.time_dim), (0, 1)):
             if x.ndim > max(batch, time) and x.shape[time] == self.length:
                 if x.shape[batch] == self.rows:
@@ -161,6 +181,19 @@ class _Roles:
                     return InputAxes(batch, time, is_shared=True)
         is_shared = self._is_position(name) and len(x) == self.length
         return InputAxes(None, 0, is_shared=True) if is_shared and (x != x[0]).any() else None
+
+    def _with_axes_first(self, x: Tensor) -> InputAxes | None:
+        """Positions on several axes with time last: `(A, B, T)`, `(B, A, T)` or `(A, T)`."""
+        if self.time_dim != 1 or x.shape[-1] != self.length:
+            return None
+        if x.ndim == 2 and 1 < len(x) <= _MOST_AXES and len(x) != self.rows:
+            return InputAxes(None, 1, is_shared=True)
+        if x.ndim != 3 or x.shape[1] == self.length:
+            return None
+        fitting = [axis for axis in (1, 0) if x.shape[axis] == self.rows]
+        if fitting:  # with as many rows as axes, the rows are the ones that are more alike
+            return InputAxes(min(fitting, key=lambda a: int(x.diff(dim=a).count_nonzero())), 2)
+        return InputAxes(x.shape.index(1), 2, is_shared=True) if 1 in x.shape[:2] else None
 
 
 def _find_main(given: dict[str, Any], parameters: list[str], positions: str | None) -> str:

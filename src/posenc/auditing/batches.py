@@ -1,5 +1,6 @@
 """Inputs in one batch-first form."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -54,6 +55,17 @@ class Batch:
     def with_positions(self, name: str, values: Tensor) -> Self:
         # transformers reads uneven positions as packed documents unless it is also given a mask.
         return replace(self, positions=self.positions | {name: values}, real=self.real_tokens)
+
+    def evenly_spaced(self, indices: Collection[str]) -> Self:
+        """With one gap between all rising positions, and other `indices` counted on every axis."""
+        positions = dict(self.positions)
+        for name, x in self.positions.items():
+            steps = along(torch.arange(self.length)[None], x).expand_as(x).to(x.dtype)
+            if is_increasing(x):
+                positions[name] = x[:, :1] + steps * usual_gap(x)
+            elif name in indices:
+                positions[name] = x.min() + steps
+        return replace(self, positions=positions)
 
     def mixed(self, other: "Batch", where: Tensor) -> Self:
         """The tokens of `other` where `where`, `(B or 1, T or 1)`, is true."""

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from posenc.auditing.batches import Batch, generator
-from posenc.auditing.modes import ATTENTION, DENSE, Mode, tensors_in
+from posenc.auditing.batches import Batch, generator, is_increasing
+from posenc.auditing.modes import ATTENTION, DENSE, Mode, StopPass, tensors_in
 from posenc.auditing.profile import Profile
 from posenc.auditing.runner import ModelError, Runner
 
@@ -41,25 +41,27 @@ def trace_codes(runner: Runner, profile: Profile, batch: Batch) -> list[Code]:
     first = _Tracer(batch.length, None)
     second = _Tracer(batch.length, first.seen)
     for tracer, tokens in ((first, batch), (second, profile.sampler.resample(batch))):
-        with suppress(_StopTracing):
+        with suppress(StopPass):
             runner.run(tokens, tracer)
     return list(second.codes.values())
 
 
 def long_codes(runner: Runner, profile: Profile, longest: int) -> list[Code]:
     """The codes of the longest input that is worth tracing."""
+    if profile.cross_axes:  # an image's codes belong to its patches, and not to its rows
+        return []
     length = min(longest, _LONG)
     if profile.length_step == 1 and length > profile.base.length:
         length -= 1 - length % 2  # odd, so that time is not mistaken for a width
     elif profile.length_step:
         length -= length % profile.length_step
+    batch = profile.sampler.repeat(profile.fewest_rows, length)
+    # Positions that restart or lie on a grid repeat themselves, which says nothing of the model.
+    counted = batch.evenly_spaced(runner.inputs.indices).positions
+    kept = {name: x for name, x in batch.positions.items() if is_increasing(x)}
     with suppress(ModelError):
-        return trace_codes(runner, profile, profile.sampler.repeat(profile.fewest_rows, length))
+        return trace_codes(runner, profile, replace(batch, positions=counted | kept))
     return []
-
-
-class _StopTracing(BaseException):
-    """Ends a pass early. It is no `Exception`, so that the model cannot catch it."""
 
 
 class _Tracer(Mode):
@@ -94,7 +96,7 @@ class _Tracer(Mode):
                         self.codes[mark] = replace(code, depth=self.depth)
         self.traced += 1
         if self.traced >= _MOST_TRACED:
-            raise _StopTracing
+            raise StopPass
 
     def _time_axes(self, x: Tensor) -> list[int]:
         exact = [axis for axis, size in enumerate(x.shape) if size == self.length]

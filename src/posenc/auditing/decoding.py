@@ -7,12 +7,13 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from posenc.auditing import names
 from posenc.auditing.batches import Batch
 from posenc.auditing.inputs import InputSpec
-from posenc.auditing.outputs import named_fields
+from posenc.auditing.outputs import change, named_fields
 from posenc.auditing.profile import Profile
 from posenc.auditing.runner import ModelError, Runner, one_line
 from posenc.nn.cache import KVCache
@@ -29,16 +30,17 @@ class CacheSpec:
 
     method: Callable[..., Any] | None  # in place of the model itself
     argument: str | None  # that takes the cache; None if the model keeps it inside
-    empty: Callable[[], Any]  # makes the cache for the first call
+    empty: Callable[..., Any]  # makes the cache for the first call
     offset: str | None = None  # the argument for the number of tokens already cached
     flags: dict[str, bool] = field(default_factory=dict)  # such as use_cache=True
     whole_input: bool = False  # x-transformers is given every token, and skips those it has
+    is_sized: bool = False  # `empty` takes the number of tokens that the cache must hold
 
     def decode(self, runner: Runner, batch: Batch, stops: list[int]) -> list[Tensor]:
         """The last token's output after each call, which feeds the tokens up to its stop."""
         runner.reset()
         try:
-            cache = self.empty()
+            cache = self.empty(batch.length) if self.is_sized else self.empty()
         except Exception as error:
             raise ModelError(one_line(error)) from error
         outputs = []
@@ -82,6 +84,14 @@ def possible_caches(runner: Runner, profile: Profile, step: Step | None) -> Iter
             yield from _suggested(runner, profile, partial(_call, method, main, others), others)
 
 
+def uses_cached_tokens(runner: Runner, profile: Profile, spec: CacheSpec) -> bool:
+    """Whether the prompt affects the next token. If not, this guess drives no cache."""
+    base, half = profile.base, profile.base.length // 2
+    changed = base.mixed(profile.sampler.resample(base), torch.arange(base.length)[None] < half)
+    first, second = (spec.decode(runner, x, [half, half + 1])[-1] for x in (base, changed))
+    return change(first, second) > profile.noise.tolerance
+
+
 def _call(method: Callable[..., Any], main: str, others: set[str], **given: Any) -> Any:
     """`method` on the tokens, with those of the model's other arguments that it takes too."""
     return method(given.pop(main), **{name: x for name, x in given.items() if name in others})
@@ -102,19 +112,29 @@ def _suggested(
         flags = flags if skips_seen else {"use_cache": True}
         yield CacheSpec(method, argument, lambda: None, None, flags, whole_input=skips_seen)
         return
-    for empty in _empty_caches(runner, profile, argument):
+    for empty in _own_caches(runner, profile, argument):
+        yield CacheSpec(method, argument, empty, offset, flags)
+    for make in _makers(runner):
+        sized = partial(make, profile.base.rows)
+        yield CacheSpec(method, argument, sized, offset, flags, is_sized=True)
+    for empty in _usual_caches(runner):
         yield CacheSpec(method, argument, empty, offset, flags)
     yield CacheSpec(method, argument, lambda: None, offset, flags, whole_input=True)
 
 
-def _empty_caches(runner: Runner, profile: Profile, argument: str) -> Iterator[Callable[[], Any]]:
-    """Ways to make an empty cache: the example's, the model's own, then the usual containers."""
+def _makers(runner: Runner) -> list[Callable[..., Any]]:
+    return [make for name in _MAKERS if callable(make := getattr(runner.model, name, None))]
+
+
+def _own_caches(runner: Runner, profile: Profile, argument: str) -> Iterator[Callable[[], Any]]:
+    """Ways to make an empty cache: the example's, and then the model's own."""
     if (given := runner.inputs.caches.get(argument)) is not None:
         yield partial(copy.deepcopy, given)
-    for name in _MAKERS:
-        if callable(make := getattr(runner.model, name, None)):
-            yield from (make, partial(make, profile.base.rows))
-            yield partial(make, profile.base.rows, profile.base.length)
+    for make in _makers(runner):
+        yield from (make, partial(make, profile.base.rows))
+
+
+def _usual_caches(runner: Runner) -> Iterator[Callable[[], Any]]:
     yield from (lambda: None, dict, list)
     stacks = [m for m in runner.modules.values() if isinstance(m, nn.ModuleList | nn.Sequential)]
     for layers in dict.fromkeys([*map(len, stacks), 1]):

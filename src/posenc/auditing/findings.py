@@ -8,6 +8,8 @@ from torch import Tensor
 
 Status = Literal["pass", "warn", "fail", "skip"]
 
+_CENTRAL = ("order", "batch")  # without these, to have found nothing says little
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -36,6 +38,8 @@ class Exhibits:
     table: Tensor | None = None  # (T, D): the codes that the model applies to each position
     bias: Tensor | None = None  # (2n + 1, H): on the keys around one query; NaN where hidden
     frequencies: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by where stored
+    # For each kind of attention layer: its words, and one head's scores on a repeated token.
+    attention: tuple[tuple[str, Tensor], ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,10 +62,15 @@ class AuditReport:
 
     @property
     def summary(self) -> str:
-        """The verdict in one line."""
-        failed, warned = ", ".join(self._with("fail")), ", ".join(self._with("warn"))
-        verdict = f"Position bugs found in: {failed}." if failed else "No position bug was found."
-        return verdict + (f" Limits to know of: {warned}." if warned else "")
+        """The verdict in one line, with what was not checked."""
+        failed, warned, skipped = (", ".join(self._with(s)) for s in ("fail", "warn", "skip"))
+        verdict = "No position bug was found."
+        if failed:
+            verdict = f"Position bugs found in: {failed}."
+        elif missing := [check for check in _CENTRAL if check in self._with("skip")]:
+            verdict = f"Inconclusive: the {missing[0]} check could not run."
+        verdict += f" Limits to know of: {warned}." if warned else ""
+        return verdict + (f" Not checked: {skipped}." if skipped else "")
 
     def raise_for_failures(self) -> None:
         """Raise `AssertionError` with the evidence and the advice of every failed check."""
@@ -89,8 +98,8 @@ def percent(change: float) -> str:
     """A relative change, to two digits."""
     if not math.isfinite(change):
         return "an undefined amount (NaN or infinity)"
-    if 0 < change < 1e-5:
-        return "less than 0.001%"
+    if 0 < change < 1e-6:
+        return "less than 0.0001%"
     return f"{100 * change:,.0f}%" if change >= 0.1 else f"{100 * change:.2g}%"
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from posenc.auditing.batches import Batch
+from posenc.auditing.documents import Packing
 from posenc.auditing.masks import MaskSpec, resized_attention_mask
 
 _MEMORY_MASK = "memory_key_padding_mask"  # nn.Transformer needs the source's mask a second time
@@ -50,6 +51,9 @@ class InputSpec:
     caches: dict[str, Any]  # the example's, which show what an empty one is
     omitted_positions: list[str]  # the model takes these, and the example has none
     possible_masks: list[MaskSpec]  # the forms of the masks that it omits, likeliest first
+    grid: tuple[int, ...]  # the axes of an image or a video, time_dim among them; else none
+    indices: list[str]  # the example's positions that count places, rather than tell the time
+    packing: Packing | None
 
     @property
     def time_dim(self) -> int:

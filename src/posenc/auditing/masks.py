@@ -21,6 +21,7 @@ class MaskSpec:
     dtype: torch.dtype
     rank: int = 2  # 3 and 4 are (B, 1, T) and (B, 1, 1, T)
     time_first: bool = False
+    channels: int | None = None  # of a mask that has a flag for each value, (B, T, channels)
 
     def write(self, real: Tensor) -> Tensor:
         """The model's argument for `real`, `(B, T)`, which is true for real tokens."""
@@ -29,6 +30,8 @@ class MaskSpec:
         mask = ~real if self.meaning == "padding" else real
         if self.meaning == "additive":
             mask = torch.where(real, 0.0, -1e4)
+        if self.channels:
+            return mask[..., None].expand(-1, -1, self.channels).to(self.dtype)
         mask = mask.reshape(len(real), *[1] * (self.rank - 2), -1).to(self.dtype)
         return mask.T if self.time_first else mask
 
@@ -37,14 +40,20 @@ class MaskSpec:
         mask = mask.cpu()
         if self.meaning == "lengths":
             return torch.arange(length) < mask[:, None]
+        if self.channels:
+            return mask.any(2)
         flags = (mask.T if self.time_first else mask).reshape(-1, length) != 0
         return flags if self.meaning == "real" else ~flags
 
 
-def possible_masks(name: str) -> Iterator[MaskSpec]:
+def possible_masks(name: str, tokens: Tensor) -> Iterator[MaskSpec]:
     """Every form that a padding mask of this name might take, likeliest first."""
     if name in names.LENGTHS:
         yield MaskSpec(name, "lengths", torch.long)
+        return
+    if name in names.OBSERVED:  # it has the shape of the values
+        channels = tokens.shape[2] if tokens.ndim == 3 else None
+        yield MaskSpec(name, "real", tokens.dtype, channels=channels)
         return
     for rank in (2, 4, 3):
         flags = [
@@ -61,13 +70,16 @@ def given_mask(name: str, x: Tensor, rows: int, length: int, time_dim: int) -> M
     """The form of `x`, if it is a padding mask. Its values say which way round it is."""
     if x.shape == (rows,) and not x.is_floating_point():
         return MaskSpec(name, "lengths", x.dtype)
+    if name in names.OBSERVED and x.ndim == 3 and x.shape[:2] == (rows, length):
+        return MaskSpec(name, "real", x.dtype, channels=x.shape[2])
     time_first = time_dim == 0 and rows != length and x.shape == (length, rows)
     if not time_first and x.shape != (rows, *[1] * (x.ndim - 2), length):
         return None
     flags = (x.T if time_first else x).reshape(rows, length) != 0
     if is_causal(flags):
         return None
-    if x.is_floating_point() and (x <= 0).all():
+    is_flags = name in ("past_values_padding", "paddings")  # zeros are no sign of a sum here
+    if x.is_floating_point() and (x <= 0).all() and not is_flags:
         return MaskSpec(name, "additive", x.dtype, x.ndim, time_first)
     a_row_is_true, a_row_is_false = bool(flags.all(1).any()), bool((~flags).all(1).any())
     if a_row_is_true != a_row_is_false:  # that row has no padding

@@ -11,9 +11,9 @@ from torch.overrides import TorchFunctionMode
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 ATTENTION = {"scaled_dot_product_attention", "multi_head_attention_forward"}
 DENSE = {"linear", "addmm", "multi_head_attention_forward"}
-_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 _PRODUCTS = (
-    ATTENTION | DENSE | _RECURRENT | {"matmul", "bmm", "baddbmm", "einsum", "conv1d", "conv2d"}
+    ATTENTION | DENSE | RECURRENT | {"matmul", "bmm", "baddbmm", "einsum", "conv1d", "conv2d"}
 )
 
 
@@ -34,6 +34,10 @@ def fused_layers(enabled: bool) -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(before)
+
+
+class StopPass(BaseException):
+    """Ends a pass early. It is no `Exception`, so that the model cannot catch it."""
 
 
 class Mode(TorchFunctionMode):

@@ -11,12 +11,19 @@ POSITIONS = (
     *("token_positions", "position_index", "position_indices", "src_pos", "src_positions"),
 )
 TIMES = ("timestamps", "times", "timestamp", "time_stamps", "time", "time_idx", "time_index")
+OBSERVED = ("past_observed_mask", "observed_mask")  # of missing values; attention need not heed it
 MASKS = (
     *("src_key_padding_mask", "key_padding_mask", "attention_mask", "padding_mask", "pad_mask"),
     *("src_padding_mask", "src_pad_mask", "padding_masks", "valid_mask", "input_mask", "key_mask"),
     *("token_mask", "seq_mask", "valid", "is_pad", "mask", "src_mask", "attn_mask"),
+    *("context_mask", "past_values_padding", "paddings", *OBSERVED),
 )
 LENGTHS = ("lengths", "lens", "seq_lens", "seq_lengths", "valid_lens", "src_lengths", "src_lens")
+DOCUMENTS = (
+    *("document_ids", "document_id", "doc_ids", "doc_id", "documents", "docs", "seq_idx"),
+    *("sequence_id", "sequence_ids", "seq_ids", "seq_id", "sample_ids", "sample_id", "pack_ids"),
+)
+SEGMENTS = ("segment_ids", "segments", "segment_id", "seg_ids")  # documents, or kinds of token
 KEY_VALUE_CACHES = (
     *("past_key_values", "cache_params", "cache", "kv_cache", "kv_caches", "caches", "past"),
     *("past_kv", "past_kvs", "past_key_value", "layer_past", "kv"),
@@ -41,6 +48,29 @@ def is_position(name: str) -> bool:
     return _has_word(name, _POSITION) and not _has_word(name, "series|values?|mask")
 
 
+def is_index(name: str) -> bool:
+    """Whether positions of this name count places, rather than tell the time or the date."""
+    return _has_word(name, "pos|positions?|coords|coordinates")
+
+
+def is_image(name: str) -> bool:
+    return _has_word(name, "pixels?|images?|imgs?|videos?|frames")
+
+
+def is_spectrogram(name: str) -> bool:
+    return _has_word(name, "mels?|spec|spectrograms?|fbank|input_features")
+
+
+def side_of(module: str) -> str | None:
+    """Where in an encoder-decoder a module of this name is."""
+    words = module.replace(".", "_")
+    if _has_word(words, "cross|crossattention|encdecattention|encoder_attn|multihead_attn"):
+        return "cross" if _has_word(words, "decoder|dec") else None
+    if _has_word(words, "decoder|dec"):
+        return "decoder"
+    return "encoder" if _has_word(words, "encoder|enc") else None
+
+
 def is_of_other_sequence(name: str) -> bool:
     """Whether an argument belongs to a decoder, a target or the future, and not to the input."""
     return _has_word(name, _OTHER_SEQUENCE)
@@ -48,7 +78,7 @@ def is_of_other_sequence(name: str) -> bool:
 
 def marks_padding(name: str) -> bool:
     """Whether a mask of this name is usually true for padding, and not for real tokens."""
-    return _has_word(name, "pad|padding")
+    return _has_word(name, "pad|paddings?")
 
 
 def _has_word(name: str, words: str) -> bool:

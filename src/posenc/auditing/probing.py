@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 
 import torch
 from torch import Tensor
 
 from posenc.auditing import names
-from posenc.auditing.batches import generator, is_increasing, uneven
+from posenc.auditing.batches import Batch, generator, is_increasing, uneven
 from posenc.auditing.inputs import InputAxes
 from posenc.auditing.masks import MaskSpec
 from posenc.auditing.outputs import change
@@ -42,6 +43,8 @@ def _find_mask(runner: Runner, profile: Profile) -> MaskSpec | None:
         if whole is None or whole.shape != plain.shape:
             continue
         neutral = change(plain, whole) <= tolerance
+        if neutral and not ranked and _is_ignored(masked, batch, whole):
+            return mask  # as any other form would be
         effects = (
             padding_effect(masked, profile, batch, side, batch.length // 2)
             for side in padding_sides(mask)
@@ -52,6 +55,17 @@ def _find_mask(runner: Runner, profile: Profile) -> MaskSpec | None:
                 return mask
             ranked.append((2 * neutral + sum(hides), mask))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _is_ignored(runner: Runner, batch: Batch, unmasked: Tensor) -> bool:
+    """Whether the model's only mask has no effect at all, as Whisper's has none."""
+    if len({mask.name for mask in runner.inputs.possible_masks}) > 1:
+        return False
+    real = (torch.arange(batch.length) % (batch.length - 1) > batch.length // 2).expand(
+        batch.rows, -1
+    )
+    out = runner.attempt(replace(batch, real=real))
+    return out is not None and not change(unmasked, out)
 
 
 def _find_positions(
@@ -87,6 +101,48 @@ def _with_effect(runner: Runner, profile: Profile, argument: PositionArgument) -
             if effect > least:
                 return replace(argument, effect=effect, used=True)
     return replace(argument, effect=effect)
+
+
+def ignored_axes(runner: Runner, profile: Profile, name: str) -> list[int]:
+    """Of positions on several axes, those that vary in the example and have no effect at all."""
+    given, base = runner.inputs.example.positions[name], profile.base
+    if given.ndim != 3:
+        return []
+    values = base.positions[name]
+    before, ignored = runner.run(base.with_positions(name, values)), []
+    # Of four, the first is for transformers' masks, and not for its encoding.
+    for axis in range(int(profile.from_library and given.shape[2] == 4), given.shape[2]):
+        outputs = []
+        for other in _other_spacings(values[..., axis]):
+            moved = values.select_scatter(other.to(values), 2, axis)
+            if not torch.equal(moved, values):
+                outputs.append(runner.attempt(base.with_positions(name, moved)))
+        changes = [change(before, out) for out in outputs if out is not None]
+        if changes and not any(changes) and given[..., axis].diff(dim=1).any():
+            ignored.append(axis)
+    return ignored
+
+
+def confused_axes(runner: Runner, profile: Profile, name: str) -> tuple[int, int] | None:
+    """Two axes of the positions that can trade places without effect, as when they are summed."""
+    given, base = runner.inputs.example.positions[name], profile.base
+    if given.ndim != 3:
+        return None
+    # The example's own values, so that they stay inside any table, but in no special pattern.
+    columns = given[0].unbind(1)
+    picks = torch.randint(given.shape[1], (len(columns), base.length), generator=generator(0))
+    values = torch.stack([x[at] for x, at in zip(columns, picks, strict=True)], dim=1)
+    values = values.expand(base.rows, -1, -1)
+    before = runner.run(base.with_positions(name, values))
+    least = min(profile.noise.floor, 1e-3 * change(profile.reference, before))
+    varying = [axis for axis, x in enumerate(columns) if x.diff().any()]
+    for first, second in combinations(varying, 2):
+        order = list(range(len(columns)))
+        order[first], order[second] = second, first
+        out = runner.attempt(base.with_positions(name, values[..., order]))
+        if out is not None and change(before, out) < least and not values[..., order].equal(values):
+            return first, second
+    return None
 
 
 def _other_spacings(positions: Tensor) -> Iterator[Tensor]:

@@ -1,5 +1,6 @@
 """What is known of a model before any check runs."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from posenc.auditing.batches import Batch, is_increasing
+from posenc.auditing.findings import percent
 from posenc.auditing.frequencies import StoredFrequencies
 from posenc.auditing.sampler import Sampler
 
@@ -39,6 +41,12 @@ class Noise:
     def tolerance(self) -> float:
         """A change that must not happen did, if it is above this."""
         return max(min(30 * self.level, 10 * _COARSE), self.floor)
+
+    def against(self, change: float) -> str:
+        """A change in words. One that reads as slight is set beside the noise."""
+        if change >= 0.01:
+            return percent(change)
+        return f"{percent(change)}, which is {change / self.level:,.0f} times its rounding noise"
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,8 @@ class Profile:
     frequencies: tuple[StoredFrequencies, ...]
     max_positions: int | None  # as its config declares
     from_library: bool  # whose models all have the same arguments, whichever of them they use
+    declares_bidirectional: bool  # by its config, though it may have a decoder's cache
+    cross_axes: tuple[int, ...]  # of an image's `base.tokens`: where its other positions run
     # How tokens affect each other's outputs. It is unknown if the model raises on other tokens.
     mixing: Literal["causal", "not causal", "none", "unknown"] = "unknown"
     positions: tuple[PositionArgument, ...] = ()
@@ -84,6 +94,11 @@ class Profile:
     @property
     def is_causal(self) -> bool:
         return self.mixing == "causal"
+
+    @property
+    def steps(self) -> int:
+        """How many places `base` has: its length, or an image's pixels."""
+        return math.prod(self.base.tokens.shape[axis] for axis in (1, *self.cross_axes))
 
     @property
     def three_rows(self) -> Batch:

@@ -1,17 +1,22 @@
 """Measuring a model's `Profile`."""
 
 import math
-import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import product
 
 import torch
 from torch import Tensor, nn
 
 from posenc.auditing import names
+from posenc.auditing.arguments import guess_inputs
 from posenc.auditing.batches import Batch
+from posenc.auditing.budget import stopwatch
+from posenc.auditing.documents import unpacked
 from posenc.auditing.frequencies import stored_frequencies
+from posenc.auditing.inputs import InputAxes, InputSpec
 from posenc.auditing.modes import HALF_DTYPES, Jitter
-from posenc.auditing.outputs import OutputSpec, change, find_output_spec
+from posenc.auditing.outputs import OutputSpec, change, find_output_spec, named_fields
 from posenc.auditing.profile import Noise, Profile
 from posenc.auditing.runner import ModelError, Runner
 from posenc.auditing.sampler import SHORTEST, Sampler, make_sampler
@@ -20,7 +25,7 @@ from posenc.core.errors import InputError
 
 _MOST_IDS = 32  # of a long text, for the checks that need no length
 _MOST_UPCAST = 600_000_000  # weights, which take 2.4 GB in float32
-_LIBRARIES = ("transformers", "x_transformers")
+_LIBRARIES = ("transformers", "x_transformers", "chronos")
 
 
 def profile_model(runner: Runner) -> tuple[Runner, Profile]:
@@ -31,13 +36,10 @@ def profile_model(runner: Runner) -> tuple[Runner, Profile]:
     pad_id = getattr(config, "pad_token_id", getattr(table, "padding_idx", None))
     declared = getattr(config, "max_position_embeddings", None)
     home = getattr(names.forward_of(runner.model), "__module__", None) or ""
-    sampler = make_sampler(
-        runner.inputs.example,
-        pad_id if isinstance(pad_id, int) and pad_id >= 0 else None,
-        getattr(table, "num_embeddings", None),
-    )
-
-    base, shape = _first_batch(runner, sampler)
+    pad_id = pad_id if isinstance(pad_id, int) and pad_id >= 0 else None
+    vocabulary = getattr(table, "num_embeddings", None)
+    samplers = (make_sampler(x, pad_id, vocabulary) for x in _forms_of_example(runner.inputs))
+    sampler, base, shape = _first_batch(runner, samplers)
     any_rows, length_step, outputs = _try_sizes(runner, sampler, base, shape)
     runner = replace(runner, outputs=outputs)
     reference, seconds, noise = _measure(runner, base)
@@ -57,8 +59,52 @@ def profile_model(runner: Runner) -> tuple[Runner, Profile]:
         frequencies=frequencies,
         max_positions=declared if isinstance(declared, int) else None,
         from_library=home.partition(".")[0] in _LIBRARIES,
+        declares_bidirectional=getattr(config, "is_causal", None) is False
+        or bool(getattr(config, "use_bidirectional_attention", False)),
+        cross_axes=tuple(
+            axis + (axis < runner.inputs.time_dim)
+            for axis in runner.inputs.grid
+            if axis != runner.inputs.time_dim
+        ),
     )
     return runner, _with_mixing(runner, profile)
+
+
+def profile_decoder(runner: Runner, profile: Profile) -> tuple[Runner, Profile]:
+    """An encoder-decoder's other side. The encoder runs only once, if the model allows that."""
+    arguments = runner.inputs.arguments(profile.base)
+    inputs = guess_inputs(runner.model, arguments, inputs=names.DECODER)
+    if profile.from_library and "encoder_outputs" in inputs.parameters:
+        runner.reset()
+        encoded = named_fields(runner.call(arguments)).get("encoder_last_hidden_state")
+        given = inputs.given | {"encoder_outputs": (encoded,)}
+        shorter = replace(inputs, given=given, per_row=inputs.per_row | {"encoder_outputs": 0})
+        if (
+            encoded is not None
+            and replace(runner, inputs=shorter).attempt(inputs.example) is not None
+        ):
+            inputs = shorter
+    return profile_model(replace(runner, inputs=inputs))
+
+
+def profile_axis(runner: Runner, axis: int) -> tuple[Runner, Profile]:
+    """An image's other side: its columns, say, in place of its rows."""
+    inputs, main = runner.inputs, runner.inputs.main
+    axes = InputAxes(0, axis)
+    tokens = axes.to_batch_first(inputs.given[main], inputs.example.rows)
+    turned = replace(
+        inputs,
+        example=Batch({main: tokens}, {}, inputs.example.origins),
+        axes={main: axes},
+        mask=None,
+        per_row=inputs.per_row
+        | {
+            name: 0
+            for name, x in inputs.axes.items()
+            if name != main and x.batch == 0 and not x.is_shared
+        },
+    )
+    return profile_model(replace(runner, inputs=turned))
 
 
 def in_float32(runner: Runner, profile: Profile) -> tuple[Runner, Profile]:
@@ -82,15 +128,25 @@ def in_float32(runner: Runner, profile: Profile) -> tuple[Runner, Profile]:
     return wide, _with_mixing(wide, profile)
 
 
-def _first_batch(runner: Runner, sampler: Sampler) -> tuple[Batch, torch.Size]:
-    """A small batch that the model accepts; failing that, one of the example's own size."""
-    example = runner.inputs.example
+def _forms_of_example(inputs: InputSpec) -> Iterator[Batch]:
+    """With one document a row; failing that, as it is, since its table may be no longer."""
+    if inputs.packing and not inputs.attention_masks:
+        yield unpacked(inputs.example, inputs.packing)
+    yield inputs.example
+
+
+def _sizes_to_try(example: Batch) -> list[tuple[int, int]]:
     length = max(example.length, SHORTEST)
     if not example.tokens.is_floating_point():
         length = min(length, _MOST_IDS)
     sizes = [(2, length), (2, example.length), (example.rows, length)]
-    for rows, steps in dict.fromkeys([*sizes, (example.rows, example.length)]):
-        batch = sampler.repeat(rows, steps)
+    return list(dict.fromkeys([*sizes, (example.rows, example.length)]))
+
+
+def _first_batch(runner: Runner, samplers: Iterable[Sampler]) -> tuple[Sampler, Batch, torch.Size]:
+    """A small batch that the model accepts; failing that, one of the example's own size."""
+    for sampler, size in product(samplers, _sizes_to_try(runner.inputs.example)):
+        batch = sampler.repeat(*size)
         try:
             out = runner.raw_output(batch)
         except ModelError as error:
@@ -101,7 +157,7 @@ def _first_batch(runner: Runner, sampler: Sampler) -> tuple[Batch, torch.Size]:
                 "The model's output for the example has NaN or is all infinite, so nothing "
                 "can be compared. Check the example's values, and which way round its mask is."
             )
-        return batch, out.shape
+        return sampler, batch, out.shape
     raise InputError(
         f"The model raised on the example: {last}. The example must be one batch as the model "
         "takes it: a tensor, or a dict of all the arguments that it needs."
@@ -137,9 +193,9 @@ def _try_sizes(
 
 def _measure(runner: Runner, base: Batch) -> tuple[Tensor, float, Noise]:
     """The output for `base`, the seconds that it takes, and its noise."""
-    began = time.perf_counter()
+    elapsed = stopwatch(runner.inputs.device)
     reference = runner.run(base)
-    seconds = time.perf_counter() - began
+    seconds = elapsed()
     jitter = Jitter()
     try:
         rounding = change(reference, runner.run(base, jitter))

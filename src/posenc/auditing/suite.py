@@ -10,16 +10,21 @@ from typing import Any
 import torch
 from torch import nn
 
+from posenc.auditing.attention.layers import Layer
+from posenc.auditing.attention.wording import grouped, name_layers
 from posenc.auditing.checks.registry import CHECKS
 from posenc.auditing.context import Context, Options
-from posenc.auditing.findings import AuditReport, Exhibits
+from posenc.auditing.findings import AuditReport, Exhibits, Finding
 from posenc.auditing.inputs import InputSpec
 from posenc.auditing.modes import fused_layers
+from posenc.auditing.ports.comparison import compare_with_reference
+from posenc.auditing.ports.pair import Pair, reference_inputs
 from posenc.auditing.probing import probe_arguments
 from posenc.auditing.profiling import in_float32, profile_model
 from posenc.auditing.runner import ModelError, Runner
 from posenc.auditing.state import Snapshot, modules_of, random_state_kept
 from posenc.core.errors import InputError
+from posenc.core.notes import joined
 
 _DRAWN = 256  # positions and channels of the table
 _OUTPUTS = {"tokens": "per token", "pooled": "pooled", "other": "per patch or added token"}
@@ -36,22 +41,42 @@ def run_audit(
     inputs: InputSpec,
     output: Callable[[Any], Any] | None,
     options: Options,
+    reference: Callable[..., Any] | None = None,
 ) -> AuditReport:
     modules = modules_of(model)
     may_fuse = torch.backends.mha.get_fastpath_enabled()
     with _untouched(modules, inputs.device), _model_errors_explained():
         runner = Runner(model, modules, Snapshot(modules.values()), inputs, output)
         ctx = Context(*profile_model(runner), options, may_fuse, CHECKS)
-        ctx, upcast = _check_in_float32(ctx)
+        ctx, upcast, layers = _check_in_float32(ctx)
         findings = {name: ctx.finding(name) for name in CHECKS}
+        if reference is not None:
+            findings["reference"] = _against_reference(ctx, reference)
         name = getattr(model, "__name__", type(model).__name__)
-        return AuditReport(name, findings, tuple(_notes(ctx, upcast)), _exhibits(ctx))
+        return AuditReport(name, findings, tuple(_notes(ctx, upcast)), _exhibits(ctx, layers))
 
 
-def _check_in_float32(ctx: Context) -> tuple[Context, bool]:
+def _against_reference(ctx: Context, reference: Callable[..., Any]) -> Finding:
+    ctx.options.progress("reference")
+    modules, inputs = modules_of(reference), reference_inputs(reference, ctx.runner.inputs)
+    with _untouched(modules, inputs.device):
+        runner = Runner(
+            reference, modules, Snapshot(modules.values()), inputs, ctx.runner.pick_output
+        )
+        try:
+            runner, profile = probe_arguments(*profile_model(runner))
+        except InputError as error:
+            raise InputError(f"The reference must take the model's example. {error}") from error
+        options = replace(ctx.options, step=None, progress=lambda check: None)
+        theirs = Context(runner, profile, options, ctx.may_fuse, CHECKS)
+        return compare_with_reference(Pair(ctx, theirs))
+
+
+def _check_in_float32(ctx: Context) -> tuple[Context, bool, tuple[Layer, ...]]:
     """Runs all that looks for small effects.
 
-    Returns the model in its own dtype, with what was learned of it, and whether it was upcast.
+    Returns the model in its own dtype, with what was learned of it; whether it was upcast; and
+    its attention layers, if they could be read.
     """
     runner, profile = probe_arguments(*in_float32(ctx.runner, ctx.profile))
     ctx = ctx.on(
@@ -62,7 +87,8 @@ def _check_in_float32(ctx: Context) -> tuple[Context, bool]:
     for name, check in CHECKS.items():
         if not check.in_own_dtype:
             wide.finding(name)
-    return ctx, runner.upcast
+    is_read = "layers" in wide.finding("attention").measures
+    return ctx, runner.upcast, wide.layers_with_windows if is_read else ()
 
 
 @contextmanager
@@ -102,22 +128,29 @@ def _model_errors_explained() -> Iterator[None]:
         ) from error.__cause__
 
 
-def _exhibits(ctx: Context) -> Exhibits:
+def _exhibits(ctx: Context, layers: tuple[Layer, ...]) -> Exhibits:
     table = next((code.table for code in ctx.codes if code.table is not None), None)
     bias = next((code.around for code in ctx.codes if code.around is not None), None)
     return Exhibits(
         None if table is None else table[:_DRAWN, :_DRAWN].float(),
         bias,
         {stored.name: tuple(stored.values.tolist()) for stored in ctx.profile.frequencies},
+        tuple(
+            (f"{name_layers(numbers).capitalize()}: {words}", layers[numbers[0] - 1].scores)
+            for words, numbers in grouped(layers).items()
+        ),
     )
 
 
 def _notes(ctx: Context, upcast: bool) -> Iterator[str]:
     inputs, base, noise = ctx.runner.inputs, ctx.profile.base, ctx.profile.noise
     kind = "values" if base.tokens.is_floating_point() else "token ids"
+    axes, size = f"time on axis {inputs.time_dim}", f"{base.rows} rows of {base.length} tokens"
+    if inputs.grid:
+        axes = f"positions on axes {joined(map(str, inputs.grid))}"
+        size = f"{base.rows} images, and take a row of pixels for a token"
     yield (
-        f"Input: {inputs.main}, {kind} with time on axis {inputs.time_dim}. Most checks "
-        f"use {base.rows} rows of {base.length} tokens. "
+        f"Input: {inputs.main}, {kind} with {axes}. Most checks use {size}. "
         f"The output is {_OUTPUTS[ctx.runner.outputs.kind]}."
     )
     if ctx.profile.positions:

@@ -30,6 +30,15 @@ def audit(
         Path | None,
         typer.Option(metavar="FILE", help="Text on which to measure a language model's loss."),
     ] = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL", help="The original of which MODEL is a port; they must agree."
+        ),
+    ] = None,
+    causal: Annotated[
+        bool, typer.Option("--causal", help="The model is meant to be causal, cache or no cache.")
+    ] = False,
     dtype: Annotated[
         Literal["float32", "bfloat16", "float16", "float64"] | None,
         typer.Option(metavar="T", help="Cast the model to float32, bfloat16, float16 or float64."),
@@ -51,7 +60,12 @@ def audit(
     """Find position bugs in a model. Exits with 1 if there is one."""
     from posenc.api.auditing import audit_named
 
-    budget = {"max_length": max_length, "seconds": seconds, "gigabytes": gigabytes}
+    options = {
+        "causal": causal or None,
+        "max_length": max_length,
+        "seconds": seconds,
+        "gigabytes": gigabytes,
+    }
     errors = Terminal(stderr=True)
     # What the model's own code prints is no result.
     with redirect_stdout(sys.stderr), errors.status(Text(f"Loading {model}")) as status:
@@ -60,8 +74,9 @@ def audit(
             text=text,
             dtype=dtype,
             out=out,
+            reference=reference,
             progress=lambda check: status.update(f"Checking {check}"),
-            **{name: value for name, value in budget.items() if value is not None},
+            **{name: value for name, value in options.items() if value is not None},
         )
     if json:
         Terminal().json(report.to_dict())

@@ -1,5 +1,6 @@
 """A Hugging Face config, model or tokenizer by name or folder. Its remote code is never run."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from posenc.core.errors import InputError
 USE_A_FACTORY = (
     "Build it in a function that returns (model, example), and audit package.module:function."
 )
+_REFUSALS = {401: "refused this model", 403: "refused this model", 404: "has no such model or file"}
 
 
 def load_config(name: str) -> Any:
@@ -41,6 +43,31 @@ def load_model(name: str) -> tuple[Any, list[str]]:
             location, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
         )
     return model, sorted(key for key in loaded["missing_keys"] if "pooler" not in key)
+
+
+def load_chronos(name: str) -> Any:
+    """A Chronos-Bolt or Chronos-2 model in float32, by the code of the installed package."""
+    location = _location(name)
+    try:
+        from chronos import BaseChronosPipeline
+    except ImportError:
+        raise InputError(
+            f"{name} needs its makers' package, chronos-forecasting. "
+            "Install it with pip install '.[chronos]' in a clone of posenc."
+        ) from None
+    with _errors_explained(location):
+        options = {"dtype": torch.float32, "trust_remote_code": False}
+        return BaseChronosPipeline.from_pretrained(location, **options).model
+
+
+def arguments_of(config: Any) -> list[str]:
+    """Those of the plain model of this config; none if transformers has no such model."""
+    try:
+        classes = _transformers().MODEL_MAPPING[type(config)]
+    except (KeyError, ImportError, ValueError):
+        return []
+    first = classes[0] if isinstance(classes, tuple) else classes
+    return list(inspect.signature(first.forward).parameters)
 
 
 def load_tokenizer(name: str) -> Any:
@@ -96,7 +123,20 @@ def _errors_explained(location: str) -> Iterator[None]:
         reason = str(error).strip().split("\n")[0].rstrip(". ")
         if Path(location).is_dir():
             raise InputError(f"Cannot load {location}: {reason}. {USE_A_FACTORY}") from None
+        if (status := _http_status(error)) in _REFUSALS:
+            raise InputError(
+                f"Cannot load {location!r} from Hugging Face: the Hub answered, but "
+                f"{_REFUSALS[status]} (HTTP {status}). Check the name; a private or gated model "
+                "needs access and `hf auth login`."
+            ) from None
         raise InputError(
             f"Cannot load {location!r} from Hugging Face: {reason}. Check the name and the "
-            "connection; a gated model needs `hf auth login`."
+            "connection."
         ) from None
+
+
+def _http_status(error: BaseException | None) -> int | None:
+    """The Hub's answer. transformers reports a refusal as a failure to connect."""
+    while error and not hasattr(getattr(error, "response", None), "status_code"):
+        error = error.__cause__
+    return error.response.status_code if error else None  # type: ignore[attr-defined]

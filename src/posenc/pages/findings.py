@@ -1,5 +1,7 @@
 """The page of an audit."""
 
+from markupsafe import escape
+
 from posenc.auditing.findings import AuditReport
 from posenc.pages.figures import exhibits as draw
 from posenc.pages.html import render
@@ -9,6 +11,9 @@ from posenc.pages.svg import inline_svg
 def audit_page(report: AuditReport) -> str:
     exhibits, length = report.exhibits, report.findings["length"]
     svg = {}
+    if exhibits.attention:
+        figure = draw.attention(exhibits.attention)
+        svg["attention"] = inline_svg(figure, "Attention scores on one repeated token")
     if exhibits.table is not None:
         figure = draw.table(exhibits.table)
         svg["table"] = inline_svg(figure, "The model's position code, by position and channel")
@@ -20,3 +25,11 @@ def audit_page(report: AuditReport) -> str:
     if stretches := length.measures.get("loss"):
         svg["loss"] = inline_svg(draw.loss(stretches), "The loss on the next token, by position")
     return render("audit.html", report=report, svg=svg)
+
+
+def audit_frame(report: AuditReport) -> str:
+    """The page for a notebook, in a frame that keeps the styles of the two apart."""
+    return (
+        f'<iframe srcdoc="{escape(audit_page(report))}" sandbox title="posenc audit" '
+        'style="width: 100%; height: 80vh; border: 0"></iframe>'
+    )

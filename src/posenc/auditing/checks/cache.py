@@ -8,14 +8,14 @@ from dataclasses import replace
 import torch
 
 from posenc.auditing import names
-from posenc.auditing.arguments import guess_inputs
 from posenc.auditing.batches import Batch, is_increasing, usual_gap
+from posenc.auditing.cached import decode_far, is_full, mismatches, windows
 from posenc.auditing.context import Context
-from posenc.auditing.decoding import CacheSpec, possible_caches
+from posenc.auditing.decoding import CacheSpec, possible_caches, uses_cached_tokens
 from posenc.auditing.findings import Finding, percent
 from posenc.auditing.outputs import change
 from posenc.auditing.profile import Profile
-from posenc.auditing.profiling import in_float32, profile_model
+from posenc.auditing.profiling import in_float32
 from posenc.auditing.runner import ModelError
 from posenc.auditing.state import seed_all
 from posenc.core.errors import InputError
@@ -28,23 +28,14 @@ _NO_CACHE = f"{_STATELESS} The model takes no cache."
 
 
 def check_cache(ctx: Context) -> Finding:
-    decoding = _decoding(_decoder_of(ctx.on(*in_float32(ctx.runner, ctx.profile))))
+    decoding = _decoding(ctx.on(*in_float32(ctx.runner, ctx.profile)).decoder)
     if decoding.status == "fail":
         return decoding
     return _history(ctx) or _randomness(ctx) or decoding
 
 
-def _decoder_of(ctx: Context) -> Context:
-    """In an encoder-decoder, the cache is the decoder's."""
-    runner, inputs = ctx.runner, ctx.runner.inputs
-    if ctx.options.step or inputs.main == names.DECODER or names.DECODER not in inputs.given:
-        return ctx
-    inputs = guess_inputs(runner.model, inputs.arguments(ctx.profile.base), inputs=names.DECODER)
-    return ctx.on(*profile_model(replace(runner, inputs=inputs)))
-
-
 def _history(ctx: Context) -> Finding | None:
-    """A failure, if some call gives another answer after some other call than it does afresh."""
+    """A finding, if some call gives another answer after some other call than it does afresh."""
     runner, profile = ctx.runner, ctx.profile
     for what, earlier, later in _pairs_of_calls(ctx):
         try:
@@ -60,8 +51,12 @@ def _history(ctx: Context) -> Finding | None:
         except ModelError as error:
             moved, outcome = math.inf, f"raises {error}"
         if moved > _seeded_tolerance(ctx):
+            # Swin keeps the window that a small image forces on it. Most feeds have one size.
+            is_limit = (
+                profile.from_library and profile.cross_axes and earlier.length != later.length
+            )
             return Finding(
-                "fail",
+                "warn" if is_limit else "fail",
                 f"After an earlier call ({what}), a call {outcome}.",
                 "The model keeps something between calls. Look for a table cached by length "
                 "alone, frequencies rescaled in forward, a counter that is never reset, or an "
@@ -125,18 +120,27 @@ def _decoding(ctx: Context) -> Finding:
         return Finding("pass", _NO_CACHE)
     if ctx.profile.mixing == "unknown":
         return Finding("skip", "The model raised on other tokens than the example's.")
-    if not (ctx.profile.is_causal or ctx.runner.outputs.kind == "pooled" or step):
+    causal = ctx.finding("causal")
+    if not (
+        ctx.profile.is_causal
+        or ctx.runner.outputs.kind == "pooled"
+        or step
+        or causal.status == "pass"
+    ):
+        if "leak" in causal.measures:
+            evidence = "The model sees later tokens, so decoding cannot equal the full pass."
+            return Finding("skip", f"{_STATELESS} {evidence}")
         return Finding("pass", f"{_STATELESS} The model is not causal, so it does not decode.")
     half = base.length // 2
     stops = list(range(half, min(half + _STEPS, base.length) + 1))
-    mismatches, reason = [], "its output did not depend on the cached tokens"
+    wrong, reason = [], "its output did not depend on the cached tokens"
     for spec in guesses:
         try:
-            moved = _mismatch(ctx, spec, stops)
-            if moved <= tolerance:
-                return _in_chunks(ctx, spec, moved)
-            if step or _uses_cached_tokens(ctx, spec, stops):
-                mismatches.append(moved)
+            changes = mismatches(ctx, spec, base, stops)
+            if (moved := max(changes.values())) <= tolerance:
+                return _further(ctx, spec, moved)
+            if step or uses_cached_tokens(ctx.runner, ctx.profile, spec):
+                wrong.append((moved, next(stop for stop in stops if changes[stop] > tolerance)))
         except ModelError as error:
             if step:
                 raise InputError(
@@ -144,15 +148,8 @@ def _decoding(ctx: Context) -> Finding:
                     "None, and returns (output, cache)."
                 ) from error.__cause__
             reason = str(error) if spec is guesses[0] else reason
-    if mismatches:
-        return Finding(
-            "fail",
-            f"Decoding with the cache differs from the full pass by {percent(min(mismatches))}.",
-            "Start the new tokens' positions at the cache's length, and rotate cached keys only "
-            "once. is_causal=True shows a single query only the first key. If your loop passes "
-            "positions, put them in the example.",
-            {"decoding": min(mismatches)},
-        )
+    if wrong:
+        return _differs(ctx, *min(wrong))
     if not any(spec.argument in names.CACHES for spec in guesses):
         return Finding("pass", _NO_CACHE)
     return Finding(
@@ -162,30 +159,58 @@ def _decoding(ctx: Context) -> Finding:
     )
 
 
-def _mismatch(ctx: Context, spec: CacheSpec, stops: list[int]) -> float:
-    decoded = spec.decode(ctx.runner, ctx.profile.base, stops)
-    if ctx.runner.outputs.kind == "tokens":
-        full = [ctx.profile.reference[:, stop - 1] for stop in stops]
-    else:
-        full = [ctx.runner.run(ctx.profile.base.span(0, stop)) for stop in stops]
-    return max(map(change, full, decoded))
+def _differs(ctx: Context, moved: float, token: int, *, is_late: bool = False) -> Finding:
+    evidence = f"Decoding with the cache differs from the full pass by {percent(moved)}"
+    passed = [size for size in windows(ctx) if size <= token + 1]
+    seen = [n for n in passed if any(x.mask.window == n for x in ctx.layers_with_windows)]
+    advice = (
+        "Start the new tokens' positions at the cache's length, and rotate cached keys only "
+        "once. is_causal=True shows a single query only the first key. If your loop passes "
+        "positions, put them in the example."
+    )
+    if is_late:
+        evidence += f", from token {token:,} on"
+        advice = "The cache drops or overwrites keys there, or its positions stop or wrap around."
+    if passed and (is_late or seen):
+        advice = (
+            f"That is past the window of {max(seen or passed):,}. A sliding cache must show each "
+            "query the keys that the full pass does, no fewer and no more, and count positions by "
+            f"the tokens seen rather than the keys kept.{'' if is_late else f' {advice}'}"
+        )
+    return Finding("fail", f"{evidence}.", advice, {"decoding": moved, "token": token})
 
 
-def _uses_cached_tokens(ctx: Context, spec: CacheSpec, stops: list[int]) -> bool:
-    base = ctx.profile.base
-    cached = torch.arange(base.length)[None] < stops[0]
-    changed = base.mixed(ctx.profile.sampler.resample(base), cached)
-    first, second = (spec.decode(ctx.runner, batch, stops[:2])[-1] for batch in (base, changed))
-    return change(first, second) > ctx.profile.noise.tolerance
-
-
-def _in_chunks(ctx: Context, spec: CacheSpec, moved: float) -> Finding:
-    """The finding for a cache that is right one token at a time."""
+def _further(ctx: Context, spec: CacheSpec, moved: float) -> Finding:
+    """The finding for a cache that is right for its first few tokens."""
+    reached, parting = decode_far(ctx, spec)
+    if parting and parting.follows_length:
+        return Finding(
+            "warn",
+            f"By token {parting.token:,}, decoding with the cache differs from the full pass by "
+            f"{percent(parting.change)}, since the encoding follows the input's length.",
+            "Dynamic and LongRoPE scalings leave cached keys at their old frequencies. Fix the "
+            "length, as posenc.hf.patch(model, length=...) does, or fill the cache afresh.",
+            {"decoding": parting.change, "token": parting.token},
+        )
+    if parting and is_full(ctx, spec, parting.token):
+        return Finding(
+            "warn",
+            f"The cache holds {parting.token - 1:,} tokens. Past them, decoding differs from the "
+            f"full pass by {percent(parting.change)}, and raises no error.",
+            "Keep the prompt and the new tokens within that, or raise an error when it is full.",
+            {"decoding": parting.change, "token": parting.token},
+        )
+    if parting:
+        return _differs(ctx, parting.change, parting.token, is_late=True)
     evidence = "Decoding with the cache equals the full pass"
     length = ctx.profile.base.length
     with suppress(ModelError):
         stops = [length // 2, min(length // 2 + _STEPS, length - 1), length]
-        chunked = 0.0 if spec.whole_input else _mismatch(ctx, spec, stops)
+        chunked = (
+            0.0
+            if spec.whole_input
+            else max(mismatches(ctx, spec, ctx.profile.base, stops).values())
+        )
         if chunked > ctx.profile.noise.tolerance:
             return Finding(
                 "warn",
@@ -195,4 +220,5 @@ def _in_chunks(ctx: Context, spec: CacheSpec, moved: float) -> Finding:
                 "last key rather than the first.",
                 {"decoding": moved, "chunks": chunked},
             )
+    evidence += f", as far as token {reached:,}" if reached else ""
     return Finding("pass", f"{evidence}. {_STATELESS}", measures={"decoding": moved})

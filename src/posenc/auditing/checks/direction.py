@@ -2,17 +2,18 @@
 
 import torch
 
-from posenc.auditing.checks.order import reordering_effect
 from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding, percent
+from posenc.auditing.shuffling import attention_sees, reordering_effect
 
 
 def check_direction(ctx: Context) -> Finding:
     if not ctx.sees_order:
         return Finding("skip", "The model was not found to see order at all.")
-    moved = reordering_effect(ctx, torch.arange(ctx.profile.base.length).flip(0))
+    backwards = torch.arange(ctx.profile.base.length).flip(0)
+    moved = reordering_effect(ctx, backwards)
     measures = {"change": moved}
-    if moved > ctx.profile.noise.floor:
+    if moved > ctx.profile.noise.floor or attention_sees(ctx, backwards):
         evidence = f"Reversing the tokens changes the output by {percent(moved)}."
         return Finding("pass", evidence, measures=measures)
     return Finding(

@@ -1,8 +1,6 @@
 """Where does the model stop working as its input grows?"""
 
 import math
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -11,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from posenc.auditing.batches import Batch
+from posenc.auditing.budget import stopwatch
 from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding
 from posenc.auditing.modes import LargestTensors
@@ -20,6 +19,7 @@ from posenc.auditing.state import tensors_of
 _LIVE_COPIES = 4  # of the largest tensor: scores, bias, masked scores and weights
 _SCORED = 128  # tokens at the end of each input, scored with all their context and with little
 _BINS = 32  # of the curve of loss by position
+_OVERFLOW = "Something that grows with position overflows. Compute the encoding in float32."
 
 _Resource = Literal["time", "memory"]
 
@@ -40,20 +40,12 @@ class _Cost:
     largest: LargestTensors
 
 
-def _stopwatch(ctx: Context) -> Callable[[], float]:
-    """Seconds from now, less those lost to other programs: a busy machine finds the same."""
-    on_cpu = ctx.runner.inputs.device.type == "cpu"
-    clocks = (time.perf_counter, time.process_time) if on_cpu else (time.perf_counter,)
-    began = [clock() for clock in clocks]
-    return lambda: max(1e-6, min(clock() - at for clock, at in zip(clocks, began, strict=True)))
-
-
 class _Search:
     """Runs ever longer inputs, and forecasts from the last ones whether the next is affordable."""
 
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx
-        self.spent = _stopwatch(ctx)
+        self.spent = stopwatch(ctx.runner.inputs.device)
         self.longest = ctx.profile.base.length
         self.failure: _Failure | None = None
         self.costs: list[_Cost] = []
@@ -80,7 +72,7 @@ class _Search:
     def run(self, length: int) -> None:
         ctx, largest = self.ctx, LargestTensors(length)
         batch = ctx.profile.sampler.repeat(ctx.profile.fewest_rows, length)
-        elapsed = _stopwatch(ctx)
+        elapsed = stopwatch(ctx.runner.inputs.device)
         try:
             out = ctx.runner.run(batch, largest, whole=True)
         except ModelError as error:
@@ -127,6 +119,8 @@ class _Search:
 
 def check_length(ctx: Context) -> Finding:
     start, step = ctx.profile.base.length, ctx.profile.length_step
+    if ctx.profile.cross_axes:
+        return _of_an_image(ctx)
     if step is None:
         return Finding(
             "warn",
@@ -145,6 +139,18 @@ def check_length(ctx: Context) -> Finding:
         search.run(length)
     search.bisect(step)
     return _finding(search, overrun)
+
+
+def _of_an_image(ctx: Context) -> Finding:
+    """Images are resized to suit the model, so one size is no limit to warn of."""
+    start = ctx.profile.base.length
+    out = ctx.runner.attempt(ctx.profile.sampler.repeat(ctx.profile.fewest_rows, 2 * start))
+    if out is None:
+        return Finding("skip", "The model takes no image larger than the example.")
+    if out.isnan().any():
+        return Finding("fail", "The model returns NaN for an image of twice the height.", _OVERFLOW)
+    measures = {"longest": 2 * start}
+    return Finding("pass", "The model runs on an image of twice the height.", measures=measures)
 
 
 def _how_far(search: _Search, overrun: _Resource | None) -> str:
@@ -183,8 +189,7 @@ def _finding(search: _Search, overrun: _Resource | None) -> Finding:
             "tokens with a short context."
         )
     if failure and failure.is_nan:
-        advice = "Something that grows with position overflows. Compute the encoding in float32."
-        return Finding("fail", evidence, advice, measures)
+        return Finding("fail", evidence, _OVERFLOW, measures)
     if climbed:
         measures["climbs_at"] = min(climbed)
         advice = (

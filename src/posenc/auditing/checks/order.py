@@ -1,22 +1,41 @@
 """Does the model see order?"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from posenc.auditing.batches import Batch, generator
+from posenc.auditing.batches import Batch
 from posenc.auditing.codes import trace_codes
 from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding, percent
 from posenc.auditing.modes import ATTENTION, DENSE, Mode, fused_layers, tensors_in
 from posenc.auditing.outputs import change, change_beyond_order
+from posenc.auditing.profiling import profile_axis
+from posenc.auditing.shuffling import (
+    BlindPatches,
+    attention_sees,
+    blind_overlapping_patches,
+    blind_patch_size,
+    convolves_an_image,
+    reordering_effect,
+    shuffle,
+)
 from posenc.auditing.state import tensors_of
+from posenc.auditing.tables import zero_tables, zero_weights
+from posenc.core.notes import counted, joined
 
 _FAINT = 1e-4  # of the effect of other tokens
 _LARGE = 10  # inputs of this size are far from standardised
 _WEIGHING = ATTENTION | {"softmax"}  # the operations by which attention is recognised
+_GRID = ("frames", "rows", "columns")
+_WORST_FIRST = ("fail", "warn", "pass", "skip")
+_IS_FAINT = (
+    "Position is faint. That is common before training; after it, check that the inputs are "
+    "standardised and that the encoding is not scaled away."
+)
 _ADD_ONE = (
     "that an encoding exists, that its result is used (x = x + pe, not a bare call), and that it "
     "runs along the time axis."
@@ -24,14 +43,51 @@ _ADD_ONE = (
 
 
 def check_order(ctx: Context) -> Finding:
+    finding = _along_one_axis(ctx)
+    if grid := ctx.runner.inputs.grid:
+        finding = _on_a_grid(ctx, grid, finding)
+    tables = zero_tables(ctx.runner, ctx.profile.base)
+    return _with_zero_table(ctx, finding, *next(iter(tables.items()))) if tables else finding
+
+
+def _on_a_grid(ctx: Context, grid: tuple[int, ...], first: Finding) -> Finding:
+    """The worst of the findings along each axis of an image."""
+    others = (_along_one_axis(ctx.on(*profile_axis(ctx.runner, axis))) for axis in grid[1:])
+    findings = dict(zip(_GRID[-len(grid) :], (first, *others), strict=True))
+    worst = min(findings.values(), key=lambda found: _WORST_FIRST.index(found.status))
+    axes = [axis for axis, found in findings.items() if found.status == worst.status]
+    evidence = f"Along the {joined(axes)}: {worst.evidence[0].lower()}{worst.evidence[1:]}"
+    advice = worst.advice
+    if worst.status == "fail" and len(axes) < len(grid):
+        advice = f"The encoding covers only the other axis. Give it the {joined(axes)} too."
+    return Finding(worst.status, evidence, advice, worst.measures | {"axes": axes})
+
+
+def _with_zero_table(ctx: Context, finding: Finding, name: str, table: Tensor) -> Finding:
+    """A table that cannot learn is a bug even where order enters in some other way."""
+    learns = table.requires_grad or not any(
+        x.requires_grad for _, x in tensors_of(ctx.runner.modules)
+    )
+    advice = f"{name} is all zeros. Start it at random, or audit after a step of training."
+    if not learns:
+        advice = (
+            f"{name} is all zeros, and is not learned. Fill it: an initialiser may have "
+            "overwritten it, or the model was built on the meta device."
+        )
+    is_needed = finding.status == "warn" and not any(x.has_position for x in ctx.layers)
+    if finding.status != "fail" and (is_needed or not learns):
+        evidence = f"The position table {name} holds only zeros. {finding.evidence}"
+        return Finding("fail", evidence, advice, finding.measures)
+    return replace(finding, advice=advice)
+
+
+def _along_one_axis(ctx: Context) -> Finding:
     noise, base = ctx.profile.noise, ctx.profile.base
     if base.length < 4:
         return Finding("skip", f"The model takes only {base.length} tokens, too few to shuffle.")
-    # What other tokens do to the output is the yardstick for a large effect.
-    content = change(ctx.profile.reference, ctx.runner.run(ctx.profile.sampler.resample(base)))
-    if content <= noise.floor:
+    if (content := ctx.content_effect) <= noise.floor:
         return _drowned(ctx) if noise.is_coarse else _constant()
-    moved = reordering_effect(ctx, _shuffle(base.length, 1))
+    moved = reordering_effect(ctx, shuffle(base.length))
     measures = {"change": moved, "noise": noise.level}
     seen = f"Shuffling the tokens changes the output by {percent(moved)}"
     if moved <= noise.tolerance and _sees_order_once_standardised(ctx):
@@ -41,38 +97,48 @@ def check_order(ctx: Context) -> Finding:
             "Inputs this far from zero drown the position. Standardise them.",
             measures,
         )
-    if moved <= noise.floor:
-        return _drowned(ctx) if noise.is_coarse and moved else _blind(ctx, measures)
-    if size := _patch_without_position(ctx):
-        return Finding(
-            "fail",
-            f"Order is seen inside patches of {size} steps, but shuffling whole patches "
-            "changes nothing but the order of the outputs.",
-            f"The patches carry no position. Check {_ADD_ONE}",
-            measures | {"patch": size},
-        )
+    if moved <= noise.floor and noise.is_coarse and moved:
+        return _drowned(ctx)
+    if size := 1 if moved <= noise.floor else blind_patch_size(ctx):
+        if ctx.profile.mixing != "none" and attention_sees(ctx, shuffle(base.length, size)):
+            evidence = "Shuffling changes the attention scores, though the output hardly shows it."
+            return Finding("pass", evidence, _IS_FAINT, measures)
+        if size > 1 and convolves_an_image(ctx):
+            return Finding("pass", f"{seen}, through convolutions.", _IS_FAINT, measures)
+        return _blind(ctx, measures) if size == 1 else _blind_to_patches(size, measures)
     if limit := _limit(ctx):
         how, advice = limit
         return Finding("warn", f"{seen}, but {how}.", advice, measures)
+    if patches := blind_overlapping_patches(ctx):
+        return _overlapping(ctx, patches, measures)
     if moved < _FAINT * content:
-        return Finding(
-            "pass",
-            f"{seen}; other tokens change it by {percent(content)}.",
-            "Position is faint. That is common before training; after it, check that the inputs "
-            "are standardised and that the encoding is not scaled away.",
-            measures,
-        )
+        evidence = f"{seen}; other tokens change it by {percent(content)}."
+        return Finding("pass", evidence, _IS_FAINT, measures)
     return Finding("pass", f"{seen}.", measures=measures)
 
 
-def reordering_effect(ctx: Context, order: Tensor) -> float:
-    """The change when the tokens are put in `order`, beyond the outputs' moving with them."""
-    batch, reference = ctx.profile.base, ctx.profile.reference
-    drawn, tokens = ctx.profile.sampler.resample(batch), batch.tokens.float()
-    if change(tokens, tokens[:, order]) < 0.1 * change(tokens, drawn.tokens.float()):
-        # A periodic or symmetric example is much the same in this order, whatever the model.
-        batch, reference = drawn, ctx.runner.run(drawn)
-    return change_beyond_order(reference, ctx.runner.run(batch.reordered(order)))
+def _blind_to_patches(size: int, measures: dict[str, float]) -> Finding:
+    return Finding(
+        "fail",
+        f"Order is seen inside patches of {size} steps, but shuffling whole patches "
+        "changes nothing but the order of the outputs.",
+        f"The patches carry no position. Check {_ADD_ONE}",
+        measures | {"patch": size},
+    )
+
+
+def _overlapping(ctx: Context, patches: BlindPatches, measures: dict[str, float]) -> Finding:
+    evidence = (
+        "Order is seen inside each patch, but no attention layer knows where a patch is: moving "
+        f"an event by {counted(patches.stride, 'step')} only reorders"
+    )
+    measures = measures | {"stride": patches.stride}
+    if patches.output_is_blind and patches.stride > 1:
+        advice = f"The patches carry no position. Check {_ADD_ONE}"
+        return Finding("fail", f"{evidence} the outputs.", advice, measures)
+    way = "the causal mask" if ctx.layers[0].mask.causal else "a convolution, lags or the head"
+    advice = f"Order enters only through {way}. If that was not meant, check {_ADD_ONE}"
+    return Finding("warn", f"{evidence} the keys.", advice, measures)
 
 
 def _limit(ctx: Context) -> tuple[str, str] | None:
@@ -108,7 +174,7 @@ def _sees_order_once_standardised(ctx: Context) -> bool:
     centred = x.float() - x.float().nanmean()
     standard = (centred / centred.square().nanmean().sqrt()).to(x.dtype)
     batch = base.with_tokens(standard)
-    before, after = map(ctx.runner.attempt, (batch, batch.reordered(_shuffle(base.length, 1))))
+    before, after = map(ctx.runner.attempt, (batch, batch.reordered(shuffle(base.length))))
     if before is None or after is None:
         return False
     return change_beyond_order(before, after) > ctx.profile.noise.tolerance
@@ -122,33 +188,8 @@ def _fused_gap(ctx: Context) -> float:
     return 0.0 if out is None else change(ctx.profile.reference, out)
 
 
-def _shuffle(length: int, size: int) -> Tensor:
-    """Shuffles blocks of `size`. The ends stay: to read out the last is not to see order."""
-    blocks = torch.arange(length).view(-1, size)
-    cycle = 1 + torch.randperm(len(blocks) - 2, generator=generator(0))
-    blocks[cycle] = blocks[cycle.roll(1)]
-    return blocks.flatten()
-
-
-def _patch_without_position(ctx: Context) -> int | None:
-    """The size of the patches that the model makes, if it is blind to their order."""
-    length, noise = ctx.profile.base.length, ctx.profile.noise
-    if noise.is_coarse or not ctx.profile.base.tokens.is_floating_point():
-        return None
-    sizes = [size for size in range(2, min(length // 4, 128) + 1) if length % size == 0]
-    return next(
-        (n for n in sizes if reordering_effect(ctx, _shuffle(length, n)) <= noise.floor), None
-    )
-
-
 def _blind(ctx: Context, measures: dict[str, float]) -> Finding:
-    zeros = [
-        name
-        for name, x in tensors_of(ctx.runner.modules)
-        if isinstance(x, nn.Parameter)
-        and x.requires_grad
-        and not (name.endswith("bias") or x.any())
-    ]
+    zeros = zero_weights(ctx.runner)
     isolated = ctx.profile.mixing == "none"
     if zeros and isolated:
         return Finding(
@@ -219,7 +260,7 @@ def _first_attention_is_blind(ctx: Context) -> bool:
     model is not called blind if a later layer has a code.
     """
     base, noise = ctx.profile.base, ctx.profile.noise
-    if noise.is_coarse:
+    if noise.is_coarse or (ctx.layers and ctx.layers[0].has_position):
         return False
 
     def watched(batch: Batch) -> _LastToken:
@@ -231,7 +272,7 @@ def _first_attention_is_blind(ctx: Context) -> bool:
     inner = (steps > 0) & (steps < base.length - 1)
     own = watched(base)
     replaced = watched(base.mixed(ctx.profile.sampler.resample(base), inner[None])).vectors
-    shuffled = watched(base.reordered(_shuffle(base.length, 1))).vectors
+    shuffled = watched(base.reordered(shuffle(base.length))).vectors
     moves = list(map(change, own.vectors, replaced))[: len(shuffled)]
     mixed = [depth for depth, moved in enumerate(moves) if moved > noise.tolerance]
     if 0 in mixed:  # normalising a window treats it as a set too, so look past that

@@ -2,6 +2,7 @@
 
 import math
 
+from posenc.auditing import names
 from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding, Status, percent
 from posenc.auditing.masks import MaskSpec
@@ -19,6 +20,8 @@ _INVERTED = {
 
 
 def check_padding(ctx: Context) -> Finding:
+    if ctx.profile.cross_axes and not ctx.runner.inputs.mask:
+        return Finding("skip", "The input is an image, with no mask for padding.")
     positions = [arg for arg in ctx.profile.positions if arg.used]
     length = ctx.profile.base.length
     findings = []
@@ -119,6 +122,8 @@ def _diagnose(
         return False, "A padded query that can see no key gives NaN, and later layers spread it."
     if pooled and len(leaks) == 1 and len(effects) == 2:
         return False, f"With padding on the {leaks[0]}, the output is read from a padded token."
+    if mask.name in names.OBSERVED:
+        return False, f"{mask.name} marks missing values, but attention still sees their places."
     if leaks:
         return not ctx.profile.from_library, (
             f"Real tokens see what the padding holds, despite {mask.name}. Check that the mask "

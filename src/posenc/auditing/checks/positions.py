@@ -2,6 +2,9 @@
 
 from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding, percent
+from posenc.auditing.probing import confused_axes, ignored_axes
+from posenc.auditing.profile import PositionArgument
+from posenc.core.notes import joined
 from posenc.encodings.base import Encoding
 
 
@@ -25,6 +28,8 @@ def check_positions(ctx: Context) -> Finding:
     # An optional argument that nobody passes, beside one that works, serves another encoding.
     ignored = [arg for arg in tried if not arg.used and (arg.given or not used)]
     if not ignored:
+        if finding := _axis_lost(ctx, used):
+            return finding
         evidence = " ".join(
             f"Respacing {arg.name} changes the output by {percent(arg.effect or 0)}."
             if arg.used
@@ -49,3 +54,28 @@ def check_positions(ctx: Context) -> Finding:
         "arange(length) in its place, or a layer that is called without it.",
         measures,
     )
+
+
+def _axis_lost(ctx: Context, used: list[PositionArgument]) -> Finding | None:
+    for name in (arg.name for arg in used if arg.name in ctx.runner.inputs.indices):
+        if ignored := ignored_axes(ctx.runner, ctx.profile, name):
+            count = ctx.profile.base.positions[name].shape[2]
+            return Finding(
+                "fail",
+                f"{name} has {count} axes, but other values on axis "
+                f"{joined(map(str, ignored))} leave the output as it was.",
+                "Tokens that differ only there cannot be told apart. Check that each axis gets "
+                "its own share of the channels, and that one axis is not read for all.",
+                {"ignored_axes": ignored},
+            )
+        # A bias on the distance between two places treats the axes alike, by design.
+        is_distance = any(layer.bias for layer in ctx.layers)
+        if not is_distance and (pair := confused_axes(ctx.runner, ctx.profile, name)):
+            return Finding(
+                "fail",
+                f"Swapping axes {pair[0]} and {pair[1]} of {name} leaves the output as it was, so "
+                "a step along one cannot be told from a step along the other.",
+                "The axes are summed, or share their channels or their table. Give each its own.",
+                {"confused_axes": list(pair)},
+            )
+    return None

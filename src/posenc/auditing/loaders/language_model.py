@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from posenc.auditing.batches import generator
-from posenc.auditing.loaders.base import LoadedModel, Request
+from posenc.auditing.loaders.base import LoadedModel, Request, missing_weights
 from posenc.core.errors import InputError
 from posenc.core.notes import Note
 from posenc.hf.loading import USE_A_FACTORY, is_causal_lm, load_model, load_tokenizer
@@ -20,11 +20,10 @@ def load(request: Request) -> LoadedModel:
     name, length = request.name, request.max_length
     model, missing = load_model(name)
     if "input_ids" not in inspect.signature(model.forward).parameters:
-        raise InputError(f"{name} takes {model.main_input_name}, and not text. {USE_A_FACTORY}")
-    notes = []
-    if missing:
-        template = "{count} weights are not in the checkpoint, such as {first}"
-        notes.append(Note(template, count=len(missing), first=missing[0]))
+        raise InputError(
+            f"posenc has no example for {name}'s {model.main_input_name}. {USE_A_FACTORY}"
+        )
+    notes = missing_weights(missing)
     tokens = _tokens(name, request.text or "\n".join(topics.values()), length)
     vocabulary = model.config.get_text_config().vocab_size
     if tokens is None or tokens.max() >= vocabulary:

@@ -1,0 +1,175 @@
+"""What the audit reads inside attention, and the faults that only show there."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import layer_norm, scaled_dot_product_attention
+
+import posenc
+from tests.auditing import nets
+from tests.auditing.families import tiny, tokens
+from tests.auditing.healthy import ours
+from tests.auditing.nets import HEADS, failures, ids, values, variant
+
+SLOPES = 2 ** -torch.linspace(2, 8, HEADS)[:, None, None]
+
+
+def attention(model, example=None, max_length=32):
+    report = posenc.audit(model, ids() if example is None else example, max_length=max_length)
+    return report.findings["attention"]
+
+
+def decoder(**methods):
+    """Without its cache, which these tests have no need of."""
+    model = variant(nets.Decoder, **methods)()
+    return lambda tokens: model(tokens)[0]
+
+
+def with_bias(bias, causal=True):
+    """The bias is a function of how far behind each key is."""
+
+    def attend(self, q, k, v):
+        behind = torch.arange(q.shape[2])[:, None] - torch.arange(k.shape[2])
+        scores = torch.einsum("bhid,bhjd->bhij", q, k) + bias(behind)
+        return scores.masked_fill((behind < 0) & causal, -math.inf).softmax(-1) @ v
+
+    return decoder(attend=attend, rotate=lambda _, x, positions: x)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "profile"),
+    [
+        (
+            "smollm3",
+            {"no_rope_layer_interval": 2},
+            "Layer 1: rotary, halves, base 2,000,000, causal. Layer 2: no position, causal.",
+        ),
+        (
+            "mistral",
+            {"sliding_window": 36},
+            "Layers 1 and 2: rotary, halves, base 10,000, causal, window 36.",
+        ),
+        (
+            "gptj",
+            {},
+            "Layers 1 and 2: rotary, interleaved, on 4 of 8 channels, base 10,000, causal.",
+        ),
+        ("mpt", {}, "Layers 1 and 2: a linear bias that falls with distance, causal."),
+    ],
+)
+def test_the_profile_is_what_the_config_says(family, settings, profile):
+    finding = attention(tiny(family, **settings), tokens(), max_length=48)
+    assert (finding.status, finding.evidence) == ("pass", profile)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words", "relative"),
+    [
+        ("rotary", "rotary", True),
+        ("xpos", "rotary", True),
+        ("alibi", "a linear bias that falls", True),
+        ("sinusoidal", "position in the tokens", False),
+        ("none", "no position", False),
+    ],
+)
+def test_our_own_kernels_are_in_sight(encoding, words, relative):
+    layer = attention(ours(encoding, causal=True), values()).measures["layers"][0]
+    assert layer["position"].startswith(words)
+    assert (layer["relative"], layer["causal"], layer["module"]) == (relative, True, "blocks.0")
+
+
+def rotated(spread, swap):
+    def rotate(self, x, positions):
+        angles = spread(self.angles(positions).unsqueeze(-3))
+        return x * angles.cos() + swap(x) * angles.sin()
+
+    return decoder(rotate=rotate)
+
+
+SPREADS = {
+    "halves": lambda a: a.repeat(1, 1, 2),
+    "interleaved": lambda a: a.repeat_interleave(2, -1),
+}
+SWAPS = {
+    "halves": lambda x: torch.cat((-x[..., 4:], x[..., :4]), -1),
+    "interleaved": lambda x: torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2),
+    "unsigned": lambda x: x.roll(4, -1),
+}
+
+
+@pytest.mark.parametrize("angles", SPREADS)
+@pytest.mark.parametrize("pairs", SWAPS)
+def test_a_rotation_needs_its_pairs_and_angles_in_one_layout(pairs, angles):
+    finding = attention(rotated(SPREADS[angles], SWAPS[pairs]))
+    assert finding.status == ("pass" if pairs == angles else "fail")
+    assert (pairs if pairs == angles else "not a rotation") in finding.evidence
+
+
+@pytest.mark.parametrize(("back", "words"), [(1, "only the queries"), (2, "in different ways")])
+def test_queries_and_keys_must_turn_alike(back, words):
+    def attend(self, q, k, v):
+        return nets.Decoder.attend(self, q, self.rotate(k, -back * torch.arange(k.shape[2])), v)
+
+    finding = attention(decoder(attend=attend))
+    assert finding.status == "fail"
+    assert words in finding.evidence
+
+
+@pytest.mark.parametrize("after", ["gains", "layer norm", "log n", "a table", "a convolution"])
+def test_what_may_follow_a_rotation(after):
+    model = nets.Decoder()
+    model.gain = nn.Parameter(torch.randn(8))
+    alter = {
+        "gains": lambda x, steps: x * (1 + model.gain),
+        "layer norm": lambda x, steps: layer_norm(x, (8,)),
+        "log n": lambda x, steps: x * (steps[:, None] + 2).log(),
+        "a table": lambda x, steps: x + nets.sinusoid(steps, 8),
+        "a convolution": lambda x, steps: x + nn.functional.pad(x, (0, 0, 1, -1)),
+    }[after]
+    model.rotate = lambda x, steps: alter(nets.Decoder.rotate(model, x, steps), steps)
+    assert attention(lambda tokens: model(tokens)).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("bias", "causal", "status"),
+    [
+        (lambda behind: -SLOPES * behind, True, "pass"),
+        (lambda behind: SLOPES * behind, True, "fail"),
+        (lambda behind: SLOPES * torch.arange(len(behind)), True, "pass"),
+        (lambda behind: -SLOPES * torch.arange(len(behind)), True, "fail"),
+        (lambda behind: -SLOPES * behind.abs(), False, "pass"),
+        (lambda behind: -SLOPES * behind, False, "fail"),
+        (lambda behind: -behind.abs().log1p(), False, "pass"),
+        (lambda behind: behind.abs().log1p(), False, "fail"),
+        (lambda behind: -3.0 * (behind == 0), False, "pass"),
+    ],
+)
+def test_a_fixed_bias_must_not_favour_far_keys(bias, causal, status):
+    finding = attention(with_bias(bias, causal))
+    assert finding.status == status
+    assert ("wrong sign" in finding.advice) == (status == "fail")
+
+
+def test_a_learned_bias_may_slope_as_it_likes():
+    slopes = nn.Parameter(torch.tensor([0.3, 0.1, 0.4, 0.2])[:, None, None])
+    finding = attention(with_bias(lambda behind: slopes * behind))
+    assert (finding.status, finding.measures["layers"][0]["bias"]) == ("pass", "rises")
+
+
+def test_a_rotation_along_the_heads_is_a_warning_and_shows_no_position():
+    def rotate(self, x, positions):
+        return nets.Decoder.rotate(self, x.transpose(1, 2), torch.arange(HEADS)).transpose(1, 2)
+
+    report = posenc.audit(decoder(rotate=rotate), ids(), max_length=32)
+    assert (failures(report), report.findings["order"].status) == (set(), "warn")
+    assert report.findings["attention"].evidence == "Layers 1 and 2: no position, causal."
+
+
+def test_blocks_are_told_from_a_sliding_window():
+    def attend(self, q, k, v):
+        block = torch.arange(q.shape[2]) // 10
+        return scaled_dot_product_attention(q, k, v, (block[:, None] == block).tril())
+
+    assert attention(decoder(attend=attend)).evidence.endswith("causal, blocks of 10.")
