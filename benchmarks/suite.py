@@ -3,7 +3,8 @@
     python benchmarks/suite.py DIR [--only NAME ...] [--like EARLIER_OUT] [-- FLAGS OF COMPARE]
 
 Every file in DIR is a set, but for `_TEST` files, which go with their `_TRAIN`. An `index.json`
-there may name a file's targets: {"bikes.csv": {"target": ["users"]}}. The same command resumes.
+there may name a file's targets, and for --covariates its "known" and "past" columns:
+{"bikes.csv": {"target": ["users"], "known": ["holiday"]}}. The same command resumes.
 Only the command line is used, so the script can measure any release that Python imports.
 """
 
@@ -27,6 +28,8 @@ def data_sets(folder, only):
 
 def same_problem(earlier):
     """The flags that give a forecast the targets of an earlier run, so that the errors compare."""
+    if not (earlier / "results.json").exists():  # that release could not read the set
+        return []
     settings = json.loads((earlier / "results.json").read_text())["settings"]
     if "horizon" not in settings:
         return []
@@ -81,6 +84,7 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("runs/suite"), help="for the runs")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="sets whose names hold these")
     parser.add_argument("--like", type=Path, help="take horizons and splits from this --out")
+    parser.add_argument("--covariates", action="store_true", help="use those that the index names")
     words = sys.argv[1:]
     cut = words.index("--") if "--" in words else len(words)
     asked, passed_on = parser.parse_args(words[:cut]), words[cut + 1 :]
@@ -93,8 +97,9 @@ def main():
     print_row(*["---"] * len(HEADER))
     by_task, refused = {}, []
     for name, path in data_sets(asked.folder, asked.only):
-        targets = known.get(path.name, {}).get("target", [])
-        flags = [word for target in targets for word in ("--target", target)]
+        roles = ("target", "known", "past") if asked.covariates else ("target",)
+        named = [(role, name) for role in roles for name in known.get(path.name, {}).get(role, [])]
+        flags = [word for role, column in named for word in (f"--{role}", column)]
         try:
             flags += same_problem(asked.like / name) if asked.like else []
             results, seconds = compare(path, asked.out / name, flags + passed_on)

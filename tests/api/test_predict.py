@@ -15,6 +15,12 @@ def plants(rows=1500):
     return pd.concat([hourly(small, plant="=small"), hourly(large, plant="large")])
 
 
+def mistyped(**more):
+    frame = hourly(wave(40), **more)
+    frame.loc[39, "time"] = frame.time[39].replace(year=2042)
+    return frame
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     options = {"steps": 150, "seeds": 1, "jobs": 1, "learning_rate": 0.02, "batch": 32, **WINDOW}
@@ -37,7 +43,10 @@ def test_predict_gives_what_the_report_drew(run):
     data = plants()
     table = run.predict(data[(data.plant == name) & (data.time <= pd.Timestamp(moment))])
     np.testing.assert_allclose(table.forecast, example.forecast.y, rtol=1e-5)
-    np.testing.assert_allclose(table.upper, example.high.y, rtol=1e-5)
+    assert table.time.dt.strftime("%F %H:%M").tolist() == list(example.times[-4:])
+    # The drawn interval knew only the errors up to its time, and the stored one knows later ones.
+    drawn = np.subtract(example.high.y, example.forecast.y)
+    np.testing.assert_allclose(table.upper - table.forecast, drawn, rtol=0.25)
 
 
 @pytest.mark.parametrize("level", [0.5, 0.9])
@@ -79,6 +88,7 @@ def test_the_command_writes_a_csv_whose_text_stays_text(run, cli):
     assert cli("predict", run.path, "new.csv", "--out", "out.csv").out == ""
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), table)
     assert cli("predict", run.path, "new.csv", "--out", "new.csv").code == 2
+    assert "is the data itself" in cli("predict", run.path, ".", "--out", "new.csv").err
 
 
 def test_formulas_are_made_inert_and_numbers_left_alone():
@@ -95,11 +105,88 @@ def test_formulas_are_made_inert_and_numbers_left_alone():
         (hourly(wave(900))[::24], "steps of 1 hour"),
         (hourly(wave(40)).rename(columns={"value": "other"}), "value"),
         (hourly(wave(40)).drop(columns="time"), "trained with dates"),
+        (mistyped(), "Only 1 of the last 12 .* 2024-01-02 14:00 and 2042-01-02 15:00"),
+        (pd.concat([plants(99), hourly(wave(99), plant="c")[::3]]), "'c' in .* steps of 3 hours"),
+        (hourly(wave(99)).iloc[[*range(80), *range(81, 99, 3)]], "ends in steps of 3 hours"),
+        (hourly([*wave(38), 1e25, 50], plant="large"), r"a reading of 1e\+25"),
     ],
 )
 def test_data_of_another_form_is_refused(run, frame, said):
     with pytest.raises(posenc.InputError, match=said):
         run.predict(frame)
+
+
+def test_a_doubtful_series_is_named(run):
+    frame = pd.concat([hourly([*wave(38), 1e6, 50], plant="new"), mistyped(plant="typo")])
+    notes = " ".join(run.predict(frame).attrs["notes"])
+    assert "too few readings in the lookback: 'typo'" in notes
+    assert "1000000 in 'value' at 2024-01-02 14:00 lies far" in notes
+
+
+def test_rows_with_no_reading_yet_are_the_ones_forecast(run):
+    frame = hourly([*wave(30), np.nan, np.nan])
+    pd.testing.assert_frame_equal(table := run.predict(frame), run.predict(frame[:30]))
+    assert "2 rows with no target came after it" in " ".join(table.attrs["notes"])
+
+
+def test_each_predictor_can_be_named_and_validation_picks_the_best(run):
+    frame = hourly(wave(60), plant="=small")
+    found = {name: run.predict(frame, using=name) for name in (*run["predictors"], "best")}
+    np.testing.assert_allclose(found["last"].forecast, frame.value[59], rtol=1e-6)
+    np.testing.assert_allclose(
+        found["seasonal"].forecast, frame.value[60 - run["settings"]["season"] :][:4], rtol=1e-6
+    )
+    np.testing.assert_allclose(found["ridge"].forecast, wave(64, noise=0)[60:], rtol=0.04)
+    halfway = (found["model"].forecast + found["ridge"].forecast) / 2
+    np.testing.assert_allclose(found["blend"].forecast, halfway, rtol=1e-6)
+    best = min(run["predictors"], key=lambda name: run["predictors"][name]["validation"])
+    assert found["best"].equals(found[best])
+    assert (
+        found["last"].upper - found["last"].lower > found["ridge"].upper - found["ridge"].lower
+    ).all()
+    with pytest.raises(posenc.InputError, match="Did you mean 'ridge'"):
+        run.predict(frame, using="rigde")
+
+
+def test_errors_are_given_in_the_units_of_each_series(run):
+    """Repeating the last value, by hand, over the last fifth of each plant."""
+    series = [group.value.to_numpy() for _, group in plants().groupby("plant")]
+    mae = [np.mean([abs(y[t : t + 4] - y[t - 1]) for t in range(1200, 1497)]) for y in series]
+    season = run["settings"]["season"]
+    naive = [abs(y[season:1050] - y[: 1050 - season]).mean() for y in series]
+    last = run["predictors"]["last"]
+    assert last["mae"] == pytest.approx(np.mean(mae), rel=1e-4)
+    assert last["mase"] == pytest.approx(np.mean(np.divide(mae, naive)), rel=1e-4)
+    small, large = run["exhibits"]["errors"]["by_series"]
+    assert (large["series"], large["mae"] / small["mae"]) == ("large", pytest.approx(1e4, rel=0.2))
+
+
+def test_a_run_on_an_array_continues_any_arrays(compare):
+    array = wave(600).reshape(3, 200)
+    run = compare(array, "none", seeds=1, **WINDOW)
+    first = run.predict(array, using="ridge").forecast[:4]
+    for data in (array[:, -20:], array[0], [array[0], array[1, :50]]):
+        np.testing.assert_allclose(run.predict(data, using="ridge").forecast[:4], first, rtol=1e-5)
+
+
+def test_counts_get_no_negative_forecast_or_bound(compare):
+    counts = np.random.default_rng(0).poisson(0.3, 400)
+    run = compare(hourly(counts), "none", seeds=1, **WINDOW)
+    assert run.predict(hourly(counts)).lower.tolist() == [0] * 4
+    assert min(run.results.exhibits.examples[0].low.y) == 0
+    assert run.predict(hourly(counts - 0.5)).lower.min() < -0.5
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "tsv", "json"])
+def test_the_file_has_the_format_of_its_name(run, cli, suffix):
+    plants(40).to_csv("new.csv", index=False)
+    assert cli("predict", run.path, "new.csv", "--out", f"f.{suffix}").code == 0
+    readers = {"xlsx": pd.read_excel, "parquet": pd.read_parquet, "json": pd.read_json}
+    options = {"engine": "calamine"} if suffix == "xlsx" else {}
+    table = readers.get(suffix, pd.read_table)(f"f.{suffix}", **options)
+    np.testing.assert_allclose(table.forecast, run.predict("new.csv").forecast)
+    assert table.plant[0] == ("'=small" if suffix == "tsv" else "=small")
+    assert "cannot write .xls" in cli("predict", run.path, "new.csv", "--out", "f.xls").err
 
 
 def test_months_go_on_as_months_and_columns_are_known_by_name(compare):
@@ -153,6 +240,7 @@ def test_predictions_say_when_the_model_is_not_worth_using(compare):
     table = compare(frame, ["none"], **WINDOW).predict(frame)
     assert np.ptp(table.forecast) < 1e-4
     assert "ridge regression did better than this model" in table.attrs["notes"][-2]
+    assert table.attrs["notes"][-2].endswith("(--using ridge).")
     assert "every future token the same forecast" in table.attrs["notes"][-1]
 
 

@@ -84,7 +84,7 @@ def test_days_with_no_sale_are_filled_with_zero():
     data = posenc.read(frame[frame.y != 0], fill="zero")
     np.testing.assert_array_equal(data.values[:, 0], frame.y)
     np.testing.assert_array_equal(data.times, frame.day)
-    np.testing.assert_array_equal(data.others["price"], frame.price.where(frame.y != 0))
+    np.testing.assert_array_equal(data.others["price"], frame.price.where(frame.y != 0).ffill())
 
 
 def test_zeros_need_a_grid():

@@ -51,7 +51,7 @@ def test_ts_averages_a_time_that_repeats_within_a_case(read):
         ("@data\n1,two:a\n", "Line 3"),
         ("@data\n", "no cases"),
         ("1,2:a\n", "no @data"),
-        ("@targetLabel true\n@data\n1,2:0.5\n", "regression"),
+        ("@targetLabel true\n@data\n1,2:high\n", "does not end in a number"),
     ],
 )
 def test_a_broken_ts_file_is_refused(read, rest, message):

@@ -78,7 +78,7 @@ def test_a_short_list_in_a_dated_record_is_no_series(read):
     assert read(json.dumps(rows), "a.json").values[:, 0].tolist() == [row["t"] for row in rows]
 
 
-def test_files_frames_and_arrays_are_one_panel(tmp_path):
+def test_files_frames_and_arrays_are_one_panel(tmp_path, cli):
     frames = [hourly(y) for y in SERIES.values()]
     paths = [tmp_path / f"{name}.csv" for name in SERIES]
     for frame, path in zip(frames, paths, strict=True):
@@ -87,6 +87,7 @@ def test_files_frames_and_arrays_are_one_panel(tmp_path):
     for files in (tmp_path, str(tmp_path / "H*.csv"), paths):
         holds_the_panel(data := posenc.read(files))
         assert data.names == tuple(SERIES)
+    assert json.loads(cli("inspect", *paths, "--json").out)["names"] == list(SERIES)
     holds_the_panel(posenc.read(frames))
     holds_the_panel(posenc.read([frame.set_index("time").value for frame in frames]))
     holds_the_panel(posenc.read(list(SERIES.values())))

@@ -132,7 +132,7 @@ def test_names_match_whatever_their_case_and_spacing(read):
         ({"target": "note"}, "not numeric"),
         ({"target": "date", "time": "date"}, "holds the time"),
         ({"time": "note"}, "cannot be read as a time"),
-        ({"task": "regress"}, "no task named"),
+        ({"task": "cluster"}, "no task named"),
         ({"task": "text"}, "plain text file"),
         ({"timezone": "Mars/Olympus"}, "no time zone"),
         ({"first_row": 0}, "at least 1"),

@@ -24,6 +24,12 @@ def stand_ins(tmp_path_factory):
     hourly(wave()).to_csv(folder / "sales.csv", index=False)
     meters = pd.concat(hourly(wave(600, seed=n), meter=f"m{n}") for n in range(2))
     meters.rename(columns={"value": "demand"}).to_csv(folder / "load.csv", index=False)
+    rng, days = np.random.default_rng(0), pd.date_range("2015-01-01", periods=300)
+    items = pd.DataFrame({"unique_id": np.repeat(["a", "b"], 300), "ds": np.tile(days, 2)})
+    items = items.assign(y=rng.poisson(2, 600), sell_price=rng.integers(4, 7, 600) / 2)
+    for event in ("Cultural", "National", "Religious", "Sporting"):
+        items[f"event_type_{event}"] = rng.binomial(1, 0.05, 600)
+    items.to_csv(folder / "walmart.csv", index=False)
     for seed, part in enumerate(("TRAIN", "TEST")):
         cases = np.random.default_rng(seed).normal(size=(20, 8)).round(2)
         rows = [f"{','.join(map(str, case))}:{'ab'[n % 2]}" for n, case in enumerate(cases)]

@@ -17,10 +17,11 @@ from posenc.tasks.exhibits import Curve
 from posenc.training.arms import DEFAULTS
 from tests.pages.looking import HOSTILE, MOST_BYTES, flaws, number, rows
 
+ROUNDING = 5.001e-4  # a score such as 0.4375 lies just half a digit from how it is shown
 SECTIONS = {
-    "forecast": "scores forecasts shuffle context attention learning reading method",
-    "classify": "scores confusion shuffle attention learning reading method",
-    "text": "scores shuffle context attention learning reading method",
+    "forecast": "scores forecasts predicting shuffle context attention learning reading method",
+    "classify": "scores confusion predicting shuffle attention learning reading method",
+    "text": "scores predicting shuffle context attention learning reading method",
 }
 
 
@@ -39,12 +40,15 @@ def test_the_report_has_every_part_and_the_runs_numbers(task, runs, visit):
     assert page.inner_text("#method pre") == run.results.command
     scores = {row[0]: number(row[2]) for row in rows(page.locator("#scores table").first)}
     expected = {name: x["test"] for name, x in (run["encodings"] | run["baselines"]).items()}
-    assert scores == pytest.approx(expected, abs=5e-4)
+    assert scores == pytest.approx(expected, abs=ROUNDING)
     shuffled = {row[0]: number(row[2]) for row in rows(page.locator("#shuffle table"))}
     assert shuffled == pytest.approx(
-        {n: x["shuffled"] for n, x in run["encodings"].items()}, abs=5e-4
+        {n: x["shuffled"] for n, x in run["encodings"].items()}, abs=ROUNDING
     )
-    assert page.locator("svg").count() == page.locator("table").count()
+    assert page.locator("svg").count() == page.locator("section:not(#predicting) table").count()
+    usable = {row[0]: number(row[1]) for row in rows(page.locator("#predicting table").first)}
+    expected = {name: x["validation"] for name, x in run["predictors"].items()}
+    assert usable == pytest.approx(expected, abs=ROUNDING)
     assert flaws(page) == []
 
 
@@ -119,7 +123,7 @@ def test_a_long_context_keeps_the_page_small_and_its_peaks(runs):
     attention = noise(8192)
     arms = {name: replace(s, attention=attention) for name, s in run.results.encodings.items()}
     lines = {part: noise(20_000) for part in ("history", "truth", "forecast", "low", "high")}
-    examples = [replace(run.results.exhibits.examples[0], **lines)] * 3
+    examples = [replace(run.results.exhibits.examples[0], **lines, times=())] * 3
     exhibits = replace(run.results.exhibits, examples=examples, autocorrelation=noise(20_000))
     results = replace(run.results, encodings=arms, exhibits=exhibits)
     assert len(report_page(results).encode()) < MOST_BYTES / 2

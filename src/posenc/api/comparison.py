@@ -148,7 +148,8 @@ def compare(
 
 def _command(data: Any, flags: dict[str, Any]) -> str:
     """The command line that asks for the same."""
-    words = ["posenc", "compare", *several(_word(data))]
+    listed = isinstance(data, list) and all(isinstance(part, str | PathLike) for part in data)
+    words = ["posenc", "compare", *several(data if listed else _word(data))]
     for name, given in flags.items():
         flag = "--" + name.replace("_", "-")
         if given is True:

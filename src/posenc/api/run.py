@@ -13,16 +13,17 @@ from torch import nn
 
 from posenc.api.sources import check_arguments, read_alike
 from posenc.core.backend import default_modes
-from posenc.core.errors import InputError
+from posenc.core.errors import InputError, unknown
 from posenc.core.notes import Note
 from posenc.data.datasets import Dataset
 from posenc.pages.comparison import notebook_summary, report_page
-from posenc.study.folder import REPORT, RunFolder
-from posenc.study.results import Results, Verdict
+from posenc.study.folder import REPORT, RunFolder, States
+from posenc.study.predictors import Blend
+from posenc.study.results import BEST, BLEND, MODEL, Results, Verdict
 from posenc.study.saved_model import SavedModel
 from posenc.study.stored_code import importing_nothing_from
 from posenc.study.wording import on_predictions
-from posenc.tasks.base import Pipeline
+from posenc.tasks.base import Pipeline, Predictor
 from posenc.tasks.forecast.intervals import LEVEL
 from posenc.training.arms import Candidate, as_arm, names_a_class
 from posenc.training.models import ModelFactory
@@ -55,8 +56,10 @@ class Run:
         self._factory = model
         # Read now, since a later comparison in this folder may recommend another model.
         self._stored: tuple[SavedModel, Pipeline, Weights] | None = None
+        self._others: tuple[dict[str, Pipeline], States] | None = None
         with suppress(InputError):  # the results are of use without it
             self._saved_model()
+            self._saved_others()
 
     @property
     def verdict(self) -> Verdict:
@@ -79,28 +82,35 @@ class Run:
             return network.model
 
     @default_modes()
-    def predict(self, data: Any, *, level: float = LEVEL, **reading: Any) -> pd.DataFrame:
-        """Forecasts after the end of each series, labels for cases, or the next byte of a text.
+    def predict(
+        self, data: Any, *, level: float = LEVEL, using: str = MODEL, **reading: Any
+    ) -> pd.DataFrame:
+        """Forecasts after each series' last reading, labels for cases, or the next byte of a text.
 
         A forecast has `lower` and `upper` bounds meant to hold a share `level` of the truth:
-        0.5, 0.8, 0.9 or 0.95. Further arguments go to `posenc.read`. The table's
-        `.attrs["notes"]` has the notes on the data, and on how far to trust the model.
+        0.5, 0.8, 0.9 or 0.95. `using` is `"model"`, a baseline's name, `"blend"` for the mean of
+        the model and ridge, or `"best"` for whichever won on validation. Further arguments go to
+        `posenc.read`. The table's `.attrs["notes"]` has the notes on the data, and on how far to
+        trust the predictions.
         """
         check_arguments(self.predict, reading)
         saved, pipeline, _ = self._saved_model()
         task = self.results.kind
-        chosen = {} if isinstance(data, Dataset) else pipeline.reading()  # too late once it is read
+        chosen = pipeline.reading()
+        if isinstance(data, Dataset):  # its targets are settled, and may have other names
+            chosen.pop("target", None)
         if reading.get("task") not in (None, task.name):
             raise InputError(f"This run is for --task {task.name}. Leave --task out.")
-        with self._restored() as (network, imported):
+        using = self._named(using)
+        with self._predictor(using) as (predictor, pipeline, imported):
             dataset = read_alike(data, saved.reading, chosen | reading | {"task": task.reads_as})
             try:
-                table, notes = pipeline.run(dataset, network, level)
+                table, notes = pipeline.run(dataset, predictor, level)
             except InputError:
                 raise
             except ValueError as error:
                 raise InputError(f"{saved.name} cannot take this data. {error}") from error
-        cautions = on_predictions(self.results, level)
+        cautions = on_predictions(self.results, level, using)
         table.attrs["notes"] = list(map(str, (*imported, *dataset.notes, *notes, *cautions)))
         return table
 
@@ -118,6 +128,38 @@ class Run:
 
     def _repr_html_(self) -> str:
         return notebook_summary(self.results)
+
+    def _named(self, using: str) -> str:
+        if using != MODEL and not self.results.predictors:
+            raise InputError(
+                "This run is from before --using, and stored only its model. Run its posenc "
+                "compare again, with --out naming its folder; the trials are kept."
+            )
+        if using not in (MODEL, BEST, *self.results.predictors):
+            raise unknown("predictor", str(using), (*self.results.predictors, BEST))
+        return self.results.best_predictor if using == BEST else using
+
+    @contextmanager
+    def _predictor(self, name: str) -> Iterator[tuple[Predictor[Any, Any], Pipeline, list[Note]]]:
+        """A baseline needs none of the model's code."""
+        if name == MODEL:
+            with self._restored() as (network, notes):
+                yield network, self._saved_model()[1], notes
+            return
+        task, (pipelines, states) = self.results.kind, self._saved_others()
+        kind = next(
+            k for k in task.baselines if k.name == (task.blended if name == BLEND else name)
+        )
+        baseline = kind().load(states[kind.name])
+        if name == BLEND:
+            with self._restored() as (network, notes):
+                yield Blend(network, baseline), pipelines[name], notes
+        else:
+            yield baseline, pipelines[name], []
+
+    def _saved_others(self) -> tuple[dict[str, Pipeline], States]:
+        self._others = self._others or self._folder.others(self.results)
+        return self._others
 
     @contextmanager
     def _restored(self) -> Iterator[tuple[Network, list[Note]]]:

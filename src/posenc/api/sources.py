@@ -15,6 +15,7 @@ from posenc.data.options import several
 from posenc.data.reading import read
 from posenc.data.sentences import sentence_cases
 from posenc.tasks.base import Task
+from posenc.tasks.forms import with_steps
 from posenc.tasks.registry import task_for, task_named
 
 _SENTENCES = "sentences"
@@ -41,6 +42,8 @@ def gather(
         _refuse_for_sentences(reading | {"test": test})
         train, held_out = sentence_cases()
         return task_for(train), train, held_out
+    if data is None and reading.get("task") == "regress":
+        raise InputError("There is no built-in data for --task regress. Name a file.")
     task, dataset = read_for_task(data, reading)
     notes = list(dataset.notes)
     if test is None and (test := beside(data, dataset)):
@@ -48,6 +51,9 @@ def gather(
     if test is None:
         return task, dataset, None
     held = test if isinstance(test, Dataset) else read(test, **dataset.arguments)
+    if isinstance(dataset, Cases) and isinstance(held, Cases):
+        held, on_steps = with_steps(held, dataset.steps)
+        notes += map(str, on_steps)
     notes += [f"{held.source}: {note}" for note in held.notes if note not in dataset.notes]
     return task, replace(dataset, notes=tuple(notes)), held
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from posenc.cli.read_flags import with_read_flags
+from posenc.cli.read_flags import one_or_many, with_read_flags
 from posenc.cli.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -23,10 +23,10 @@ def _flag(section: str, help: str, metavar: str = "N") -> Any:
 def compare(
     reading: dict[str, Any],
     data: Annotated[
-        str | None,
+        list[str] | None,
         typer.Argument(
             metavar="[DATA]",
-            help="A file, or 'sentences' for the built-in task. Without it, bundled temperatures.",
+            help="Files, or 'sentences' for the built-in task. Without it, bundled temperatures.",
         ),
     ] = None,
     encoding: Annotated[
@@ -100,7 +100,7 @@ def compare(
 
     with TerminalWatcher() as watcher:
         run = compare(
-            data,
+            one_or_many(data),
             encoding,
             lookback=lookback,
             horizon=horizon,

@@ -7,7 +7,7 @@ import typer
 from rich import box
 from rich.table import Table
 
-from posenc.cli.read_flags import with_read_flags
+from posenc.cli.read_flags import one_or_many, with_read_flags
 from posenc.cli.terminal import Terminal, printable
 from posenc.core.notes import counted
 
@@ -19,9 +19,9 @@ _MOST_LISTED = 8
 def inspect(
     reading: dict[str, Any],
     data: Annotated[
-        str | None,
+        list[str] | None,
         typer.Argument(
-            metavar="[DATA]", help="A file, or - for stdin. Without it, the bundled temperatures."
+            metavar="[DATA]", help="Files, or - for stdin. Without it, the bundled temperatures."
         ),
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
@@ -29,7 +29,7 @@ def inspect(
     """Show how a file is read, and what compare would choose."""
     from posenc.api import inspection
 
-    found = inspection.inspect(data, **reading)
+    found = inspection.inspect(one_or_many(data), **reading)
     out = Terminal()
     if json:
         out.json(found)
@@ -67,6 +67,8 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         yield "cases", f"{found['cases']:,}, of {lengths}"
     if "classes" in found:
         yield "classes", [f"{name} ({n:,})" for name, n in (found["classes"] or {}).items()]
+    if labels := found.get("labels"):
+        yield "labels", "{min:,.6g} to {max:,.6g}, with mean {mean:,.6g}".format(**labels)
     if "gaps" not in found:
         return
     if found["names"]:

@@ -16,15 +16,21 @@ def _flag(help: str, metavar: str | None = None, *names: str) -> Any:
 
 
 def _flags(
-    task: Annotated[str | None, _flag("forecast, classify or text.", "TASK")] = None,
+    task: Annotated[str | None, _flag("forecast, classify, regress or text.", "TASK")] = None,
     target: Annotated[list[str] | None, _flag("A column to use; repeat for more.", "COL")] = None,
+    known: Annotated[
+        list[str] | None, _flag("A covariate that is known ahead; repeat for more.", "COL")
+    ] = None,
+    past: Annotated[
+        list[str] | None, _flag("A covariate known only up to now; repeat for more.", "COL")
+    ] = None,
     time: Annotated[
         list[str] | None, _flag("The column of times; repeat for parts, or 'none'.", "COL")
     ] = None,
     id: Annotated[
         list[str] | None, _flag("The column that names each series or case, or 'none'.", "COL")
     ] = None,
-    label: Annotated[str | None, _flag("The column of classes, or 'none'.", "COL")] = None,
+    label: Annotated[str | None, _flag("The column of labels, or 'none'.", "COL")] = None,
     layout: Annotated[
         Orientation | None, _flag("Time runs down or across the table.", "WAY")
     ] = None,
@@ -60,6 +66,11 @@ def _flags(
     ] = None,
 ) -> None:
     """Only the signature matters: one flag for each argument of `posenc.read`."""
+
+
+def one_or_many(files: list[str] | None) -> str | list[str] | None:
+    """A shell turns `data/*.csv` into several words, which are read as one panel."""
+    return files[0] if files and len(files) == 1 else files or None
 
 
 def with_read_flags(command: Callable[..., None]) -> Callable[..., None]:

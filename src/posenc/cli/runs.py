@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from posenc.cli.read_flags import with_read_flags
+from posenc.cli.read_flags import one_or_many, with_read_flags
 from posenc.cli.terminal import Terminal
 from posenc.core.files import refuse_to_overwrite, write_whole
 
@@ -17,14 +17,21 @@ def predict(
     reading: dict[str, Any],
     run_dir: RunDir,
     data: Annotated[
-        str, typer.Argument(metavar="DATA", help="Series or text to continue, or cases.")
+        list[str], typer.Argument(metavar="DATA", help="Series or text to continue, or cases.")
     ],
     level: Annotated[
         float,
         typer.Option(metavar="SHARE", help="Of a forecast's interval: 0.5, 0.8, 0.9 or 0.95."),
     ] = 0.9,
+    using: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="model, a baseline such as ridge, blend, or best on validation."
+        ),
+    ] = "model",
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the CSV here, not to stdout.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a .csv, .xlsx, .parquet or .json file."),
     ] = None,
     encoding: Annotated[
         str | None,
@@ -38,16 +45,20 @@ def predict(
 ) -> None:
     """Forecast, or label cases, with the recommended model."""
     from posenc.api.run import load
-    from posenc.pages.spreadsheet import as_csv
+    from posenc.data.files.panels import files_in
+    from posenc.pages.spreadsheet import as_csv, writer_for
     from posenc.study.folder import RunFolder
 
-    refuse_to_overwrite(out, data)
+    for name in data:
+        for file in (name, *files_in(name)):
+            refuse_to_overwrite(out, file)
+    write = out and writer_for(out)
     run = load(run_dir, encoding=encoding)
     RunFolder(run_dir).refuse_as_output(out)
-    table = run.predict(data, level=level, **reading)
+    table = run.predict(one_or_many(data), level=level, using=using, **reading)
     notes = table.attrs["notes"]
-    if out:
-        write_whole(out, as_csv(table).encode())
+    if out and write:
+        write_whole(out, write(table))
         notes.append(f"Wrote {len(table):,} rows to {out}.")
     else:
         typer.echo(as_csv(table), nl=False)

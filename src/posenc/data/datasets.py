@@ -11,7 +11,7 @@ from posenc.core.notes import counted, listed
 from posenc.data.names import distinct
 from posenc.data.steps import Step
 
-Role = Literal["target", "time", "id", "label", "other"]
+Role = Literal["target", "known", "past", "time", "id", "label", "other"]
 Others = dict[str, Any]  # each a float array, a pandas boolean array or a pandas Categorical
 
 
@@ -20,7 +20,7 @@ class ColumnSurvey:
     """One column as it was read. Only a column of numbers has a `mean`, `min` and `max`.
 
     Attributes:
-        role: `"time"`, `"id"`, `"label"`, `"target"` or `"unused"`.
+        role: `"time"`, `"id"`, `"label"`, `"target"`, `"known"`, `"past"` or `"unused"`.
         count: How many of its cells are not missing.
     """
 
@@ -61,8 +61,8 @@ class Sequences:
         columns: The name of each column of `values`: the targets.
         names: The id of each sequence.
         roles: The role of every column, by name.
-        others: The columns of role `"other"` that hold numbers, booleans or categories, by name.
-            Each is `(rows,)`, row for row with `values`.
+        others: The covariates, and the columns of role `"other"` that hold numbers, booleans or
+            categories, by name. Each is `(rows,)`, row for row with `values`.
         time_column: The column that gave the times, or None. Several are joined by commas, as
             `read` accepts them.
         id_column: The column that gave the names, likewise.
@@ -112,15 +112,19 @@ class SeriesSet(Sequences):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Cases(Sequences):
-    """Sequences to classify, of any lengths, with the attributes of `Sequences`.
+    """Sequences to classify or to regress on, of any lengths, with the attributes of `Sequences`.
 
     `times` and `step` are None if only the order is known. A case with no id has its number from 1.
 
     Attributes:
         labels: The class of each case; None if the data has none.
+        continuous: Whether the labels are numbers to estimate, written as text, and not classes.
+        steps: The names of the columns that gave the steps, where each case was a row.
     """
 
     labels: tuple[str, ...] | None = None
+    continuous: bool = False
+    steps: tuple[str, ...] = ()
 
     def to_frame(self) -> pd.DataFrame:
         """A copy as a long table: the case, its label and the time, if any, then the readings."""

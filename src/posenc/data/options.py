@@ -9,7 +9,7 @@ from posenc.core.errors import InputError, unknown
 from posenc.core.notes import Note, Notes
 
 # The forms of data that a task can ask for, each named after its first task.
-TaskName = Literal["forecast", "classify", "text"]
+TaskName = Literal["forecast", "classify", "regress", "text"]
 Orientation = Literal["down", "across"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
@@ -33,6 +33,8 @@ class Options:
 
     task: TaskName | None = None
     target: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()
+    past: tuple[str, ...] = ()
     time: tuple[str, ...] = ()
     id: tuple[str, ...] = ()
     label: str | None = None
@@ -74,13 +76,19 @@ class Options:
                     "from 1, and the header lies above the first row."
                 )
             lowest = int(row) + (name == "header")
-        if self.label not in (None, "none") and self.wants != "classify":
-            raise InputError(f"--label is for classification. Drop it or --task {self.task}.")
+        if self.label not in (None, "none") and not self.wants_cases:
+            raise InputError(
+                f"--label is for classification and regression. Drop it or --task {self.task}."
+            )
 
     @property
     def wants(self) -> TaskName | None:
         """The form of data that was asked for, by a task or a label."""
         return self.task or (None if self.label in (None, "none") else "classify")
+
+    @property
+    def wants_cases(self) -> bool:
+        return self.wants in ("classify", "regress")
 
     def given(self) -> dict[str, Any]:
         """Those that are not left to a guess."""

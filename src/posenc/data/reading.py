@@ -6,7 +6,7 @@ returns its guesses and repairs as `Note`s, which `read` puts into words at the 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from importlib import resources
 from os import PathLike
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ import numpy as np
 from posenc.core.errors import InputError
 from posenc.core.notes import Note, Noted
 from posenc.data.cells import Table
-from posenc.data.datasets import Cases, Dataset, Sequences, SeriesSet, Text
+from posenc.data.datasets import Cases, Dataset, Role, Sequences, SeriesSet, Text
 from posenc.data.files.formats import read_file
 from posenc.data.files.frames import Labelled, as_array, ragged_axis, table_of
 from posenc.data.files.inputs import opened
@@ -34,18 +34,20 @@ from posenc.data.options import (
 )
 from posenc.data.steps import Step
 from posenc.data.tables.cases import as_cases
+from posenc.data.tables.labels import with_kind_of_labels
 from posenc.data.tables.series import as_series
-from posenc.data.tables.wide_cases import PADDING, cases_of_array
+from posenc.data.tables.wide_cases import cases_of_array
 from posenc.data.tables.zeros import with_zeros
 from posenc.data.values.epochs import known_format
 
 _UCR = Note("The file has the form of the UCR archive, so it is for classifying", flag="--task")
-_RAGGED = Note("The items of the list differ in length, so each is a sequence of its own")
 
 _Data = TypeVar("_Data", bound=Sequences)
 
 _LAYOUTS: tuple[Orientation, ...] = ("down", "across")
-_DATASETS = {"forecast": SeriesSet, "classify": Cases, "text": Text}
+_SEVERAL = ("target", "known", "past", "time", "id", "missing")
+_SHARED = {field.name for field in fields(Sequences)}
+_DATASETS = {"forecast": SeriesSet, "classify": Cases, "regress": Cases, "text": Text}
 
 
 def read(
@@ -53,6 +55,8 @@ def read(
     *,
     task: TaskName | None = None,
     target: str | Sequence[str] | None = None,
+    known: str | Sequence[str] | None = None,
+    past: str | Sequence[str] | None = None,
     time: str | Sequence[str] | None = None,
     id: str | Sequence[str] | None = None,
     label: str | None = None,
@@ -72,7 +76,7 @@ def read(
     repeats: Merge | None = None,
     fill: Fill | None = None,
 ) -> Dataset:
-    """Read series to forecast, cases to classify, or text.
+    """Read series to forecast, cases to classify or regress on, or text.
 
     Whatever is not given is worked out from the data, and the result's `notes` list each guess
     and repair. What cannot be worked out raises `InputError`, naming the argument that settles it.
@@ -81,12 +85,14 @@ def read(
         data: A path, `"-"` for standard input, an open file, a pandas or Polars DataFrame, an
             array, or a pair `(array, labels)`. A folder, a pattern, or a list of paths, DataFrames
             or arrays is one panel. Without it, the bundled temperatures. What `read` has returned
-            may be passed again, with no new argument but `task` and `target`.
+            may be passed again, with no new argument but `task`, `target`, `known` and `past`.
         task: What the data is for.
         target: The columns of readings.
+        known: Columns that help to forecast and are known ahead, such as a price or a holiday.
+        past: Columns that help to forecast and are known only up to now, such as the weather.
         time: The column or columns of times; `"none"` for the order of the rows.
         id: The column or columns that name each series or case; `"none"` for no such column.
-        label: The column of classes; `"none"` for no such column.
+        label: The column of classes, or of numbers to estimate; `"none"` for no such column.
         layout: Whether time runs `"down"` the rows or `"across"` the columns; in a 3-d array,
             along the middle axis or the last.
         charset: The encoding of a text file.
@@ -111,20 +117,24 @@ def read(
         first two give a DataFrame by `to_frame()`.
     """
     given = {name: value for name, value in locals().items() if name != "data"}
-    given |= {name: several(given[name]) for name in ("target", "time", "id", "missing")}
+    given |= {name: several(given[name]) for name in _SEVERAL}
     given["label"] = None if label is None else str(label)
     given["time_format"] = known_format(time_format) if time_format else None
     given["keep_sentinels"] = bool(keep_sentinels)
     options = Options(**given)
     if isinstance(data, Dataset):
-        return _read_again(data, options)
+        return _with_covariates(_read_again(data, options), options)
     dataset, notes = _read_new(data, options)
+    if isinstance(dataset, Cases):
+        dataset, on_labels = with_kind_of_labels(dataset, options.task)
+        notes += on_labels
     if options.fill:
         if not isinstance(dataset, SeriesSet):
             raise InputError("--fill is for series to forecast. Leave it out.")
         dataset, on_zeros = with_zeros(dataset)
         notes += on_zeros
-    return replace(dataset, notes=tuple(map(str, notes)), arguments=options.given())
+    dataset = replace(dataset, notes=tuple(map(str, notes)), arguments=options.given())
+    return _with_covariates(dataset, options)
 
 
 def _read_new(data: Any, options: Options) -> Noted[Dataset]:
@@ -159,12 +169,8 @@ def _as_dataset(content: Any, options: Options) -> Noted[Dataset]:
         return _from_cases(cases, options), notes
     if isinstance(content, tuple) and len(content) == 2 and as_array(content[0]).ndim > 1:
         return _as_dataset(Labelled(*content), options)
-    if getattr(content, "ndim", 0) == 3:
+    if getattr(content, "ndim", 0) == 3 or ragged_axis(content) is not None:
         return _as_dataset(Labelled(content, None), options)
-    if ragged_axis(content) is not None:
-        task = options.wants or "forecast"
-        dataset, notes = _as_dataset(Labelled(content, None), replace(options, task=task))
-        return dataset, (_RAGGED, *(note for note in notes if note != PADDING))
     return _from_table(content if isinstance(content, Table) else table_of(content), options)
 
 
@@ -174,7 +180,7 @@ def _from_table(table: Table, options: Options) -> Noted[Dataset]:
     if options.wants is None and table.ucr:
         cases, notes = as_cases(table, replace(options, task="classify"))
         return cases, (_UCR, *notes)
-    return as_cases(table, options) if options.wants == "classify" else as_series(table, options)
+    return as_cases(table, options) if options.wants_cases else as_series(table, options)
 
 
 def _from_cases(cases: Cases, options: Options) -> Dataset:
@@ -186,7 +192,7 @@ def _from_cases(cases: Cases, options: Options) -> Dataset:
     cases = _narrowed(cases, options.target)
     if options.wants != "forecast":
         return replace(cases, labels=None) if options.label == "none" else cases
-    shared = {name: value for name, value in vars(cases).items() if name != "labels"}
+    shared = {name: value for name, value in vars(cases).items() if name in _SHARED}
     shared |= {"id_column": "case", "roles": {"case": "id"} | cases.roles}
     if cases.times is None:
         starts = np.repeat(cases.bounds[:-1], np.diff(cases.bounds))
@@ -202,17 +208,50 @@ def _read_again(data: Dataset, options: Options) -> Dataset:
             f"{data.source} was read for --task {task}, not {options.task}. Read it again with "
             f"task={options.task!r}."
         )
-    usable = ("task",) if isinstance(data, Text) else ("task", "target")
+    usable = ("task",) if isinstance(data, Text) else ("task", "target", "known", "past")
     for name, value in options.given().items():
         if name not in usable and value != data.arguments.get(name):
             raise InputError(
                 f"{data.source} has been read already, so {name}= comes too late. Give it to "
                 "posenc.read along with the data itself."
             )
+    if isinstance(data, Cases) and options.task and data.continuous != (options.task == "regress"):
+        data = replace(data, continuous=not data.continuous)
     if isinstance(data, Text) or not options.target:
         return data
     arguments = data.arguments | {"target": options.target}
     return _narrowed(replace(data, arguments=arguments), options.target)
+
+
+def _with_covariates(data: Dataset, options: Options) -> Dataset:
+    if not (options.known or options.past):
+        return data
+    if not isinstance(data, SeriesSet):
+        raise InputError("--known and --past are for series to forecast. Leave them out.")
+    known, past = (tuple(match(names, data.roles)) for names in (options.known, options.past))
+    named = [*known, *past, *match(options.target, data.roles)]
+    if twice := [name for name in named if named.count(name) > 1]:
+        raise InputError(f"Name {twice[0]!r} with only one of --target, --known and --past.")
+    data = _narrowed(data, tuple(name for name in data.columns if name not in known + past))
+    if unfit := [name for name in known + past if name not in data.others]:
+        held = {"other": "dates or free text"}.get(role := data.roles[unfit[0]], f"the {role}")
+        raise InputError(
+            f"Column {unfit[0]!r} holds {held}, so it cannot be a covariate. Name a column of "
+            "numbers, booleans or categories."
+        )
+    roles: dict[str, Role] = {name: "known" if name in known else "past" for name in known + past}
+    given = {role: names for role, names in (("known", known), ("past", past)) if names}
+    return _with_roles(replace(data, arguments=data.arguments | given), roles)
+
+
+def _with_roles(data: _Data, roles: dict[str, Role]) -> _Data:
+    if survey := data.survey:
+        columns = {
+            name: replace(column, role=roles.get(name, column.role).replace("other", "unused"))
+            for name, column in survey.columns.items()
+        }
+        survey = replace(survey, columns=columns)
+    return replace(data, roles=data.roles | roles, survey=survey)
 
 
 def _narrowed(data: _Data, asked: tuple[str, ...]) -> _Data:
@@ -222,14 +261,6 @@ def _narrowed(data: _Data, asked: tuple[str, ...]) -> _Data:
         return data
     columns = zip(data.columns, data.values.T, strict=True)
     dropped = {name: column.copy() for name, column in columns if name not in targets}
-    if survey := data.survey:
-        unused = {name: replace(survey.columns[name], role="unused") for name in dropped}
-        survey = replace(survey, columns=survey.columns | unused)
-    return replace(
-        data,
-        values=data.values[:, [data.columns.index(name) for name in targets]],
-        columns=targets,
-        roles=data.roles | dict.fromkeys(dropped, "other"),
-        others=data.others | dropped,
-        survey=survey,
-    )
+    values = data.values[:, [data.columns.index(name) for name in targets]]
+    data = replace(data, values=values, columns=targets, others=data.others | dropped)
+    return _with_roles(data, dict.fromkeys(dropped, "other"))

@@ -37,6 +37,8 @@ def report_page(results: Results) -> str:
         charts=_charts(results),
         forecasts=forecasts,
         level=LEVEL,
+        predictors=tables.predictors(results, LEVEL),
+        by_series=results.exhibits.errors and tables.by_series(results.exhibits.errors),
         ahead_of_baselines=all(gap > 0 for gap in baseline_gaps),
         settings=tables.settings(results),
         stopped=[name for name, row in curves.contexts(results).items() if None in row.values()],

@@ -11,7 +11,7 @@ from posenc.pages.figures.curves import contexts, lags, mean_curve
 from posenc.pages.figures.scores import change
 from posenc.pages.score_table import behind_the_best, budgets, ranked
 from posenc.study.results import Difference, Results
-from posenc.tasks.exhibits import Example
+from posenc.tasks.exhibits import Errors, Example
 
 _MOST_ROWS = 300
 _MOST_LISTED = 12  # items of one setting
@@ -74,7 +74,32 @@ def differences(results: Results) -> Table:
 def forecast(example: Example) -> Table:
     columns = example.truth.x, example.truth.y, example.forecast.y, example.low.y, example.high.y
     rows = [["-" if x is None else f"{x:,.6g}" for x in row] for row in zip(*columns, strict=True)]
-    return _thinned(["step", "truth", "forecast", "lower", "upper"], rows)
+    for row, time in zip(rows, example.times[-len(rows) :], strict=False):
+        row[0] = time
+    when = "time" if example.times else "step"
+    return _thinned([when, "truth", "forecast", "lower", "upper"], rows)
+
+
+def predictors(results: Results, level: float) -> Table:
+    shown, scores = results.kind.metric.format, results.predictors
+    columns = {
+        "validation": [shown(one.validation) for one in scores.values()],
+        "test": [shown(one.test) for one in scores.values()],
+        "MAE": [_number(one.mae) for one in scores.values()],
+        "MASE": [_number(one.mase) for one in scores.values()],
+        f"{level:.0%} held": [
+            _number(one.coverage.get(str(level)), ".0%") for one in scores.values()
+        ],
+    }
+    columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
+    return Table(["--using", *columns], list(zip(scores, *columns.values(), strict=True)))
+
+
+def by_series(errors: Errors) -> Table:
+    """The worst first."""
+    worst = sorted(errors.by_series, key=lambda one: -(one.mase or 0))
+    rows = [[one.series or "-", one.column, _number(one.mae), _number(one.mase)] for one in worst]
+    return _thinned(["series", "column", "MAE", "MASE"], rows)
 
 
 def confusion(results: Results) -> Table:
@@ -149,6 +174,12 @@ def settings(results: Results) -> dict[str, str]:
 
     given = {name: value for name, value in results.settings.items() if value is not None}
     return {name.replace("_", " "): written(value) for name, value in given.items()}
+
+
+def _number(value: float | None, form: str | None = None) -> str:
+    if value is None:
+        return "-"
+    return format(value, form or (",.0f" if 1000 <= value < 1e12 else "#.4g"))
 
 
 def _interval(ends: tuple[float, float] | None, results: Results) -> str:

@@ -1,6 +1,6 @@
 """A task's baselines, fitted and scored on the folds that the models saw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ class BaselineLosses:
     validation: tuple[Tally, ...]  # on the folds of each seed
     test: Tally
     constant: bool = False  # see `Baseline`
+    # Under None, the one that was tested; by fold too, if it is to be blended.
+    fitted: dict[int | None, Baseline[Any, Any]] = field(default_factory=dict)
 
     @property
     def mean_validation(self) -> float:
@@ -21,23 +23,27 @@ class BaselineLosses:
 
 
 def score_baselines(task: Task[Any], seeds: int = 1) -> dict[str, BaselineLosses]:
-    return {kind.name: _losses(kind(), task, task.schedule(seeds)) for kind in task.baselines}
+    return {kind.name: _losses(kind, task, task.schedule(seeds)) for kind in task.baselines}
 
 
 def _losses(
-    baseline: Baseline[Any, Any], task: Task[Any], schedule: list[tuple[int, int]]
+    kind: type[Baseline[Any, Any]], task: Task[Any], schedule: list[tuple[int, int]]
 ) -> BaselineLosses:
-    by_fold = {
-        fold: score(baseline.fit(task, fold), task, View("validation", fold)).loss
-        for fold in {fold for _, fold in schedule}
-    }
+    by_fold = {}
+    fitted: dict[int | None, Baseline[Any, Any]] = {}
+    for fold in {fold for _, fold in schedule}:
+        baseline = kind().fit(task, fold)
+        by_fold[fold] = score(baseline, task, View("validation", fold)).loss
+        if kind.name == task.blended:
+            fitted[fold] = baseline
     by_seed: dict[int, Tally] = {}
     for seed, fold in schedule:
         by_seed[seed] = by_seed.get(seed, Tally((), ())) + by_fold[fold]
     if task.folds > 1:  # as its user would; a model has to beat it at its strongest
-        baseline.fit(task, None)
+        baseline = kind().fit(task, None)
     return BaselineLosses(
         validation=tuple(by_seed.values()),
         test=score(baseline, task, View("test")).loss,
         constant=baseline.constant,
+        fitted=fitted | {None: baseline},
     )

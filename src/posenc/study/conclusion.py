@@ -8,18 +8,17 @@ from posenc.study.baselines import score_baselines
 from posenc.study.decision import Seeds, decide
 from posenc.study.folder import RunFolder
 from posenc.study.gaps import Standings, closing, holds, when_stopped
+from posenc.study.predictors import Presented, present_all
 from posenc.study.preparation import Setup
-from posenc.study.results import FORMAT, BaselineScore, LargerModel, Results, Round
+from posenc.study.results import FORMAT, MODEL, BaselineScore, LargerModel, Results, Round
 from posenc.study.rounds import Rounds, larger_training
 from posenc.study.saved_model import SavedModel
 from posenc.study.scores import score, sort_out
 from posenc.study.wording import Facts, failure, verdict
 from posenc.tasks.base import PARTS
-from posenc.tasks.exhibits import Exhibits
 from posenc.tasks.metric import Metric
 from posenc.training.determinism import reproducible
 from posenc.training.evaluation import Renumbering
-from posenc.training.network import Weights
 from posenc.training.trial import Trial
 
 
@@ -38,7 +37,8 @@ def conclude(
     rolling = len(task.schedule(1)) > 1
     decision = decide(finalists, baselines, metric, setup.informed, rolling, len(setup.arms))
     pick, seed = decision.recommended, _best_seed(measured[decision.recommended])
-    best = next(trial for trial, _ in rounds.ended[pick] if trial.seed == seed)
+    folds = [trial for trial, _ in rounds.ended[pick] if trial.seed == seed]
+    best = folds[0]
     stopped = when_stopped(rounds.history, metric, len(setup.arms))
     facts = Facts(
         task=type(task),
@@ -57,13 +57,18 @@ def conclude(
         quick=setup.effort == "quick",
         informed=[name for name in setup.informed if name in measured],
         renumbered=[name for name, seeds in measured.items() if _renumbered(seeds)],
+        cautions=tuple(map(str, task.cautions)),
         training=training,
         patch=setup.settings().get("patch", 1),
         own_model=setup.context.model is not None,
         code=best.arm.code(dim=training.dim, heads=training.heads, length=task.sizes.length),
     )
-    weights = folder.trial_weights(setup.keys[pick], best)
-    exhibits, model = _present(setup, best, weights, reading)
+    weights = {trial.fold: folder.trial_weights(setup.keys[pick], trial) for trial in folds}
+    with reproducible():
+        models = {
+            t.fold: Renumbering(setup.context.network(t).load(weights[t.fold])) for t in folds
+        }
+        shown = present_all(task, setup.plan, models, seed, measured[pick][seed], baselines)
     results = Results(
         format=FORMAT,
         version=__version__,
@@ -80,11 +85,13 @@ def conclude(
         settings=setup.settings(training.steps),
         notes=setup.notes,
         command=command,
-        exhibits=exhibits,
+        exhibits=shown[MODEL].exhibits,
         rounds=facts.rounds,
         larger=facts.larger,
+        predictors={name: one.score for name, one in shown.items()},
     )
-    folder.finish(results, model, weights)
+    states = {name: one.fitted[None].state() for name, one in baselines.items()}
+    folder.finish(results, _saved(setup, best, shown, reading), weights[best.fold], states)
     return results
 
 
@@ -114,15 +121,11 @@ def _best_seed(seeds: Seeds) -> int:
     return min(seeds, key=lambda seed: (seeds[seed].validation.mean, seeds[seed].curve.y[-1]))
 
 
-def _present(
-    setup: Setup, trial: Trial, weights: Weights, reading: dict[str, Any]
-) -> tuple[Exhibits, SavedModel]:
-    """Run one trial's model, for the report and for its prediction intervals."""
+def _saved(
+    setup: Setup, trial: Trial, shown: dict[str, Presented], reading: dict[str, Any]
+) -> SavedModel:
     task = setup.context.task
-    with reproducible():
-        network = setup.context.network(trial).load(weights)
-        exhibits, pipeline = task.present(setup.plan, Renumbering(network))
-    return exhibits, SavedModel(
+    return SavedModel(
         name=trial.arm.name,
         spec=trial.arm.spec,
         by_time=trial.arm.by_time,
@@ -131,5 +134,7 @@ def _present(
         sizes=task.sizes,
         training=trial.training,
         reading=reading,
-        predictors={task.name: pipeline},
+        predictors={
+            task.name if name == MODEL else name: one.pipeline for name, one in shown.items()
+        },
     )

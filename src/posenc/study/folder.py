@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import safetensors.numpy
 import safetensors.torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
@@ -16,9 +17,10 @@ from safetensors import SafetensorError
 from posenc.core.errors import InputError
 from posenc.core.files import write_whole
 from posenc.study import migration
-from posenc.study.results import FORMAT, Results
+from posenc.study.results import FORMAT, MODEL, Results
 from posenc.study.saved_model import SavedModel
 from posenc.tasks.base import Pipeline
+from posenc.tasks.batches import Array
 from posenc.training.network import Weights
 from posenc.training.trial import Outcome, Trial
 
@@ -28,8 +30,11 @@ _IDENTITY = "run.json"
 _RESULTS = "results.json"
 _WEIGHTS = "model.safetensors"
 _MODEL = "model.json"
+_BASELINES = "baselines.safetensors"
+_OWN = (_IDENTITY, _RESULTS, REPORT, _WEIGHTS, _MODEL, _BASELINES)
 
 _T = TypeVar("_T")
+States = dict[str, dict[str, Array]]  # of the baselines, by name
 
 
 class RunFolder:
@@ -71,7 +76,7 @@ class RunFolder:
 
     def refuse_as_output(self, out: Path | None) -> None:
         """Other files may be written into the folder, but none over the run's own."""
-        own = [self.path / name for name in (REPORT, _IDENTITY, _RESULTS, _WEIGHTS, _MODEL)]
+        own = [self.path / name for name in _OWN]
         if out and out.resolve() in map(Path.resolve, (*own, *self.path.glob("trials/*"))):
             raise InputError(f"--out {out} is a part of the run. Choose another file.")
         if out:
@@ -98,10 +103,14 @@ class RunFolder:
     def trial_weights(self, key: str, trial: Trial) -> Weights:
         return self._read_weights(f"{self._stem(key, trial)}.safetensors")
 
-    def finish(self, results: Results, model: SavedModel, weights: Weights) -> None:
+    def finish(
+        self, results: Results, model: SavedModel, weights: Weights, baselines: States
+    ) -> None:
         # Without results a folder is unfinished, so a crash between these files mixes no two runs.
         (self.path / _RESULTS).unlink(missing_ok=True)
         self._write(_WEIGHTS, safetensors.torch.save(weights))
+        flat = {f"{name}.{key}": x for name, state in baselines.items() for key, x in state.items()}
+        self._write(_BASELINES, safetensors.numpy.save(flat))
         self._write(_MODEL, model)
         self._write(_RESULTS, results)
 
@@ -118,12 +127,25 @@ class RunFolder:
             pipeline = msgspec.convert(saved.predictors.get(results.task), kind)
         return saved, pipeline, self._read_weights(_WEIGHTS)
 
+    def others(self, results: Results) -> tuple[dict[str, Pipeline], States]:
+        """What it takes to predict with the baselines and the blend."""
+        stored, kind = self._read(_MODEL, SavedModel).predictors, results.kind.pipeline
+        with self._reading(_MODEL):
+            names = results.predictors.keys() - {MODEL}
+            pipelines = {name: msgspec.convert(stored.get(name), kind) for name in names}
+        states: States = {name: {} for name in results.baselines}
+        with self._reading(_BASELINES) as file:
+            for key, array in safetensors.numpy.load(file.read_bytes()).items():
+                name, _, attribute = key.rpartition(".")
+                states.setdefault(name, {})[attribute] = array
+        return pipelines, states
+
     def _check(self, identity: dict[str, Any]) -> dict[str, Any]:
         """The stored identity, if there is one. It must agree with this one."""
         stored = self.identity()
         self._refuse_later_format(stored)
         if not {"format", "task", "data"} <= stored.keys():  # whatever is here is not a run's
-            for name in (_IDENTITY, _RESULTS, REPORT, _WEIGHTS, _MODEL):
+            for name in _OWN:
                 if os.path.exists(self.path / name):
                     raise InputError(
                         f"{self.path} holds a {name} that this run would overwrite. "

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from posenc.core.version import __version__
+from posenc.data.datasets import SeriesSet
 from posenc.encodings.base import Encoding
 from posenc.study.folder import file_name
 from posenc.tasks.base import Plan
@@ -90,5 +92,8 @@ def _digest(plan: Plan) -> str:
                 digest.update(part[start : start + _HASHED_ROWS].tobytes())
         elif field.name in ("content", "names", "labels", "step"):
             digest.update(part if isinstance(part, bytes) else repr(part).encode())
+    if isinstance(data, SeriesSet):
+        for name in (name for name, role in data.roles.items() if role in ("known", "past")):
+            digest.update(pd.util.hash_pandas_object(pd.Series(data.others[name])).to_numpy().data)
     digest.update(plan.held_out())
     return digest.hexdigest()

@@ -1,6 +1,6 @@
 """What a comparison found. `results.json` is these classes, written out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from posenc.tasks.base import Part, Sample, Task
@@ -8,6 +8,7 @@ from posenc.tasks.exhibits import Curve, Exhibits
 from posenc.tasks.registry import task_named
 
 FORMAT = 2
+MODEL, BLEND, BEST = "model", "blend", "best"  # for `--using`, beside the baselines' names
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,17 @@ class BaselineScore:
 
     validation: float
     test: float
+
+
+@dataclass(frozen=True)
+class PredictorScore:
+    """One that `predict` can use, in the run's metric. All are validated on the same examples."""
+
+    validation: float
+    test: float
+    mae: float | None  # on test, in the data's own units
+    mase: float | None
+    coverage: dict[str, float]  # on test, by the interval's level
 
 
 @dataclass(frozen=True)
@@ -108,6 +120,7 @@ class Results:
     exhibits: Exhibits
     rounds: tuple[Round, ...] = ()  # none if every encoding had one budget
     larger: LargerModel | None = None
+    predictors: dict[str, PredictorScore] = field(default_factory=dict)
 
     def steps(self, name: str) -> int:
         """The budget that an encoding was judged at. Only scores at one budget compare."""
@@ -123,3 +136,9 @@ class Results:
         """On validation."""
         sign = self.kind.metric.sign
         return min(self.baselines, key=lambda name: sign * self.baselines[name].validation)
+
+    @property
+    def best_predictor(self) -> str:
+        """On validation. The model wins a tie."""
+        sign, scores = self.kind.metric.sign, self.predictors
+        return min(scores, key=lambda name: sign * scores[name].validation, default=MODEL)

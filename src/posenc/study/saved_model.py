@@ -23,7 +23,7 @@ class SavedModel:
     sizes: Sizes
     training: Training
     reading: dict[str, Any]  # arguments of `read` that hold for new data too
-    predictors: dict[str, Any]  # the task's `Pipeline`, under the task's name
+    predictors: dict[str, Any]  # each one's `Pipeline`; the model's is under the task's name
 
     def restore(self, arm: Arm, factory: ModelFactory | None, weights: Weights) -> Network:
         """On the CPU, and ready to predict."""

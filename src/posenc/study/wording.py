@@ -8,6 +8,8 @@ from posenc.core.notes import Note, counted, joined
 from posenc.study.decision import NEGLIGIBLE, Decision
 from posenc.study.gaps import CLOSE
 from posenc.study.results import (
+    BLEND,
+    MODEL,
     BaselineScore,
     Difference,
     LargerModel,
@@ -44,6 +46,7 @@ class Facts:
     quick: bool = False
     informed: Collection[str] = ()  # the arms that read clock times
     renumbered: Collection[str] = ()  # those that had no code for some test positions
+    cautions: tuple[str, ...] = ()  # the task's, on this data
     training: Training
     patch: int = 1
     own_model: bool = False
@@ -112,25 +115,43 @@ def failure(outcomes: Sequence[Outcome], seeds: int) -> str:
     return f"{_FAILURES.get(first.status, first.status)}{share}. {first.problem}"
 
 
-def on_predictions(results: Results, level: float) -> Iterator[Note]:
-    """What whoever predicts with the recommended model should know of its test."""
-    if (held := results.exhibits.coverage.get(str(level))) is not None:
+def predictor_name(task: type[Task[Any]], name: str) -> str:
+    """What to call it in a sentence."""
+    blend = f"the mean of the model and {task.baseline(task.blended or '')}"
+    return {MODEL: "the model", BLEND: blend}.get(name, task.baseline(name))
+
+
+def on_predictions(results: Results, level: float, using: str = MODEL) -> Iterator[Note]:
+    """What whoever predicts with one of the run's predictors should know of it."""
+    task, name, scores = results.kind, results.verdict.recommended, results.predictors
+    if using != MODEL:
+        yield Note("Predicted by {what}", flag="--using", what=predictor_name(task, using))
+    coverage = scores[using].coverage if scores else results.exhibits.coverage
+    if (held := coverage.get(str(level))) is not None:
         yield Note(
             "On the test windows, this {level:.0%} interval held {held:.0%} of the truth",
             level=level,
             held=held,
         )
-    task, name, rival = results.kind, results.verdict.recommended, results.best_baseline
-    theirs, ours = results.baselines[rival].test, results.encodings[name].test
-    if task.metric.sign * theirs < task.metric.sign * ours:
+    # A format-1 run has only the baselines' scores, and cannot predict with them.
+    rival = results.best_predictor if results.best_predictor != MODEL else results.best_baseline
+    theirs = scores[rival] if scores else results.baselines[rival]
+    ours = scores[using] if scores else results.encodings[name]
+    pairs = {"validation": (theirs.validation, ours.validation), "test": (theirs.test, ours.test)}
+    if figures := [
+        f"{task.metric.format(a)} against {task.metric.format(b)} on {part}"
+        for part, (a, b) in pairs.items()
+        if task.metric.sign * a < task.metric.sign * b
+    ]:
         yield Note(
-            "On test, {rival} did better than this model: {metric} {theirs} against {ours}",
-            rival=task.baseline(rival),
+            "In the comparison, {rival} did better than this {what}: {metric} {figures}",
+            flag=f"--using {rival}" if scores else None,
+            rival=predictor_name(task, rival),
+            what="model" if using == MODEL else "one",
             metric=task.metric.name,
-            theirs=task.metric.format(theirs),
-            ours=task.metric.format(ours),
+            figures=joined(figures),
         )
-    if name == CONTROL and task.words.without_encoding:
+    if using == MODEL and name == CONTROL and task.words.without_encoding:
         yield Note(task.words.without_encoding)
 
 
@@ -300,6 +321,7 @@ def _cautions(facts: Facts) -> Iterator[str]:
             f"Only {joined(facts.informed)} knew the date and hour, so a gain there is added "
             "information, not a better sense of order."
         )
+    yield from facts.cautions
     if facts.renumbered:
         yield (
             f"Some test positions have no code in {joined(facts.renumbered)}, so row numbers "

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from posenc.core.notes import Note
@@ -95,6 +96,14 @@ class Baseline(Predictor[_Task, _Batch]):
     description: ClassVar[str]  # within a sentence
     constant: ClassVar[bool] = False  # it ignores its input: to do no better is to learn nothing
 
+    def state(self) -> dict[str, Array]:
+        """What `fit` left, to be stored. It must be numbers and arrays of them."""
+        return {name: np.array(x, order="C") for name, x in vars(self).items() if x is not None}
+
+    def load(self, state: dict[str, Array]) -> Self:
+        vars(self).update({name: x if x.ndim else x.item() for name, x in state.items()})
+        return self
+
 
 class Predictions(NamedTuple):
     table: pd.DataFrame
@@ -139,6 +148,7 @@ class Task(ABC, Generic[_Batch]):
     metric: ClassVar[Metric]
     words: ClassVar[Words]
     baselines: ClassVar[tuple[type[Baseline[Any, Any]], ...]]
+    blended: ClassVar[str | None] = None  # the baseline whose mean with the model may predict too
     pipeline: ClassVar[type[Pipeline]]
     stretches: ClassVar[tuple[int, ...]] = ()  # every longer context that is reported
     stops_early: ClassVar[bool] = True  # whether validation is large enough to pick a checkpoint
@@ -148,6 +158,7 @@ class Task(ABC, Generic[_Batch]):
     sizes: Sizes
     folds: int = 1
     reachable: tuple[int, ...] = ()  # the stretches that the data is long enough for
+    cautions: tuple[Note, ...] = ()  # for the verdict, on this data
 
     @staticmethod
     @abstractmethod

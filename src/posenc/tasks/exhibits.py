@@ -22,6 +22,25 @@ class Example:
     forecast: Curve
     low: Curve
     high: Curve
+    series: str = ""
+    times: tuple[str, ...] = ()  # of the history and then of the truth, where they are dates
+
+
+@dataclass(frozen=True)
+class SeriesErrors:
+    series: str
+    column: str
+    mae: float
+    mase: float | None  # None where training gave no change to scale by
+
+
+@dataclass(frozen=True)
+class Errors:
+    """On test, in the data's own units."""
+
+    mae: float
+    mase: float | None = None  # the mean over the series
+    by_series: tuple[SeriesErrors, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,3 +52,4 @@ class Exhibits:
     classes: tuple[str, ...] = ()
     confusion: tuple[tuple[int, ...], ...] = ()  # true class by predicted class
     autocorrelation: Curve | None = None
+    errors: Errors | None = None

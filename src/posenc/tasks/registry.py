@@ -7,10 +7,12 @@ from posenc.data.datasets import Dataset
 from posenc.tasks.base import Task
 from posenc.tasks.classify.task import Classify
 from posenc.tasks.forecast.task import Forecast
+from posenc.tasks.regress.task import Regress
 from posenc.tasks.text.task import NextByte
 
 TASKS: dict[str, type[Task[Any]]] = {
     Forecast.name: Forecast,
+    Regress.name: Regress,
     Classify.name: Classify,
     NextByte.name: NextByte,
 }

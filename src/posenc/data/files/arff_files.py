@@ -39,6 +39,6 @@ def read_arff(file: InputFile, options: Options) -> Noted[Table | Labelled]:
     if kinds[0] == "relational":  # a row of it for each channel
         cases = [structured_to_unstructured(case) for case in rows[about.names()[0]]]
         return Labelled(cases, columns[last] if len(kinds) > 1 else None, layout="across"), ()
-    labelled = kinds[-1] == "nominal" and "date" not in kinds
+    labelled = "date" not in kinds and (kinds[-1] == "nominal" or options.task == "regress")
     table = table_of(pd.DataFrame({last: columns[last]} | columns if labelled else columns))
     return replace(table, name=file.name, ucr=labelled), ()

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from posenc.data.names import mentions_time, named_for_id, named_for_time
+from posenc.data.values.numbers import is_number
 from posenc.data.values.times import time_kind
 
 Record = dict[str, Any]
+
+JUDGED_RECORDS = 20
 
 _DEEPEST = 4
 _FEWEST_READINGS = 8  # a shorter list of numbers is a place, a colour or the like
@@ -45,6 +48,12 @@ def readings_in(record: Any, number: int = 1, depth: int = _DEEPEST) -> list[Rec
     return [own | row for row in rows]
 
 
+def readings_each(records: list[Any]) -> float:
+    """How many readings a record holds, by the first few."""
+    head = records[:JUDGED_RECORDS]
+    return sum(len(readings_in(record)) for record in head) / max(len(head), 1)
+
+
 def _dated(items: list[Any], depth: int) -> list[Record]:
     """Records with a time, or pairs of a time and a value, in the list or further down."""
     if all(isinstance(item, list) and len(item) == 2 for item in items) and _is_time(items[0][0]):
@@ -52,7 +61,9 @@ def _dated(items: list[Any], depth: int) -> list[Record]:
     if not all(isinstance(item, dict) for item in items):
         return []
     deeper = [row for item in items for row in readings_in(item, depth=depth - 1)]
-    return deeper or (items if len(items) > 1 and _is_dated(flat(items[0])) else [])
+    first = flat(items[0])
+    measured = any(not _is_time(value) and is_number(str(value)) for value in first.values())
+    return deeper or (items if measured and _is_dated(first) else [])
 
 
 def _columns(lists: dict[str, list[Any]]) -> Iterator[tuple[str, list[Any]]]:

@@ -1,4 +1,4 @@
-"""A folder, a pattern or a list of files or DataFrames, read as one long table."""
+"""A folder, a pattern or a list of files, DataFrames or arrays, read as one long table."""
 
 import glob
 import os
@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import mode
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -14,27 +15,30 @@ from posenc.core.errors import InputError
 from posenc.core.notes import Note, Noted, listed
 from posenc.data.cells import Table
 from posenc.data.files.formats import read_file
-from posenc.data.files.frames import table_of
+from posenc.data.files.frames import as_array, ragged_axis, table_of
 from posenc.data.files.inputs import opened
 from posenc.data.limits import check_shape
 from posenc.data.names import distinct
 from posenc.data.options import Options
+from posenc.data.values.numbers import is_number
 
 
 def read_panel(data: Any, options: Options) -> Noted[Table] | None:
     """None unless `data` stands for several tables. A last column says which gave each row."""
     parts: Any = data if isinstance(data, list | tuple) and data else [None]
-    if all(isinstance(part, pd.DataFrame) or _is_dated_series(part) for part in parts):
-        options.refuse_rows("a DataFrame")
+    framed = all(isinstance(part, pd.DataFrame) or _is_dated_series(part) for part in parts)
+    if not framed and not options.wants_cases and (axis := ragged_axis(parts)) is not None:
+        arrays = (np.moveaxis(as_array(part), axis, 0) for part in parts)
+        parts, framed = [pd.Series(x) if x.ndim == 1 else x for x in arrays], True
+    if framed:
+        options.refuse_rows("an array or a DataFrame")
         frames = (part.rename("value") if part.ndim == 1 else part for part in parts)
         tables = {str(number): table_of(frame) for number, frame in enumerate(frames, 1)}
-        return _stacked("DataFrames", "series", tables), ()
+        return _stacked("list", "series", tables), ()
     notes: list[Note] = []
-    if all(isinstance(part, str | os.PathLike) and os.path.splitext(part)[1] for part in parts):
+    if all(isinstance(part, str | os.PathLike) for part in parts) and not _are_cells(parts):
         paths, source = [Path(os.path.expanduser(part)) for part in parts], "files"
-        if not any(map(os.path.isfile, paths)):  # numbers as text
-            return None
-    elif isinstance(data, str | os.PathLike) and (paths := _files(os.path.expanduser(data))):
+    elif isinstance(data, str | os.PathLike) and (paths := files_in(data)):
         source, suffix = Path(data).resolve().name, mode(path.suffix.lower() for path in paths)
         if strays := [path.name for path in paths if path.suffix.lower() != suffix]:
             notes.append(Note("Skipped {files:names}, of another kind than the rest", files=strays))
@@ -58,12 +62,19 @@ def read_panel(data: Any, options: Options) -> Noted[Table] | None:
     return table, (Note(template, flag="--id", count=len(paths), column=table.origin), *notes)
 
 
+def _are_cells(parts: Sequence[Any]) -> bool:
+    """A list of text may also be one column of readings."""
+    texts = all(isinstance(part, str) for part in parts)
+    return texts and any(map(is_number, parts)) and not any(map(os.path.isfile, parts))
+
+
 def _is_dated_series(part: Any) -> bool:
     return isinstance(part, pd.Series) and isinstance(part.index, pd.DatetimeIndex | pd.PeriodIndex)
 
 
-def _files(name: str) -> list[Path]:
+def files_in(place: str | os.PathLike[str]) -> list[Path]:
     """Those of a folder or a pattern, without hidden ones and a spreadsheet's locks."""
+    name = os.path.expanduser(place)
     if os.path.isdir(name):
         name = os.path.join(glob.escape(name), "*")
     elif os.path.exists(name):

@@ -13,7 +13,7 @@ from posenc.core.notes import Note, Noted
 from posenc.data.cells import Cells, Table, cell_text
 from posenc.data.files.frames import cells_of
 from posenc.data.files.inputs import InputFile
-from posenc.data.files.nested import flat, readings_in
+from posenc.data.files.nested import JUDGED_RECORDS, flat, readings_each, readings_in
 from posenc.data.files.rows import table_of_cells
 from posenc.data.files.tsf_files import UNDATED
 from posenc.data.limits import MOST_WORKBOOK_BYTES, check_shape, check_size
@@ -30,11 +30,11 @@ JSON_START = r'\A\s*(```\w*\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*[\[{]\s*["\d])'
 def read_json(file: InputFile, options: Options) -> Noted[Table]:
     with file.text() as text:
         records = _records(file, text)
-        first = list(islice(records, 1))
+        first = list(islice(records, JUDGED_RECORDS))
         records = chain(first, records)
         if first and isinstance(first[0], dict):
             options.refuse_rows(file.name)
-            if not readings_in(first[0]):
+            if readings_each(first) <= 1:
                 return _from_records(file.name, records), ()
             rows = (row for n, record in enumerate(records, 1) for row in readings_in(record, n))
             table = _from_records(file.name, rows)
@@ -58,8 +58,8 @@ def _records(file: InputFile, text: TextIO) -> Iterator[Any]:
     return iter(max(_tables(document, _DEEPEST), key=_rows_in, default=[document]))
 
 
-def _rows_in(records: list[Any]) -> int:
-    return len(records) * max(1, len(readings_in(records[0]))) if records else 0
+def _rows_in(records: list[Any]) -> float:
+    return len(records) * max(1, readings_each(records))
 
 
 def _parse(name: str, number: int, text: str) -> Any:

@@ -27,6 +27,7 @@ _UNITS = vocabulary(
 _ALSO_NAMES = ("x", "m", "mm", "nd", "missing", "unknown")
 _NO_HEADER = Note("Found no header, so the columns are numbered from 0", flag="--header")
 _MOST_HEADER_ROWS = 12
+_LONG_ROW = 16
 _MOST_JUDGED = 64  # columns; enough to tell one kind of row from another
 
 
@@ -84,13 +85,17 @@ class Structure:
             return True
         if found == "number":  # a bare year among dates, or 20240131
             return bool(re.fullmatch(r"\s*(\d{4}|\d{8})\s*", row[self.key_column]))
-        if found not in ("empty", "missing"):
+        if found not in ("empty", "missing") and (found, expected) != ("text", "number"):
             return False
         pairs = [(k, kind(cell)) for k, cell in zip(self.kinds, row, strict=False) if k in TYPED]
+        if found == "text":  # one bad cell in a long row of readings, beside the row's name
+            read = pairs.count(("number", "number")) >= _LONG_ROW
+            return read and self.kinds[0] == "text" and bool(re.search(r"\d", row[self.key_column]))
         if expected != "number":
             return ("clock", "clock") in pairs
         others = {found for _, found in pairs}
-        return bool(others - {"empty"}) and "text" not in others
+        truths = any(cell.strip().lower() in ("true", "false") for cell in row)
+        return bool(truths or others - {"empty"}) and "text" not in others
 
     def is_misdated(self, row: Row) -> bool:
         """Whether `row` has readings beside a time that is not understood."""

@@ -1,4 +1,4 @@
-"""The `.ts` format of the UEA and UCR classification archives."""
+"""The `.ts` format of the UEA, UCR and Monash archives of cases."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,6 +17,7 @@ from posenc.data.files.inputs import InputFile, damaged_line
 from posenc.data.names import case_names, channel_names
 from posenc.data.options import Options
 from posenc.data.steps import find_step
+from posenc.data.values.numbers import is_number
 from posenc.data.values.sentinels import blank_given
 from posenc.data.values.times import Timeline, read_times
 
@@ -37,8 +38,6 @@ def _read_cases(name: str, text: Iterable[str], options: Options) -> Noted[Cases
     stripped = enumerate(map(str.strip, text), 1)
     lines = ((number, line) for number, line in stripped if line and line[0] not in "#%")
     tags = _tags(name, lines)
-    if _is_set(tags, "targetlabel"):
-        raise InputError(f"{name} has regression targets. Use a file with @classLabel true.")
     cases: list[list[_Channel]] = []
     labels, misfits = [], []
     for number, line in lines:
@@ -86,7 +85,8 @@ def _read_cases(name: str, text: Iterable[str], options: Options) -> Noted[Cases
         step=None if times is None else find_step(times, bounds),
         columns=columns,
         names=case_names(len(cases)),
-        labels=tuple(labels) if _is_set(tags, "classlabel") else None,
+        labels=tuple(labels) if any(labels) else None,
+        continuous=_is_set(tags, "targetlabel"),
         roles=roles | dict.fromkeys(columns, "target"),
         time_column=None if times is None else "time",
         zone=zone,
@@ -117,7 +117,11 @@ def _case(line: str, tags: dict[str, list[str]]) -> tuple[list[_Channel], str]:
     timed = _is_set(tags, "timestamps")
     parts = _AFTER_PAIRS.split(line) if timed else line.split(":")
     label = ""
-    if _is_set(tags, "classlabel"):
+    if _is_set(tags, "targetlabel"):
+        label = parts.pop().strip()
+        if not parts or not is_number(label):
+            raise ValueError("it does not end in a number, as @targetLabel says")
+    elif _is_set(tags, "classlabel"):
         label = parts.pop().strip()
         known = tags["classlabel"][1:]
         if label not in known:

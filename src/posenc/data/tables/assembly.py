@@ -27,7 +27,7 @@ def assemble(
     options: Options,
 ) -> Noted[SeriesSet]:
     """`columns` is emptied, so that none is held twice. Those `aside` have the role "other"."""
-    forecast = options.wants != "classify"
+    forecast = not options.wants_cases
     keys: dict[str, Role] = dict.fromkeys(groups.columns, "id")
     if label:
         keys[label] = "label"
@@ -52,7 +52,9 @@ def assemble(
     if strays := [name for name in targets if name in foreign]:
         raise InputError(f"{listed(strays)} has its own column of times. Name that with --time.")
     if not targets:
-        targets, unused = default_targets(source, rest, times, groups, foreign, forecast)
+        free = {name: rest[name] for name in rest if name not in options.known + options.past}
+        targets, unused = default_targets(source, free, times, groups, foreign, forecast)
+        del free
         notes += unused
     roles: dict[str, Role] = {
         name: "target" if name in targets else keys.get(name, "other")

@@ -23,7 +23,7 @@ from posenc.data.options import Options
 from posenc.data.tables.assembly import assemble
 from posenc.data.tables.columns import Column, Columns, repair_notes, type_columns
 from posenc.data.tables.groups import Groups, group_by
-from posenc.data.tables.labels import checked_labels, guess_label, label_each
+from posenc.data.tables.labels import as_numbers, checked_labels, guess_label, label_each
 from posenc.data.tables.targets import with_exact_targets
 from posenc.data.tables.timeline import find_timeline
 from posenc.data.tables.wide_cases import wide_cases
@@ -43,10 +43,12 @@ def as_cases(table: Table, options: Options) -> Noted[Cases]:
             c for name, c in columns.items() if named_for_label(name) and name not in options.target
         ]
         label = next(iter(columns.values())) if table.ucr else next(iter(named), None)
+    as_numbers(label, options)
     across = options.layout == "across" or (table.ucr and options.layout is None and not options.id)
     if not across and (cases := _down(table, columns, label, options)):
         return cases
-    return wide_cases(table.name, columns, label, options)
+    wide, notes = wide_cases(table.name, columns, label, options)
+    return wide if table.named else replace(wide, steps=()), notes
 
 
 def _down(
@@ -78,9 +80,11 @@ def _down(
     codes = np.asarray(groups.codes)
     if label is None and not options.label:
         spare = [c for name, c in others.items() if name not in options.target]
-        label = guess_label(
-            [c for c in spare if label_each(c, codes) is not None], len(groups.names)
-        )
+        spare = [column for column in spare if label_each(column, codes) is not None]
+        if options.task == "regress":
+            as_numbers(label := next((c for c in spare if c.kind == "number"), None), options)
+        else:
+            label = guess_label(spare, len(groups.names))
     labels = None
     if label is not None:
         labels = label_each(label, codes)

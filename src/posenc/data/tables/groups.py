@@ -58,7 +58,7 @@ def find_groups(
     candidates = [
         column
         for name, column in columns.items()
-        if name not in options.target
+        if name not in options.target + options.known + options.past
         and (column.kind == "text" or (numeric > 1 and column.is_whole()))
         and not (part_of(name) or named_for_season(name) or named_for_time(name))
     ]

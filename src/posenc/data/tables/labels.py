@@ -1,14 +1,21 @@
 """The label of each case."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
 from posenc.core.notes import Note, Noted
-from posenc.data.options import Options
+from posenc.data.datasets import Cases
+from posenc.data.options import Options, TaskName
 from posenc.data.tables.columns import Column
+
+_NUMBERS = Note(
+    "The labels are fractional and mostly distinct, so this is regression", flag="--task"
+)
 
 
 def label_each(column: Column, cases: NDArray[np.int32]) -> list[str] | None:
@@ -29,6 +36,24 @@ def guess_label(columns: Sequence[Column], cases: int) -> Column | None:
         if discrete and 1 < len(column.groups()[1]) <= max(cases / 2, 2):
             return column
     return None
+
+
+def as_numbers(label: Column | None, options: Options) -> None:
+    """A label of 1,5 or 12.5 % is a number, however it is spelt, unless it is to be a class."""
+    if label is None or label.numbers is None or options.task == "classify":
+        return
+    if options.task == "regress" or not label.is_whole():
+        label.cells = None
+
+
+def with_kind_of_labels(cases: Cases, task: TaskName | None) -> Noted[Cases]:
+    """Classes or numbers: as the task says, or the file, or else as they look."""
+    if task or cases.continuous or not cases.labels:
+        return replace(cases, continuous=task == "regress" if task else cases.continuous), ()
+    numbers = pd.to_numeric(pd.Series(cases.labels), errors="coerce")
+    if numbers.notna().all() and (numbers % 1).any() and numbers.nunique() > len(numbers) / 2:
+        return replace(cases, continuous=True), (_NUMBERS,)
+    return cases, ()
 
 
 def checked_labels(

@@ -21,6 +21,8 @@ _UNTIMED = Note("Found no column of times, so the rows are taken in order", flag
 
 def as_series(table: Table, options: Options) -> Noted[SeriesSet]:
     table, notes = unpivot(table, options)
+    if not table.named and len(table.columns) == len(options.target) == 1:  # it can be no other
+        table.columns[options.target[0]] = table.columns.popitem()[1]
     columns = type_columns(table, options)
     aside = {name: columns.pop(name) for name in table.aside}
     options = with_exact_targets(options, columns)

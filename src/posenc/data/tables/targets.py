@@ -21,12 +21,15 @@ _ALSO_READINGS = vocabulary("min mm mn sec hr he mi an ar da")  # minimum, milli
 _JUDGED_ROWS = 2000
 _ROW_NUMBER = "a row number"
 _FLAG = "only 0 and 1"
+_SEVERAL = "Took {columns:names} as targets, each forecast alone; some may rather be covariates"
 _OUTCOMES = ("y", "target")
 
 
 def with_exact_targets(options: Options, columns: Columns) -> Options:
-    """`--target` as the table spells it, so that no guess takes its columns for something else."""
-    return replace(options, target=tuple(match(options.target, columns)))
+    """The named columns as the table spells them, so that no guess takes them for another."""
+    named = (options.target, options.known, options.past)
+    target, known, past = (tuple(match(names, columns)) for names in named)
+    return replace(options, target=target, known=known, past=past)
 
 
 def named_targets(columns: Columns, others: Columns, options: Options) -> list[str]:
@@ -76,8 +79,11 @@ def default_targets(
             f"{source} has no column of numbers that vary. It has {str(unused) or 'only times'}. "
             "Name one with --target, or check --separator, --header and --decimal."
         )
-    notes = (Note("Did not use {columns}", flag="--target", columns=unused),)
-    return targets, notes if unused.by_reason else ()
+    flag = "--target, --known, --past" if forecast else "--target"
+    notes = [Note("Did not use {columns}", flag=flag, columns=unused)] if unused.by_reason else []
+    if forecast and len(targets) > 1 and not all(map(str.isdigit, targets)):
+        notes.append(Note(_SEVERAL, flag=flag, columns=targets))
+    return targets, tuple(notes)
 
 
 @dataclass(frozen=True)

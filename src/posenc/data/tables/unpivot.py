@@ -63,21 +63,23 @@ def unpivot(table: Table, options: Options) -> Noted[Table]:
 
 def _numbered_steps(table: Table, options: Options) -> dict[str, str]:
     """Columns such as V2 to V961, if each row has a name or they outnumber the rows."""
-    first, numbers = next(iter(table.columns)), {}
-    for name, cells in table.columns.items():
-        if (found := _NUMBERED.fullmatch(name)) and (name != first or _holds_readings(cells)):
-            numbers[name] = int(found[1])
-        elif named_for_time(name) or column_kind(cells):
-            return {}
+    numbered = {
+        name: int(found[1]) for name in table.columns if (found := _NUMBERED.fullmatch(name))
+    }
     asked = _is_ours(options) and "value" not in table.columns
-    if len(numbers) < (2 if asked else _FEWEST_STEPS) or (options.time and not asked):
+    if len(numbered) < (2 if asked else _FEWEST_STEPS) or (options.time and not asked):
         return {}
-    named = (
-        not _is_numeric(table.columns[first]) and len(table.columns[first].unique()) == table.rows
+    steps = sorted(numbered, key=numbered.__getitem__)
+    steps = steps[not _holds_readings(table.columns[steps[0]]) :]
+    keys = {name: table.columns[name] for name in table.columns.keys() - set(steps)}
+    if any(named_for_time(name) or column_kind(cells) for name, cells in keys.items()):
+        return {}
+    named = any(
+        not _is_numeric(cells) and len(cells.unique()) == table.rows for cells in keys.values()
     )
-    in_order = (np.diff(list(numbers.values())) == 1).all()
-    if in_order and (asked or named or len(numbers) > table.rows):
-        return {name: str(step) for step, name in enumerate(numbers)}
+    in_a_run = numbered[steps[-1]] - numbered[steps[0]] == len(steps) - 1
+    if in_a_run and (asked or named or len(steps) > table.rows):
+        return {name: str(step) for step, name in enumerate(steps)}
     return {}
 
 

@@ -22,11 +22,9 @@ from posenc.data.names import (
 from posenc.data.options import Options
 from posenc.data.tables.columns import Column, Columns, arrays_of, repair_notes
 from posenc.data.tables.groups import group_by
-from posenc.data.tables.labels import checked_labels, guess_label, label_each
+from posenc.data.tables.labels import as_numbers, checked_labels, guess_label, label_each
 from posenc.data.tables.targets import named_targets
 from posenc.data.values.sentinels import blank_given, blank_sentinels
-
-PADDING = Note("Took missing values at the end of a case as padding")
 
 
 def wide_cases(source: str, every: Columns, label: Column | None, options: Options) -> Noted[Cases]:
@@ -38,7 +36,9 @@ def wide_cases(source: str, every: Columns, label: Column | None, options: Optio
     rows = ordered[0].rows
     ids = _id_names(columns, options)
     ordered = [column for column in ordered if column.name not in ids]
-    if label is None and not options.label and ordered:
+    if label is None and not options.label and options.task == "regress":
+        as_numbers(label := columns.get("y") or columns.get("Y"), options)
+    elif label is None and not options.label and ordered:
         label = _guess_label(ordered)
     if options.target and options.target != channel_names(1):
         ordered = [columns[name] for name in named_targets(columns, columns, options)]
@@ -70,6 +70,7 @@ def wide_cases(source: str, every: Columns, label: Column | None, options: Optio
     return replace(
         cases,
         names=names,
+        steps=tuple(steps),
         roles=roles | cases.roles,
         others={name: array[case_of_row] for name, array in others.items()},
         id_column=",".join(ids) or None,
@@ -151,7 +152,7 @@ def _stack_cases(
     lengths = block.shape[1] - seen[:, ::-1].argmax(axis=1)
     if lengths.min() < block.shape[1]:
         flat = block[np.arange(block.shape[1]) < lengths[:, None]]
-        notes += (PADDING,)
+        notes += (Note("Took missing values at the end of a case as padding"),)
     return Cases(
         source=source,
         values=flat,

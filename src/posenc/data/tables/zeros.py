@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from posenc.core.errors import InputError
 from posenc.core.notes import Note, Noted
@@ -38,10 +37,8 @@ def with_zeros(data: SeriesSet) -> Noted[SeriesSet]:
     values = np.where(source[:, None] < 0, np.nan, data.values[source])
     empty = np.isnan(values) & (since + starts.repeat(sizes) <= now)[:, None]
     values[empty] = 0
-    others = {
-        name: pd.api.extensions.take(column, source, allow_fill=True)
-        for name, column in data.others.items()
-    }
+    before = np.maximum.accumulate(source)
+    others = {name: column[before] for name, column in data.others.items()}
     times = np.where(source < 0, times, data.times[source]).astype(data.times.dtype)
     note = Note("Filled {count:#reading} with 0, at steps of {step}", count=empty.sum(), step=step)
     return replace(data, values=values, times=times, bounds=bounds, step=step, others=others), (

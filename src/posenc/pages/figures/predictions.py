@@ -4,6 +4,7 @@ import math
 from numbers import Integral
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from posenc.core.errors import InputError
@@ -19,11 +20,13 @@ from posenc.pages.figures.labels import label, labels
 from posenc.pages.figures.style import drawing
 from posenc.pages.palette import GREY, INK, looks
 from posenc.study.results import Results
+from posenc.tasks.exhibits import Example
 from posenc.tasks.forecast.intervals import LEVEL
 
 _HORIZONS_SHOWN = 3  # of the history; more would leave the forecast no room
 _MOST_COUNTED = 12  # classes whose cells are large enough for a number
 _MOST_NAMED = 16
+_DATED = (0.12, 0.5, 0.86)  # of the way along the axis; a phone has room for no more
 
 
 @drawing
@@ -58,13 +61,26 @@ def forecast(results: Results, example: int) -> Figure:
         x = x + np.array([-0.4, 0.4])
     axes.fill_between(x, low, high, color=colour, alpha=0.2, lw=0, label=f"{LEVEL:.0%} interval")
     axes.axvline(0, color=GREY, lw=0.6, ls=":")
-    axes.set(xlabel="steps from the last reading", ylabel=label(window.column))
+    axes.set(ylabel=label(window.column))
     axes.margins(x=0.01)
-    numbered(axes.xaxis, whole=True)
+    if window.times:
+        _date_ticks(axes, window)
+    else:
+        numbered(axes.xaxis, whole=True)
+    across = "" if window.times else "steps from the last reading"
+    axes.set(xlabel=", ".join(filter(None, (label(window.series, 40), across))))
     numbered(axes.yaxis)
     axes.grid(axis="y")
     legend_above(axes)
     return figure
+
+
+def _date_ticks(axes: Axes, window: Example) -> None:
+    """A few steps get their date. All stay evenly spaced, so a closed weekend takes no room."""
+    x, (left, right) = floats((*window.history.x, *window.truth.x)), axes.get_xlim()
+    wanted = np.interp(_DATED, (0, 1), (left, right))
+    ticks = np.unique(np.abs(x[:, None] - wanted).argmin(axis=0))
+    axes.set_xticks(x[ticks], [window.times[tick].replace(" ", "\n") for tick in ticks])
 
 
 @drawing

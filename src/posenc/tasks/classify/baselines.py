@@ -41,17 +41,17 @@ class NearestNeighbour(Baseline["Classify", CaseBatch]):
         most = max(100, _MOST_VALUES // (self.length * scaled.values.shape[1]))
         known = known[evenly(len(known), most)]
         self.classes, self.labels = np.arange(task.sizes.outputs), scaled.labels[known]
-        self.examples = _resampled(scaled, known, self.length)
+        self.examples = resampled(scaled, known, self.length)
         self.squares = np.square(self.examples).sum(axis=1)
         return self
 
     def predict(self, batch: CaseBatch) -> Array:
-        products = _resampled(batch.scaled, batch.cases, self.length) @ self.examples.T
+        products = resampled(batch.scaled, batch.cases, self.length) @ self.examples.T
         nearest = (self.squares - 2 * products).argmin(axis=1)
         return np.asarray(self.classes == self.labels[nearest, None], dtype=float)
 
 
-def _resampled(scaled: ScaledCases, cases: Index, length: int) -> NDArray[np.float64]:
+def resampled(scaled: ScaledCases, cases: Index, length: int) -> NDArray[np.float64]:
     flat = np.zeros((len(cases), scaled.values.shape[1], length))
     for row, start, size in zip(flat, scaled.starts[cases], scaled.lengths[cases], strict=True):
         points = np.linspace(0, size - 1, length)

@@ -44,7 +44,7 @@ class Framing:
 class ScaledCases:
     """Standardised cases, end to end, from which a batch of any of them is gathered."""
 
-    def __init__(self, data: Cases, framing: Framing, labels: Index) -> None:
+    def __init__(self, data: Cases, framing: Framing, labels: Array) -> None:
         self.framing = framing
         self.labels = labels
         standard = standardised(data.values, framing.mean, framing.spread, data.columns)
@@ -109,17 +109,17 @@ class CaseBatch(Batch):
         from torch.nn.functional import cross_entropy
 
         targets = beside(outputs, self.targets)
-        return cross_entropy(self._logits(outputs), targets, label_smoothing=_SMOOTHING)
+        return cross_entropy(self._pooled(outputs), targets, label_smoothing=_SMOOTHING)
 
     def read_out(self, outputs: "Tensor") -> Array:
-        return self._logits(outputs).cpu().double().softmax(dim=-1).numpy()
+        return self._pooled(outputs).cpu().double().softmax(dim=-1).numpy()
 
     def losses(self, predictions: Array) -> Losses:
         truth = self.targets[:, None] == np.arange(predictions.shape[1])
         wrong = predictions.argmax(axis=1) != self.targets
         return Losses(wrong, np.ones(len(wrong)), np.square(predictions - truth).sum(axis=1))
 
-    def _logits(self, outputs: "Tensor") -> "Tensor":
+    def _pooled(self, outputs: "Tensor") -> "Tensor":
         """The mean over the real tokens, which is blind to their order."""
         if self.mask is None:
             return outputs.mean(dim=1)

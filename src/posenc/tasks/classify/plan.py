@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,7 @@ _SCORED_CASES = 10_000
 class ClassifyPlan(Plan):
     data: Cases  # the training file's cases, then the test file's
     classes: tuple[str, ...]  # of the training cases
-    labels: NDArray[np.int64]  # (cases,) indices into `classes`; -1 for a class never trained on
+    labels: NDArray[Any]  # (cases,) indices into `classes`, -1 for one never trained on; or numbers
     pool: NDArray[np.int64]  # the cases for training and validation
     folds: NDArray[np.int64]  # (pool,); the fold that validates on each case, or -1 for none
     test: NDArray[np.int64]

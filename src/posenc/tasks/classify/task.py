@@ -1,8 +1,9 @@
 """Classification as a task. The training cases are cut into folds, each of which can validate."""
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from posenc.tasks.classify.pipeline import ClassifyPipeline
 from posenc.tasks.classify.plan import ClassifyPlan, plan_classify
 from posenc.tasks.description import describe_table
 from posenc.tasks.exhibits import Exhibits
+from posenc.tasks.forms import CaseForm
 from posenc.tasks.metric import Metric
 from posenc.tasks.options import Training
 from posenc.tasks.scaling import moments
@@ -24,34 +26,14 @@ _NOISE = 0.5  # of a case's own spread; without it, a few cases are learned by h
 _FEW_FOR_ADAMW = 300
 _MOST_CLASSES = 100  # in the confusion matrix, which grows with their square
 
+_Batch = TypeVar("_Batch", bound=CaseBatch)
 
-class Classify(Task[CaseBatch]):
-    name = "classify"
-    reads_as = "classify"
-    metric = Metric(
-        key="accuracy",
-        name="accuracy",
-        title="Accuracy",
-        from_loss=lambda error_rate: 1 - error_rate,
-        higher_is_better=True,
-        share=True,
-        smooth="Brier score",
-    )
-    baselines = (Majority, NearestNeighbour)
-    pipeline = ClassifyPipeline
+
+class CaseTask(Task[_Batch]):
+    """Any task with one label for each case."""
+
     stops_early = False
     looks_ahead = True
-    words = Words(read_out="A case is classified from the mean over its tokens.")
-    plan = staticmethod(plan_classify)
-
-    @staticmethod
-    def takes(data: Dataset) -> bool:
-        return isinstance(data, Cases)
-
-    @staticmethod
-    def describe(data: Cases) -> dict[str, Any]:
-        classes = None if data.labels is None else dict(sorted(Counter(data.labels).items()))
-        return {**describe_table(data), "cases": len(data.names), "classes": classes}
 
     def __init__(self, plan: ClassifyPlan, with_times: bool = False) -> None:
         data = plan.data
@@ -65,9 +47,13 @@ class Classify(Task[CaseBatch]):
             plan.patch, plan.tokens, tuple(mean.tolist()), tuple(spread.tolist()), data.step
         )
         self.scaled = ScaledCases(data, framing, plan.labels)
+        self.form = CaseForm(int(lengths[pooled].min()), int(lengths[pooled].max()), data.steps)
         # Where lengths vary, a later case may be longer than any seen: leave a table room for it.
         length = plan.tokens * (2 if np.ptp(lengths[plan.pool]) else 1)
         self.sizes = Sizes(2 * plan.patch * len(data.columns), len(plan.classes), length)
+
+    @abstractmethod
+    def batch(self, cases: Index, shuffler: np.random.Generator | None = None) -> _Batch: ...
 
     def schedule(self, seeds: int) -> list[tuple[int, int]]:
         """The seeds take the folds in turn: every fold leaves a model as much to train on."""
@@ -76,24 +62,22 @@ class Classify(Task[CaseBatch]):
     def training_cases(self, fold: int | None) -> Index:
         return self.pool if fold is None else self.pool[self.fold_of != fold]
 
-    def training_batches(
-        self, training: Training, seed: int, fold: int | None
-    ) -> Iterator[CaseBatch]:
+    def training_batches(self, training: Training, seed: int, fold: int | None) -> Iterator[_Batch]:
         cases, rng = self.training_cases(fold), np.random.default_rng(seed)
         few = min(1, _FEW_FOR_ADAMW / len(cases)) ** 0.5
         noise = _NOISE * (few if training.recipe == "adamw" else training.blur)
         for chosen in epochs(len(cases), training.batch, rng):
-            batch = CaseBatch(self.scaled, cases[chosen])
+            batch = self.batch(cases[chosen])
             batch.jitter(noise, rng)
             yield batch
 
-    def batches(self, view: View) -> Iterator[tuple[CaseBatch, Index]]:
+    def batches(self, view: View) -> Iterator[tuple[_Batch, Index]]:
         cases, blocks = self.cases(view.part, view.fold)
         sample = evenly(len(cases), view.most)
         cases, blocks = cases[sample], blocks[sample]
         shuffler = None if view.shuffle is None else np.random.default_rng(view.shuffle)
         for chosen in self.scaled.passes(cases):
-            yield CaseBatch(self.scaled, cases[chosen], shuffler), blocks[chosen]
+            yield self.batch(cases[chosen], shuffler), blocks[chosen]
 
     def cases(self, part: Part, fold: int = 0) -> tuple[Index, Index]:
         """The scored cases and their blocks. Every fold has the same number of blocks."""
@@ -108,6 +92,39 @@ class Classify(Task[CaseBatch]):
         available = len(self._available(part, 0))
         return Sample(len(cases), available, -(-available // self.most), int(blocks.max()) + 1)
 
+    def _available(self, part: Part, fold: int) -> Index:
+        return self.test if part == "test" else self.pool[self.fold_of == fold]
+
+
+class Classify(CaseTask[CaseBatch]):
+    name = "classify"
+    reads_as = "classify"
+    metric = Metric(
+        key="accuracy",
+        name="accuracy",
+        title="Accuracy",
+        from_loss=lambda error_rate: 1 - error_rate,
+        higher_is_better=True,
+        share=True,
+        smooth="Brier score",
+    )
+    baselines = (Majority, NearestNeighbour)
+    pipeline = ClassifyPipeline
+    words = Words(read_out="A case is classified from the mean over its tokens.")
+    plan = staticmethod(plan_classify)
+
+    @staticmethod
+    def takes(data: Dataset) -> bool:
+        return isinstance(data, Cases)
+
+    @staticmethod
+    def describe(data: Cases) -> dict[str, Any]:
+        classes = None if data.labels is None else dict(sorted(Counter(data.labels).items()))
+        return {**describe_table(data), "cases": len(data.names), "classes": classes}
+
+    def batch(self, cases: Index, shuffler: np.random.Generator | None = None) -> CaseBatch:
+        return CaseBatch(self.scaled, cases, shuffler)
+
     def present(
         self, plan: ClassifyPlan, predictor: Predictor[Any, CaseBatch]
     ) -> tuple[Exhibits, ClassifyPipeline]:
@@ -117,10 +134,9 @@ class Classify(Task[CaseBatch]):
         ]
         truth, guesses = map(np.concatenate, zip(*rows, strict=True))
         exhibits = _confusion(plan.classes, truth[truth >= 0], guesses[truth >= 0])
-        return exhibits, ClassifyPipeline(self.scaled.framing, plan.data.columns, plan.classes)
-
-    def _available(self, part: Part, fold: int) -> Index:
-        return self.test if part == "test" else self.pool[self.fold_of == fold]
+        return exhibits, ClassifyPipeline(
+            self.scaled.framing, plan.data.columns, plan.classes, self.form
+        )
 
 
 def _confusion(classes: tuple[str, ...], truth: Index, guesses: Index) -> Exhibits:

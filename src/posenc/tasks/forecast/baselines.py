@@ -1,6 +1,8 @@
 """Three forecasts that need no transformer."""
 
 from collections.abc import Callable
+from functools import cache
+from itertools import product, starmap
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -19,6 +21,8 @@ _PENALTY_EXAMPLES = 4096
 _RIDGE_VALUES = 30_000_000
 _REFILLS = 4
 _RECENT = 1024  # readings that ridge always sees one by one
+_COVARIATE_INPUTS = 512
+_TRUSTS = (0.03, 0.2, 1.0)  # the covariates' scale beside the readings', and so their own penalty
 
 
 class LastValue(Baseline["Forecast", Windows]):
@@ -69,24 +73,25 @@ class Ridge(Baseline["Forecast", Windows]):
         self.lookback, self.values = lookback, values
 
     def fit(self, task: "Forecast", fold: int | None) -> Self:
-        totals, count = np.zeros(len(_PENALTIES)), 0.0
+        tried = list(product(_TRUSTS if task.timeline.covariates else _TRUSTS[-1:], _PENALTIES))
+        totals, count = np.zeros(len(tried)), 0.0
         for one in reversed(range(task.folds)) if fold is None else [fold]:
             solve = self._solver(task, one)
             batches = [b for b, _ in task.batches(View("validation", one, most=_PENALTY_EXAMPLES))]
             inputs = [self._inputs(batch) for batch in batches]
-            for number, weights in enumerate(map(solve, _PENALTIES)):
+            for number, weights in enumerate(starmap(solve, tried)):
                 for batch, (x, centre) in zip(batches, inputs, strict=True):
                     totals[number] += batch.losses(x @ weights + centre).total.sum()
             count += sum(np.count_nonzero(~np.isnan(batch.targets)) for batch in batches)
-        self.weights, self.error = solve(_PENALTIES[totals.argmin()]), totals.min() / count
+        self.weights, self.error = solve(*tried[totals.argmin()]), totals.min() / count
         return self
 
     def predict(self, batch: Windows) -> Array:
         x, centre = self._inputs(batch)
         return np.asarray(x @ self.weights + centre)
 
-    def _solver(self, task: "Forecast", fold: int) -> Callable[[float], Array]:
-        """From a penalty to the weights that the fold's training windows give."""
+    def _solver(self, task: "Forecast", fold: int) -> Callable[[float, float], Array]:
+        """From a trust and a penalty to the weights that the fold's training windows give."""
         gram: Any = 0
         cross: Any = 0
         gappy = []
@@ -98,9 +103,16 @@ class Ridge(Baseline["Forecast", Windows]):
             cross += x.T @ np.nan_to_num(y)
             if (some := np.isnan(y).any(axis=1)).any():
                 gappy.append((x[some].astype(np.float32), np.isnan(y[some])))
-        strengths, axes = linalg.eigh(gram)
+        readings = len(gram) - _covariates(batch).shape[1]
 
-        def solve(penalty: float) -> Array:
+        @cache
+        def decomposed(trust: float) -> tuple[Array, Array]:
+            scales = np.where(np.arange(len(gram)) < readings, 1, trust)[:, None]
+            strengths, axes = linalg.eigh(scales * gram * scales.T)
+            return strengths, scales * axes
+
+        def solve(trust: float, penalty: float) -> Array:
+            strengths, axes = decomposed(trust)
             shrunk = axes / (strengths + penalty * strengths.mean() + 1e-12)
             weights: Array = shrunk @ (axes.T @ cross)
             # A missing target takes the fit's own value, and so comes to pull on it no longer.
@@ -117,11 +129,26 @@ class Ridge(Baseline["Forecast", Windows]):
         x = _held(batch.history[:, -(self.lookback or 0) :]).astype(np.float64)
         centre = x.mean(axis=1, keepdims=True)
         if x.shape[1] > 2 * _RECENT:
-            older = x.shape[1] - _RECENT
-            edges = np.linspace(0, older, _RECENT + 1).astype(np.int64)
-            means = np.add.reduceat(x[:, :older], edges[:-1], axis=1) / np.diff(edges)
-            x = np.hstack((means, x[:, older:]))
-        return x - centre, centre
+            x = np.hstack((_averaged(x[:, :-_RECENT], _RECENT), x[:, -_RECENT:]))
+        return np.hstack((x - centre, _covariates(batch))), centre
+
+
+def _covariates(batch: Windows) -> Array:
+    """`(B, inputs)`: each feature in the horizon, in as many steps before it, and in the rest."""
+    count, back = batch.features.shape[2], batch.window.lookback
+    most = max(1, _COVARIATE_INPUTS // max(3 * count, 1))
+    recent = max(back - max(batch.window.horizon, most), 0)
+    features = np.moveaxis(batch.features, 1, 2)
+    ahead = features[:, batch.timeline.known, back:]
+    parts = (features[..., :recent], features[..., recent:back], ahead)
+    flat = [_averaged(part, most).reshape(len(part), -1) for part in parts if part.size]
+    return np.hstack(flat) if flat else np.empty((len(features), 0))
+
+
+def _averaged(x: Array, most: int) -> Array:
+    """The last axis in at most so many groups."""
+    edges = np.linspace(0, x.shape[-1], min(most, x.shape[-1]) + 1).astype(np.int64)
+    return np.asarray(np.add.reduceat(x, edges[:-1], axis=-1) / np.diff(edges))
 
 
 def _held(history: NDArray[np.float32]) -> NDArray[np.float32]:

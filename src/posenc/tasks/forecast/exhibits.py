@@ -1,24 +1,24 @@
-"""What the recommended forecaster shows of itself: intervals, their coverage and examples."""
+"""What a forecaster shows of itself: intervals and their coverage, errors in units, examples."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posenc.data.datasets import SeriesSet
 from posenc.data.seasons import variogram
 from posenc.tasks.base import Part, Predictor, View
-from posenc.tasks.batches import Array
-from posenc.tasks.exhibits import Curve, Example, Exhibits
-from posenc.tasks.forecast.intervals import LEVEL, LEVELS, Intervals, calibrate
+from posenc.tasks.batches import Array, Index
+from posenc.tasks.exhibits import Curve, Errors, Example, Exhibits, SeriesErrors
+from posenc.tasks.forecast.intervals import LEVEL, LEVELS, Intervals, Misses, roll
+from posenc.tasks.forecast.parts import never_negative
 from posenc.tasks.forecast.plan import ForecastPlan
 from posenc.tasks.forecast.windows import Windows
-from posenc.tasks.forms import moment
+from posenc.tasks.forms import is_dated, moment, written
 
 if TYPE_CHECKING:
     from posenc.tasks.forecast.task import Forecast
 
 _EXAMPLES = (0.1, 0.5, 0.9)  # of the way through the test windows
-_CALIBRATION_VALUES = 4_000_000
+_MOST_VALUES = 2_000_000  # of a part
 
 _Forecaster = Predictor[Any, Windows]
 
@@ -26,62 +26,116 @@ _Forecaster = Predictor[Any, Windows]
 def exhibit(
     plan: ForecastPlan, task: "Forecast", predictor: _Forecaster
 ) -> tuple[Exhibits, Intervals]:
-    intervals = calibrate(*_errors(task, predictor, "validation"), task.columns)
-    errors, spread, columns = _errors(task, predictor, "test")
-    sizes, seen = np.abs(errors), ~np.isnan(errors)
-    coverage = {
-        str(level): float((sizes <= intervals.reach(spread, columns, level))[seen].mean())
-        for level in LEVELS
-    }
+    """And the intervals for what comes after the test."""
+    positive = never_negative(plan.data.values, plan.folds.borders[0][:, [0, 2]])
+    floors = np.where(positive, -task.mean / task.spread, -np.inf).astype(np.float32)
+    validation, _ = _misses(plan, task, predictor, floors, "validation")
+    test, series = _misses(plan, task, predictor, floors, "test")
+    periods = roll(validation, test, task.columns)
+    starts = [start for start, _ in periods]
+    period_of = np.searchsorted(starts, test.made, "right") - 1
+    held = dict.fromkeys(LEVELS, 0)
+    for number, (_, intervals) in enumerate(periods):
+        errors, spread, columns, *_ = test.of(period_of == number)
+        for level in LEVELS:
+            held[level] += int((np.abs(errors) <= intervals.reach(spread, columns, level)).sum())
+    coverage = {str(level): held[level] / int((~np.isnan(test.errors)).sum()) for level in LEVELS}
+
+    examples = []
     places = np.unique((np.array(_EXAMPLES) * task.sample("test").scored).astype(int))
-    examples = tuple(
-        _example(plan.data, task, predictor, intervals, place, (-1 - number) % task.columns)
-        for number, place in enumerate(places)
-    )
-    return Exhibits(examples, coverage, autocorrelation=_autocorrelation(plan)), intervals
+    for number, place in enumerate(places):
+        made = _clock(plan, task.test.rows[[place], 0])[0]
+        intervals = periods[max(int(np.searchsorted(starts, made, "right")) - 1, 0)][1]
+        column = (-1 - number) % task.columns
+        examples.append(_example(plan, task, predictor, intervals, floors, place, column))
+    return Exhibits(
+        tuple(examples),
+        coverage,
+        autocorrelation=_autocorrelation(plan),
+        errors=_in_units(plan, task, test, series),
+    ), periods[-1][1]
 
 
-def _errors(task: "Forecast", predictor: _Forecaster, part: Part) -> tuple[Array, Array, Array]:
-    """Each example's errors `(horizon,)`, its window's spread `(1,)` and its column."""
-    rows = [
-        (predictor.predict(batch) - batch.targets, batch.spread, batch.columns)
-        for batch, _ in task.batches(View(part, most=_CALIBRATION_VALUES // task.window.horizon))
-    ]
-    errors, spread, columns = map(np.concatenate, zip(*rows, strict=True))
-    return errors, spread, columns
+def _misses(
+    plan: ForecastPlan, task: "Forecast", predictor: _Forecaster, floors: Array, part: Part
+) -> tuple[Misses, Index]:
+    """And the series of each example."""
+    origins, found = task.test if part == "test" else task.validation[0], []
+    for batch, _ in task.batches(View(part, most=_MOST_VALUES // task.window.horizon)):
+        series = task.timeline.series(batch.origins)
+        forecast = np.maximum(predictor.predict(batch), floors[series, batch.columns, None])
+        rows = origins.rows[np.searchsorted(origins.slots, batch.origins)]
+        found.append((forecast - batch.targets, batch.spread, batch.columns, rows, series))
+    errors, spread, columns, rows, series = map(np.concatenate, zip(*found, strict=True))
+    return Misses(errors, spread, columns, *(_clock(plan, ends) for ends in rows.T)), series
+
+
+def _clock(plan: ForecastPlan, rows: Index) -> Array:
+    """The time of each row. Series that are split on their own clocks are aligned by their ends."""
+    data = plan.data
+    if is_dated(data) and not plan.own_clocks:
+        return np.asarray((data.times[rows] - data.times[0]) / np.timedelta64(1, "s"))
+    return np.asarray(rows - data.bounds[np.searchsorted(data.bounds, rows, "right")])
+
+
+def _in_units(plan: ForecastPlan, task: "Forecast", test: Misses, series: Index) -> Errors:
+    """MASE is the MAE over that of repeating the last season in the series' training rows."""
+    totals, counts = np.zeros((2, *task.mean.shape))
+    np.add.at(totals, (series, test.columns), np.nansum(np.abs(test.errors), axis=1))
+    np.add.at(counts, (series, test.columns), (~np.isnan(test.errors)).sum(axis=1))
+    rows = []
+    for one, column in np.argwhere(counts):
+        past = task.timeline.values[column, slice(*task.trained[one])]
+        changes = np.abs(past[task.season :] - past[: -task.season])
+        naive = float(np.nanmean(changes)) if (changes > 0).any() else None
+        error = float(totals[one, column] / counts[one, column])
+        mae, mase = error * float(task.spread[one, column]), naive and error / naive
+        rows.append(SeriesErrors(plan.data.names[one], plan.data.columns[column], mae, mase))
+    scaled = [row.mase for row in rows if row.mase is not None]
+    mae = float((totals * task.spread).sum() / counts.sum())
+    return Errors(mae, float(np.mean(scaled)) if scaled else None, tuple(rows))
 
 
 def _example(
-    data: SeriesSet,
+    plan: ForecastPlan,
     task: "Forecast",
     predictor: _Forecaster,
     intervals: Intervals,
+    floors: Array,
     place: int,
     column: int,
 ) -> Example:
     """One column of the test window at `place`."""
-    timeline, window = task.timeline, task.window
+    data, timeline, window = plan.data, task.timeline, task.window
     batch = Windows(timeline, task.test.slots[[place]], np.array([column]), window)
-    series = timeline.series(batch.origins)[0]
+    series, row = timeline.series(batch.origins)[0], task.test.rows[place, 0]
     forecast, reach = predictor.predict(batch), intervals.reach(batch.spread, batch.columns, LEVEL)
     slots = timeline.slots(batch.origins, window.lookback, window.horizon)[0]
     steps = slots.astype(float) if timeline.elapsed is None else timeline.elapsed[slots]
     before, after = np.split(steps - steps[window.lookback - 1], [window.lookback])
 
-    def drawn(x: Array, standard: Array) -> Curve:
+    def drawn(x: Array, standard: Array, least: float = -np.inf) -> Curve:
         y = standard[0].astype(float) * task.spread[series, column] + task.mean[series, column]
+        y = np.maximum(y, least)
         rounded = (None if np.isnan(value) else float(f"{value:.7g}") for value in y)
         return Curve(tuple(x.round(3).tolist()), tuple(rounded))
 
-    name, time = data.names[series], moment(data, task.rows_before[place])
+    if timeline.elapsed is None:
+        times = data.step.after(data.times[row], slots - task.slots_before[place])
+    else:
+        times = data.times[slots]
+    least = 0 if np.isfinite(floors[series, column]) else -np.inf
+    name, time = data.names[series], moment(data, row)
     return Example(
         title=f"{name}, after {time}" if name else f"after {time}",
         column=data.columns[column],
         history=drawn(before, batch.history),
         truth=drawn(after, batch.targets),
-        forecast=drawn(after, forecast),
-        low=drawn(after, forecast - reach),
-        high=drawn(after, forecast + reach),
+        forecast=drawn(after, forecast, least),
+        low=drawn(after, forecast - reach, least),
+        high=drawn(after, np.maximum(forecast, floors[series, column]) + reach),
+        series=name,
+        times=tuple(written(times, data.step.zone)) if is_dated(data) else (),
     )
 
 

@@ -23,6 +23,7 @@ _CHUNK = 1 << 20
 class Origins:
     slots: NDArray[np.int64]
     blocks: NDArray[np.int64]
+    rows: NDArray[np.int64]  # (slots, 2): the data's last row before each, and within its horizon
     sample: Sample
 
 

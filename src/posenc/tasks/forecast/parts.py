@@ -57,6 +57,11 @@ def training_rows(borders: NDArray[np.int64], rows: int) -> NDArray[np.bool_]:
     return edges.cumsum(dtype=np.int8)[:-1].astype(bool)
 
 
+def never_negative(values: NDArray[np.float64], spans: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """For each column, in the rows from the start to the end of each of the `spans`."""
+    return ~np.asarray((values < 0).any(axis=0, where=training_rows(spans, len(values))[:, None]))
+
+
 def varying_columns(
     data: SeriesSet, training: NDArray[np.bool_], named: bool
 ) -> tuple[SeriesSet, list[Note]]:

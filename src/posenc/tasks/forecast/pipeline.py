@@ -1,27 +1,37 @@
 """Forecasts for new data, in its own units and with their future times."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
 from posenc.core.notes import Note
 from posenc.data.datasets import SeriesSet
 from posenc.data.steps import Step
 from posenc.tasks.base import Pipeline, Predictions, Predictor
-from posenc.tasks.batches import in_passes
+from posenc.tasks.batches import Array, Index, in_passes
+from posenc.tasks.forecast.baselines import LastSeason
+from posenc.tasks.forecast.covariates import Covariate
+from posenc.tasks.forecast.future import Future, future_of, until_now
 from posenc.tasks.forecast.intervals import Intervals
+from posenc.tasks.forecast.recent import usable_series
 from posenc.tasks.forecast.timeline import lay_out
 from posenc.tasks.forecast.window import Window
 from posenc.tasks.forecast.windows import Windows
-from posenc.tasks.forms import check_dates, with_columns
+from posenc.tasks.forms import check_dates, is_dated, moment, with_columns
 from posenc.tasks.scaling import moments
 
 _DIGITS = 6
 _MOST_DECIMALS = 308  # NumPy rounds by way of 10**decimals
+_WILD = 100  # times the usual distance from the median
+
+_EMPTY = "Left {count:#forecast} of {columns:names} empty, where the lookback holds no reading"
+_FAR = "{value:.7g} in {column!r} at {time} lies far from the rest, and will decide its forecast"
+_IN_UTC = Note("The times go on in UTC, whatever a local clock does", flag="--timezone")
+_EVENLY = "The steps are uneven, so the forecast's times assume the usual one, {step}"
 
 
 @dataclass(frozen=True)
@@ -32,9 +42,13 @@ class ForecastPipeline(Pipeline):
     on_grid: bool
     intervals: Intervals
     spreads: dict[str, tuple[float, ...]]  # in training, by series
+    covariates: tuple[Covariate, ...] = ()
+    never_negative: tuple[str, ...] = ()  # of the columns
 
     def reading(self) -> dict[str, Any]:
-        return {"target": self.columns}
+        known = tuple(one.name for one in self.covariates if one.known)
+        past = tuple(one.name for one in self.covariates if not one.known)
+        return {"target": self.columns, "known": known, "past": past}
 
     def run(self, data: SeriesSet, predictor: Predictor[Any, Windows], level: float) -> Predictions:
         """One row for each series, column and future step."""
@@ -44,31 +58,37 @@ class ForecastPipeline(Pipeline):
                 f"The model forecasts {', '.join(self.columns)}. Name one column for each with "
                 "--target."
             )
+        if absent := [one.name for one in self.covariates if one.name not in data.others]:
+            raise InputError(f"The model needs {', '.join(absent)}, which {data.source} lacks.")
         check_dates(data, self.step)
-        self._check_step(data)
-        kept, notes = self._long_enough(data)
-        ahead = self._with_future(data, kept)
-        outputs = self._forecast(ahead, predictor, level)
-        empty = np.isnan(outputs["forecast"][:, 0]).reshape(len(kept), -1)
-        if empty.any():
-            notes.append(
-                Note(
-                    "Left {count:#forecast} of {columns:names} empty, where the lookback holds no "
-                    "reading",
-                    count=int(empty.sum()),
-                    columns=np.array(self.columns)[empty.any(axis=0)].tolist(),
-                )
-            )
-        table = _as_table(ahead, outputs, named=bool(data.id_column) or len(data.names) > 1)
+        past = until_now(data)
+        season = predictor.season if isinstance(predictor, LastSeason) else 0
+        needed = replace(self.window, lookback=max(self.window.lookback, season))
+        kept, notes = usable_series(past, self.step, needed.lookback, self.on_grid)
+        known = [one for one in self.covariates if one.known]
+        data = replace(data, step=self.step)
+        future = future_of(data, np.diff(past.bounds), kept, needed, self.on_grid, known)
+        ahead = future.data
+        mean, spread = self._scales(ahead)
+        negative = np.array([(rows < 0).any(axis=0) for rows in _each(data)])[future.series]
+        least = np.where(np.isin(self.columns, self.never_negative) & ~negative, 0, -np.inf)
+        forecast, reach = self._forecast(ahead, mean, spread, predictor, level)
+        outputs = _in_units(forecast, reach, *(x.reshape(-1, 1) for x in (mean, spread, least)))
+        notes += [*future.notes, *self._cautions(ahead, mean, spread, outputs["forecast"])]
+        table = _as_table(future, outputs, named=bool(data.id_column) or len(data.names) > 1)
         return Predictions(table, tuple(notes))
 
     def _forecast(
-        self, ahead: SeriesSet, predictor: Predictor[Any, Windows], level: float
-    ) -> dict[str, NDArray[np.float64]]:
-        """The forecasts and the bounds of their intervals, `(series * columns, horizon)` each."""
-        mean, spread = self._scales(ahead)
+        self,
+        ahead: SeriesSet,
+        mean: Array,
+        spread: Array,
+        predictor: Predictor[Any, Windows],
+        level: float,
+    ) -> tuple[Array, Array]:
+        """The forecasts and the reach of their intervals, `(series * columns, horizon)` each."""
         gap = self.window.longest_gap if self.on_grid else None
-        timeline, _ = lay_out(ahead, mean, spread, gap, with_times=True)
+        timeline, _ = lay_out(ahead, mean, spread, gap, True, self.covariates)
         horizon = self.window.horizon
         series, columns = np.indices(mean.shape).reshape(2, -1)
         forecast, reach = np.empty((2, len(series), horizon))
@@ -78,104 +98,98 @@ class ForecastPipeline(Pipeline):
             blank = np.isnan(batch.history).all(axis=1, keepdims=True)
             forecast[some] = np.where(blank, np.nan, predictor.predict(batch))
             reach[some] = self.intervals.reach(batch.spread, batch.columns, level)
-        found = {"forecast": forecast, "lower": forecast - reach, "upper": forecast + reach}
-        return {name: _in_units(x, mean.ravel(), spread.ravel()) for name, x in found.items()}
+        return forecast, reach
 
-    def _scales(self, ahead: SeriesSet) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """A series has its spread from training, or if it is new that of its lookback."""
+    def _scales(self, ahead: SeriesSet) -> tuple[Array, Array]:
+        """A series has its spread from training. A new one's lookback counts as a usual window.
+
+        The centre is the median, which one wild reading does not take away from all the others.
+        """
         usual = np.median(list(self.spreads.values()), axis=0)
-        means, spreads = [], []
-        for name, rows in zip(ahead.names, np.split(ahead.values, ahead.bounds[1:-1]), strict=True):
-            mean, spread = moments(rows)
-            means.append(mean)
-            spreads.append(self.spreads.get(name) or np.where(spread > 0, spread, usual))
-        return np.array(means), np.array(spreads)
+        centres, spreads = [], []
+        for name, rows in zip(ahead.names, _each(ahead), strict=True):
+            own = moments(rows)[1] / self.intervals.usual_spread
+            centres.append(_median(rows))
+            spreads.append(self.spreads.get(name) or np.where(own > 0, own, usual))
+        return np.array(centres), np.array(spreads)
 
-    def _check_step(self, data: SeriesSet) -> None:
-        """Gaps only lengthen steps, so the lower quartile shows the usual one."""
-        lengths = np.diff(data.bounds)
-        if self.on_grid and lengths.max() > 1:
-            longest = lengths.argmax()
-            times = data.times[data.bounds[longest] : data.bounds[longest + 1]]
-            if not 0.9 <= np.quantile(self.step.count(times[1:], times[:-1]), 0.25) <= 1.1:
-                raise InputError(
-                    f"The model was trained on steps of {self.step}, and {data.source} has steps "
-                    f"of {data.step}. Resample it, or run posenc compare on it."
-                )
+    def _cautions(
+        self, ahead: SeriesSet, centre: Array, spread: Array, forecast: Array
+    ) -> Iterator[Note]:
+        empty = np.isnan(forecast[:, 0]).reshape(centre.shape)
+        if empty.any():
+            columns = np.array(self.columns)[empty.any(axis=0)].tolist()
+            yield Note(_EMPTY, count=int(empty.sum()), columns=columns)
+        for series, rows in enumerate(_each(ahead)):
+            distances = np.abs(rows - centre[series])
+            trained = spread[series] if ahead.names[series] in self.spreads else 0
+            usual = np.maximum(_median(distances), trained)
+            for row, column in np.argwhere((distances / _WILD > usual) & (usual > 0))[:1]:
+                time = moment(ahead, ahead.bounds[series] + row)
+                facts = {"value": rows[row, column], "column": self.columns[column], "time": time}
+                yield Note(_FAR, flag="--missing", **facts)
+        for covariate in self.covariates:
+            yield from covariate.strangers(ahead)
+        if is_dated(ahead) and not (self.on_grid or self.reading()["known"]):
+            yield Note(_EVENLY, step=self.step)
+        hourly = self.step.unit == "seconds" and self.step.size <= 3600 and not self.step.timetable
+        timed = is_dated(ahead) and ahead.times[-1] != ahead.times[-1].astype("M8[D]")
+        if ahead.zone and timed and not (hourly or _local_zone(ahead)):
+            yield _IN_UTC
 
-    def _long_enough(self, data: SeriesSet) -> tuple[NDArray[np.int64], list[Note]]:
-        lengths, needed = np.diff(data.bounds), self.window.lookback
-        if self.on_grid:
-            spans = self.step.count(data.times[data.bounds[1:] - 1], data.times[data.bounds[:-1]])
-            lengths = np.maximum(lengths, np.rint(spans).astype(np.int64) + 1)
-        if lengths.max() < needed:
-            raise InputError(
-                f"Too few rows: the model looks back {needed} steps and {data.source} has "
-                f"{lengths.max()}. Give at least {needed} rows of each series."
-            )
-        short = [data.names[series] for series in np.flatnonzero(lengths < needed)]
-        note = Note(
-            "Left out {count} series shorter than {needed} steps: {names:names}",
-            count=len(short),
-            needed=needed,
-            names=short,
-        )
-        return np.flatnonzero(lengths >= needed), [note] if short else []
 
-    def _with_future(self, data: SeriesSet, kept: NDArray[np.int64]) -> SeriesSet:
-        """The end of each series, followed by empty rows at the times to be forecast."""
-        steps = np.arange(1, self.window.horizon + 1)
-        blank = np.full((len(steps), len(self.columns)), np.nan)
-        values, times = [], []
-        for series in kept:
-            stop = data.bounds[series + 1]
-            rows = slice(max(data.bounds[series], stop - self.window.lookback), stop)
-            values.append(np.concatenate((data.values[rows], blank)))
-            times.append(np.append(data.times[rows], self.step.after(data.times[stop - 1], steps)))
-        return replace(
-            data,
-            values=np.concatenate(values),
-            times=np.concatenate(times),
-            bounds=np.cumsum([0, *map(len, times)]),
-            names=tuple(data.names[series] for series in kept),
-            step=self.step,
-        )
+def _each(data: SeriesSet) -> list[Array]:
+    return np.split(data.values, data.bounds[1:-1])
+
+
+def _median(rows: Array) -> Array:
+    """Of each column; 0 for an empty one."""
+    return np.asarray(np.nanmedian(np.where(np.isnan(rows).all(axis=0), 0, rows), axis=0))
 
 
 def _in_units(
-    standard: NDArray[np.float64], mean: NDArray[np.float64], spread: NDArray[np.float64]
-) -> NDArray[np.float64]:
+    forecast: Array, reach: Array, mean: Array, spread: Array, least: Array
+) -> dict[str, Array]:
     """Rounded to a millionth of each row's spread. The model's float32 holds no more."""
-    values = standard * spread[:, None] + mean[:, None]
-    decimals = np.minimum(_DIGITS - np.floor(np.log10(spread)).astype(int), _MOST_DECIMALS)
-    for count in np.unique(decimals):
-        values[decimals == count] = values[decimals == count].round(count)
-    return values
+    middle, reach = np.maximum(forecast * spread + mean, least), reach * spread
+    found = {
+        "forecast": middle,
+        "lower": np.maximum(middle - reach, least),
+        "upper": middle + reach,
+    }
+    decimals = np.minimum(_DIGITS - np.floor(np.log10(spread[:, 0])).astype(int), _MOST_DECIMALS)
+    for values in found.values():
+        for count in np.unique(decimals):
+            values[decimals == count] = values[decimals == count].round(count)
+    return found
 
 
-def _as_table(
-    ahead: SeriesSet, outputs: dict[str, NDArray[np.float64]], named: bool
-) -> pd.DataFrame:
-    horizon = outputs["forecast"].shape[1]
-    series, columns, steps = np.indices((len(ahead.names), len(ahead.columns), horizon))
+def _as_table(future: Future, outputs: dict[str, Array], named: bool) -> pd.DataFrame:
+    ahead, horizon = future.data, future.shown.shape[1]
+    shape = len(ahead.names), len(ahead.columns), horizon
+    series, columns, steps = np.indices(shape).reshape(3, -1)
     table = pd.DataFrame({name: values.ravel() for name, values in outputs.items()})
-    table.insert(0, "column", np.array(ahead.columns)[columns.ravel()])
-    future = ahead.times[ahead.bounds[series + 1] - horizon + steps].ravel()
+    table.insert(0, "column", np.array(ahead.columns)[columns])
     heading = ahead.time_column if ahead.time_column and "," not in ahead.time_column else "time"
-    table.insert(0, _free(heading, table), _as_column(future, ahead))
+    table.insert(
+        0, _free(heading, table), _times(ahead, ahead.bounds[series + 1] - horizon + steps)
+    )
     if named:
-        names = np.array(ahead.names)[series.ravel()]
-        table.insert(0, _free(ahead.id_column or "series", table), names)
-    return table
+        table.insert(0, _free(ahead.id_column or "series", table), np.array(ahead.names)[series])
+    return table[future.shown[series, steps]].reset_index(drop=True)
 
 
 def _free(name: str, table: pd.DataFrame) -> str:
     return name + "_" if name in table else name
 
 
-def _as_column(times: NDArray[Any], data: SeriesSet) -> "pd.Series[Any]":
-    if times.dtype.kind == "M":
+def _local_zone(data: SeriesSet) -> str | None:
+    return data.step.zone or data.arguments.get("timezone")
+
+
+def _times(data: SeriesSet, rows: Index) -> "pd.Series[Any]":
+    times = data.times[rows]
+    if is_dated(data):
         index = pd.DatetimeIndex(times).tz_localize(data.zone)
-        local = data.step.zone or data.arguments.get("timezone")
-        return pd.Series(index.tz_convert(local) if data.zone and local else index)
+        return pd.Series(index.tz_convert(_local_zone(data) or data.zone) if data.zone else index)
     return pd.Series(times.astype(np.int64) if (times % 1 == 0).all() else times)

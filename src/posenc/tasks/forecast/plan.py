@@ -10,6 +10,7 @@ from posenc.core.notes import Note
 from posenc.data.datasets import SeriesSet
 from posenc.data.seasons import find_seasons
 from posenc.tasks.base import Plan
+from posenc.tasks.forecast.covariates import Covariate, fit_covariates
 from posenc.tasks.forecast.folds import (
     USUAL_SPLIT,
     Folds,
@@ -18,6 +19,7 @@ from posenc.tasks.forecast.folds import (
     default_split,
     usual_length,
 )
+from posenc.tasks.forecast.future import until_now
 from posenc.tasks.forecast.parts import (
     find_borders,
     needs_own_clocks,
@@ -42,6 +44,8 @@ _SEASON_PIECES = 32
 _SEASON_ROWS = 200_000
 
 _UNTESTED = "Left {untested:,} of the {series:,} series out of the test, for lack of rows there"
+_TO_COME = "Set aside {rows:#row} after the last reading, as yet to come"
+_NO_ZEROS = Note("No count is 0, and steps are absent: they may have had none", flag="--fill zero")
 _OWN_CLOCKS = Note(
     "The series cover different dates, so each is split on its own clock", flag="--split"
 )
@@ -57,13 +61,17 @@ class ForecastPlan(Plan):
     on_grid: bool  # gaps become masked steps; otherwise a window counts rows, whenever they are
     max_examples: int | None  # of a part, each being one column of one window
     pieces: tuple[NDArray[np.float64], ...]  # see `grid_pieces`
+    covariates: tuple[Covariate, ...] = ()
 
     def held_out(self) -> bytes:
         return self.folds.borders[0].tobytes() if self.own_clocks else b""
 
     def settings(self) -> dict[str, object]:
+        known = [one.name for one in self.covariates if one.known]
+        past = [one.name for one in self.covariates if not one.known]
         return {
             "targets": list(self.data.columns),
+            **({"known": known, "past": past} if self.covariates else {}),
             **asdict(self.window),
             "season": self.seasons[0] if self.seasons else None,
             "split": str(self.folds.split),
@@ -78,11 +86,14 @@ class ForecastPlan(Plan):
 
 def candidate_plans(data: SeriesSet, options: Options) -> list[ForecastPlan]:
     """One for each lookback that is worth trying, the shortest first."""
+    rows, data = len(data.times), until_now(data)
     own_clocks = options.split is None and needs_own_clocks(data, USUAL_SPLIT)
     # A default horizon may yet lengthen validation, but it never moves the test.
     split = options.split or default_split(usual_length(data, own_clocks), options.horizon or 0)
     borders = find_borders(data, split, own_clocks)
     notes = [_OWN_CLOCKS] if own_clocks else []
+    if rows > len(data.times):
+        notes.append(Note(_TO_COME, rows=rows - len(data.times)))
     if untested := int((borders[:, 3] == borders[:, 2]).sum()):
         notes.append(Note(_UNTESTED, flag="--split", untested=untested, series=len(borders)))
     if not options.keep_outliers:
@@ -105,7 +116,11 @@ def candidate_plans(data: SeriesSet, options: Options) -> list[ForecastPlan]:
     data, on_columns = varying_columns(data, training, options.named_targets)
     pieces = tuple(grid_pieces(data, borders, apart))  # of the columns that are kept
     positions, loss = options.positions or default_positions(share), _choose_loss(pieces)
-    notes += [*on_columns, *_on_spacing(share, positions == "both" and not uneven.any())]
+    covariates, on_covariates = fit_covariates(data, training)
+    notes += [*on_columns, *on_covariates]
+    notes += _on_spacing(share, positions == "both" and not uneven.any())
+    if share > UNEVEN_SHARE and _lacks_zeros(data):
+        notes.append(_NO_ZEROS)
 
     def plan(window: Window) -> ForecastPlan:
         gaps = np.minimum(apart[uneven], window.longest_gap).sum()
@@ -123,6 +138,7 @@ def candidate_plans(data: SeriesSet, options: Options) -> list[ForecastPlan]:
             max_examples=None if options.max_windows else max(_FEWEST_EXAMPLES, examples),
             training=_training(options, window, folds, columns, loss),
             pieces=pieces,
+            covariates=covariates,
             notes=tuple(notes),
         )
 
@@ -138,6 +154,11 @@ def _windows(
     patch = options.patch or 1
     tried = [options.lookback] if options.lookback else [n for n in tried if n >= patch] or [patch]
     return [window_of(lookback, folds.horizon, options.patch, season) for lookback in tried]
+
+
+def _lacks_zeros(data: SeriesSet) -> bool:
+    """Whether the readings are counts that go down to 1."""
+    return bool(np.nanmin(data.values) == 1 and not (data.values % 1 > 0).any())
 
 
 def _on_spacing(share: float, needless_twins: bool) -> Iterator[Note]:

@@ -12,6 +12,7 @@ from posenc.tasks.base import Part, Predictor, Sample, Sizes, Task, View, Words
 from posenc.tasks.batches import Index, epochs, evenly, in_passes
 from posenc.tasks.exhibits import Exhibits
 from posenc.tasks.forecast.baselines import LastSeason, LastValue, Ridge
+from posenc.tasks.forecast.covariates import telling_position
 from posenc.tasks.forecast.description import describe_series
 from posenc.tasks.forecast.exhibits import exhibit
 from posenc.tasks.forecast.lookback import best_plan
@@ -36,6 +37,7 @@ class Forecast(Task[Windows]):
     reads_as = "forecast"
     metric = Metric(key="mse", name="MSE", title="MSE of standardised values")
     baselines = (LastValue, LastSeason, Ridge)
+    blended = Ridge.name
     pipeline = ForecastPipeline
     stretches = STRETCHES
     words = Words(
@@ -47,9 +49,9 @@ class Forecast(Task[Windows]):
         attention="The queries stand at the future steps, so the shortest lags are partly other "
         "queries.",
         blocks=", since overlapping windows are not independent",
-        limit="Each column is forecast from its own past, with no covariates.",
-        without_encoding="The model has no encoding, so it gives every future token the same "
-        "forecast",
+        limit="Each column is forecast from its own past, and from any --known and --past columns.",
+        without_encoding="The model has no encoding, so but for --known columns it gives every "
+        "future token the same forecast",
     )
     describe = staticmethod(describe_series)
 
@@ -62,7 +64,7 @@ class Forecast(Task[Windows]):
         refuse_test_data(test)
         try:
             plans = candidate_plans(data, options)
-            return best_plan(plans, Forecast(plans[-1]))
+            return best_plan(plans, Forecast(replace(plans[-1], covariates=())))
         except NoWindow:
             if options.split or options.folds:
                 raise
@@ -74,14 +76,15 @@ class Forecast(Task[Windows]):
         self.season = plan.seasons[0] if plan.seasons else 1
         self.names, self.headings = plan.data.names, plan.data.columns
         self.columns = len(self.headings)
-        self.sizes = Sizes(
-            2 * window.patch, window.patch, window.tokens, read_last=window.query_tokens
-        )
+        inputs = window.patch * (2 + sum(covariate.width for covariate in plan.covariates))
+        self.sizes = Sizes(inputs, window.patch, window.tokens, read_last=window.query_tokens)
         self.folds, self.most = len(plan.folds.borders), plan.max_examples
         borders = plan.folds.borders
         self.mean, self.spread = find_scales(plan.data.values, borders[0], window.lookback)
         gap = window.longest_gap if plan.on_grid else None
-        self.timeline, slot_of = lay_out(plan.data, self.mean, self.spread, gap, with_times)
+        self.timeline, slot_of = lay_out(
+            plan.data, self.mean, self.spread, gap, with_times, plan.covariates
+        )
         borders = borders if slot_of is None else [_in_slots(fold, slot_of) for fold in borders]
 
         usable = usable_origins(self.timeline, window)
@@ -92,18 +95,21 @@ class Forecast(Task[Windows]):
             slots, available, stride = choose_origins(usable, fold, part, window, most, self.season)
             blocks = find_blocks(slots, fold, part, window, apart)
             sample = Sample(len(slots), available, stride, len(np.unique(blocks)))
-            return Origins(slots, blocks, sample)
+            ends = np.column_stack((slots, slots + window.horizon))
+            rows = (ends if slot_of is None else np.searchsorted(slot_of, ends)) - 1
+            return Origins(slots, blocks, rows, sample)
 
         most = max(1000, _TRAINING_EXAMPLES // self.columns)
         self.train = [choose_origins(usable, b, 0, window, most, self.season)[0] for b in borders]
         self.validation = [origins(b, 1, max(1, plan.max_windows // self.folds)) for b in borders]
         self.test = origins(borders[0], 2, plan.max_windows)
 
-        tested, validated = self.test.slots, self.validation[0].slots
-        # The data's last row before each test window.
-        self.rows_before = (tested if slot_of is None else np.searchsorted(slot_of, tested)) - 1
+        before, validated = self.test.rows[:, 0], self.validation[0].slots
+        self.slots_before = before if slot_of is None else slot_of[before]
+        self.trained = borders[0][:, :2]  # the slots of each series
         history = np.median(validated - self.timeline.bounds[self.timeline.series(validated)])
         self.reachable = tuple(n for n in STRETCHES if n * window.lookback <= history)
+        self.cautions = telling_position(plan.data, plan.covariates, self.season)
 
     def training_batches(
         self, training: Training, seed: int, fold: int | None
@@ -148,8 +154,16 @@ class Forecast(Task[Windows]):
     ) -> tuple[Exhibits, ForecastPipeline]:
         exhibits, intervals = exhibit(plan, self, predictor)
         spreads = dict(zip(self.names, map(tuple, self.spread.tolist()), strict=True))
+        negative: Any = (plan.data.values < 0).any(axis=0)
         return exhibits, ForecastPipeline(
-            self.window, self.headings, plan.data.step, plan.on_grid, intervals, spreads
+            self.window,
+            self.headings,
+            plan.data.step,
+            plan.on_grid,
+            intervals,
+            spreads,
+            plan.covariates,
+            tuple(name for name, some in zip(self.headings, negative, strict=True) if not some),
         )
 
     def notes(self) -> list[Note]:

@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posenc.data.datasets import SeriesSet
+from posenc.tasks.forecast.covariates import Covariate
 from posenc.tasks.forms import is_dated
 from posenc.tasks.scaling import standardised
 from posenc.tasks.spacing import strides, unix_seconds
+
+_WILD = 5  # spreads; a covariate counts for no more, whatever it does later
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,13 @@ class Timeline:
     bounds: NDArray[np.int64]  # (series + 1,)
     elapsed: NDArray[np.float64] | None  # (slots,) in steps, ascending; None on the grid
     seconds: NDArray[np.float64] | None  # (slots,) Unix time; None unless a model reads it
+    covariates: tuple[Covariate, ...] = ()
+    features: NDArray[np.float32] | None = None  # (slots, features), of those
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        """For each feature, whether it is known ahead."""
+        return np.array([one.known for one in self.covariates for _ in range(one.width)], bool)
 
     def series(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.searchsorted(self.bounds, slots, side="right") - 1
@@ -39,6 +49,21 @@ class Timeline:
         values[slots != origins[:, None] + np.arange(-back, ahead)] = np.nan
         return values[:, :back], values[:, back:]
 
+    def around(self, origins: NDArray[np.int64], back: int, ahead: int) -> NDArray[np.float32]:
+        """The features, `(B, back + ahead, features)`; 0 where they are missing or not yet known.
+
+        A number is taken less its mean before the origin, as the readings are.
+        """
+        if self.features is None:
+            return np.empty((len(origins), back + ahead, 0), np.float32)
+        numeric = [bool(one.spreads) for one in self.covariates for _ in range(one.width)]
+        features = self.features[self.slots(origins, back, ahead)]
+        features[:, back:, ~self.known] = np.nan
+        seen = ~np.isnan(features[:, :back])
+        means = features[:, :back].sum(axis=1, where=seen) / np.maximum(seen.sum(axis=1), 1)
+        features -= (means * numeric)[:, None]
+        return np.nan_to_num(features, copy=False).clip(-_WILD, _WILD)
+
 
 def lay_out(
     data: SeriesSet,
@@ -46,6 +71,7 @@ def lay_out(
     spread: NDArray[np.float64],
     longest_gap: int | None,
     with_times: bool,
+    covariates: tuple[Covariate, ...] = (),
 ) -> tuple[Timeline, NDArray[np.int64] | None]:
     """The timeline, on the grid if `longest_gap` is given, and each row's slot if they differ."""
     apart = strides(data.times, data.bounds, data.step)  # as large as a column, so reused in place
@@ -68,4 +94,9 @@ def lay_out(
     seconds = unix_seconds(data.times) if with_times and is_dated(data) else None
     if seconds is not None and slot_of is not None:
         seconds = np.interp(np.arange(size), slot_of, seconds)
-    return Timeline(values, bounds, elapsed, seconds), slot_of
+    features = None
+    if covariates:
+        features = np.full((size, sum(one.width for one in covariates)), np.nan, np.float32)
+        place = slice(None) if slot_of is None else slot_of
+        features[place] = np.hstack([one.features(data) for one in covariates], dtype=np.float32)
+    return Timeline(values, bounds, elapsed, seconds, covariates, features), slot_of

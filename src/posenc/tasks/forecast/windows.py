@@ -32,6 +32,7 @@ class Windows(Batch):
 
     `history` and `targets` are NaN where a reading is missing. A model sees the history less its
     `centre` and over its `spread`, `(B, 1)` each, with its tokens in the `order` given, if any.
+    `features` are the covariates', `(B, lookback + horizon, features)`.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Windows(Batch):
         self.history, self.targets = timeline.readings(
             origins, columns, window.lookback, window.horizon
         )
+        self.features = timeline.around(origins, window.lookback, window.horizon)
         self._measure()
 
     def blur(self, strength: float, rng: np.random.Generator) -> None:
@@ -62,6 +64,9 @@ class Windows(Batch):
         mixed[:, :lookback] += rng.normal(0, _NOISE * strength, (count, lookback))
         readings = (mixed * self.spread + self.centre).astype(np.float32)
         self.history, self.targets = np.split(readings, [lookback], axis=1)
+        if self.features.size:
+            mixed = self.features + share[..., None] * np.roll(self.features, 1, axis=0)
+            self.features = (mixed / np.hypot(1, share)[..., None]).astype(np.float32)
         self._measure()
 
     def _measure(self) -> None:
@@ -72,15 +77,23 @@ class Windows(Batch):
         self.spread = np.sqrt(squares / count) + _FLAT
 
     def tokens(self) -> Tokens:
-        """History tokens, then identical query tokens that differ only in their positions."""
+        """History tokens, then query tokens, which hold only what is known ahead."""
         window, past = self.window, self.window.history_tokens
         back = past * window.patch
         padded = np.full((len(self.origins), window.tokens * window.patch), np.nan, np.float32)
         padded[:, back - window.lookback : back] = (self.history - self.centre) / self.spread
         patches = padded.reshape(-1, window.tokens, window.patch)
-        if self.order is not None:
-            patches[:, :past] = np.take_along_axis(patches[:, :past], self.order, axis=1)
         values, real = with_flags(patches)
+        if self.features.size:
+            edges = back - window.lookback, window.query_tokens * window.patch - window.horizon
+            # Together they are as loud as the readings, which many of them would drown.
+            features = (
+                np.pad(self.features, ((0, 0), edges, (0, 0))) / self.features.shape[2] ** 0.5
+            )
+            values = np.dstack((values, features.reshape(*real.shape, -1)))
+        if self.order is not None:
+            values[:, :past] = np.take_along_axis(values[:, :past], self.order, axis=1)
+            real[:, :past] = np.take_along_axis(real[:, :past], self.order[..., 0], axis=1)
         real[:, past:] = True
         times = None if self.timeline.seconds is None else self._by_token(self.timeline.seconds)
         return Tokens(values, None if real.all() else real, times)

@@ -1,0 +1,146 @@
+"""Columns that help to forecast, and are not forecast: known ahead, or only up to now."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posenc.core.errors import InputError
+from posenc.core.notes import Note, Notes
+from posenc.data.cells import MISSING
+from posenc.data.datasets import SeriesSet
+from posenc.data.names import part_of
+from posenc.data.steps import wall_clock
+from posenc.tasks.batches import Array, Index, evenly
+from posenc.tasks.forms import is_dated
+from posenc.tasks.scaling import moments
+
+_MOST_CATEGORIES = 24
+_FARTHEST = 1e6  # spreads; it only keeps a sum finite
+_TELLS = 0.8  # of a column's variance; "working day" has about 0.9 from the weekday
+_JUDGED_ROWS = 20_000
+
+_CONSTANT = "Left out the covariate {column!r}, which does not vary in the training part"
+_RARE = "Gave the {kept} commonest of the {count:,} categories in {column!r} a feature each"
+_TELLING = (
+    "The hour, the weekday or the season shows in {names:names}, which may stand in for position: "
+    "order may matter more than these scores say"
+)
+_FILLED = Note(
+    "Rows that --fill added repeat the covariates of the row before, so a change in one gives away "
+    "a sale, and the scores may flatter. Give the rows with no sale too"
+)
+_STRANGE = "Training had no {values:names} in {column!r}, so that counts as none of its categories"
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """A column as features: one for each category, a flag as it is, or a number over its spread.
+
+    A number that is sometimes empty, as the size of a discount is, has a second to say so.
+    """
+
+    name: str
+    known: bool
+    categories: tuple[str, ...] = ()
+    spreads: dict[str, float] = field(default_factory=dict)  # of a number, by series
+    blanks: bool = False  # whether training had empty cells, which then are no error
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) or 1 + bool(self.spreads and self.blanks)
+
+    def features(self, data: SeriesSet) -> Array:
+        """`(rows, width)`; NaN where a number is missing."""
+        column = data.others[self.name]
+        if self.categories:
+            codes = _as_text(column).set_categories(self.categories).codes
+            return np.asarray(codes[:, None] == np.arange(self.width))
+        if isinstance(column, pd.Categorical) and len(words := _as_text(column).categories):
+            raise InputError(
+                f"Column {self.name!r} held numbers in training, and now holds {words[0]!r}. "
+                "Mend it, or name the words that mean no reading with --missing."
+            )
+        numbers = pd.Series(column).to_numpy(np.float64, na_value=np.nan, copy=True)
+        if self.spreads:
+            usual = np.median(list(self.spreads.values()))
+            for name, rows in zip(data.names, np.split(numbers, data.bounds[1:-1]), strict=True):
+                spread = self.spreads.get(name) or moments(rows[:, None])[1][0] or usual
+                rows[:] = (rows - np.nan_to_num(pd.Series(rows).median())) / spread
+        both = np.column_stack((numbers.clip(-_FARTHEST, _FARTHEST), np.isnan(numbers)))
+        return both[:, : self.width]
+
+    def is_blank(self, data: SeriesSet) -> Array:
+        column = data.others[self.name]
+        return np.asarray(pd.isna(_as_text(column) if self.categories else column))
+
+    def strangers(self, data: SeriesSet) -> Iterator[Note]:
+        if 0 < len(self.categories) < _MOST_CATEGORIES:
+            found = _as_text(data.others[self.name]).dropna().unique()
+            if values := [value for value in found if value not in self.categories]:
+                yield Note(_STRANGE, values=values, column=self.name)
+
+
+def fit_covariates(data: SeriesSet, training: Array) -> tuple[tuple[Covariate, ...], list[Note]]:
+    """Those of the data that vary in the `training` rows."""
+    covariates, notes = [], []
+    for name, role in data.roles.items():
+        if role not in ("known", "past"):
+            continue
+        column, known = data.others[name], role == "known"
+        worded = isinstance(column, pd.Categorical)
+        seen = pd.Series((_as_text(column) if worded else column)[training])
+        counts, blanks = seen.value_counts().loc[lambda n: n > 0], bool(seen.hasnans)
+        if len(counts) + blanks < 2:
+            notes.append(Note(_CONSTANT, column=name))
+        elif worded:
+            covariates.append(
+                Covariate(name, known, tuple(counts.index[:_MOST_CATEGORIES]), blanks=blanks)
+            )
+            if len(counts) > _MOST_CATEGORIES:
+                notes.append(Note(_RARE, kept=_MOST_CATEGORIES, count=len(counts), column=name))
+        elif len(counts) <= 2 and set(counts.index) <= {0, 1}:
+            covariates.append(Covariate(name, known, blanks=blanks))
+        else:
+            spreads = _spreads(np.where(training, column, np.nan), data.bounds)
+            by_series = dict(zip(data.names, spreads.tolist(), strict=True))
+            covariates.append(Covariate(name, known, spreads=by_series, blanks=blanks))
+    if covariates and data.arguments.get("fill"):
+        notes.append(_FILLED)
+    return tuple(covariates), notes
+
+
+def telling_position(data: SeriesSet, covariates: tuple[Covariate, ...], season: int) -> Notes:
+    """Names the known columns that follow from the hour, the weekday or the place in the season."""
+    rows = evenly(len(data.times), _JUDGED_ROWS)
+    clocks: list[Any] = [np.rint(data.step.count(data.times[rows], data.times[0])) % season]
+    if is_dated(data):
+        local = pd.DatetimeIndex(wall_clock(data.times[rows], data.step.zone))
+        clocks += [local.hour, local.day_of_week]
+
+    def tells(covariate: Covariate) -> bool:
+        table = pd.DataFrame(covariate.features(data)[rows], dtype=float)
+        shares = (table.groupby(clock).transform("mean").var() / table.var() for clock in clocks)
+        return part_of(covariate.name) in ("hour", "weekday") or any(
+            (share > _TELLS).any() for share in shares
+        )
+
+    names = [covariate.name for covariate in covariates if covariate.known and tells(covariate)]
+    return (Note(_TELLING, names=names),) if names else ()
+
+
+def _as_text(column: Any) -> "pd.Categorical[str]":
+    """A few rows of a category may all be numbers, or all be a word for "none"."""
+    found = pd.Categorical(column)
+    names = {n: f"{n:.15g}" if isinstance(n, float) else str(n) for n in found.categories}
+    blank = [name for name in names.values() if name.lower() in MISSING and len(name) != 1]
+    return found.rename_categories(names).remove_categories(blank)
+
+
+def _spreads(numbers: Array, bounds: Index) -> Array:
+    """Of each series. One whose price never moved in training takes that of the others."""
+    spreads = np.array([moments(rows[:, None])[1][0] for rows in np.split(numbers, bounds[1:-1])])
+    usual = np.median(spreads[spreads > 0]) if spreads.any() else np.nanstd(numbers) or 1
+    return np.where(spreads > 0, spreads, usual)

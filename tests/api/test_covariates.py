@@ -1,0 +1,120 @@
+"""Known and past columns, and the rows that are yet to come."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import posenc
+from posenc.tasks.base import View
+from posenc.tasks.forecast.baselines import Ridge
+from posenc.tasks.scoring import score
+from tests.series import WINDOW, hourly, task_of, wave
+
+
+def shop(rows=600, ahead=0, seed=0):
+    """Sales rise by 30 with an offer, by 20 at a fair, and by 10 for each visit four hours ago."""
+    rng = np.random.default_rng(seed)
+    offer, visits = rng.random(rows) < 0.3, rng.normal(size=rows)
+    event = rng.choice(["None", "fair", "match"], rows)
+    sales = 50 + 30 * offer + 20 * (event == "fair") + 10 * np.roll(visits, 4)
+    frame = hourly(sales + rng.normal(size=rows), offer=offer, event=event, visits=visits)
+    frame.loc[rows - ahead :, ["value", "visits"]] = np.nan
+    return frame
+
+
+ROLES = {"known": ["offer", "event"], "past": "visits"}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    options = {"steps": 100, "seeds": 1, "jobs": 1, "batch": 32, "learning_rate": 0.02, **WINDOW}
+    out = tmp_path_factory.mktemp("run")
+    return posenc.load(posenc.compare(shop(ahead=4), "none", out=out, **ROLES, **options).path)
+
+
+def test_ridge_is_left_with_only_the_noise():
+    def error(**roles):
+        task = task_of(shop(2000), {"target": "value", **roles})
+        return score(Ridge().fit(task, 0), task, View("test")).loss.mean * task.spread[0, 0] ** 2
+
+    assert error(**ROLES) == pytest.approx(1, abs=0.3)
+    assert error(known=ROLES["known"]) == pytest.approx(101, rel=0.25)
+    assert error(past=[*ROLES["known"], "visits"]) > 250  # the future of these is not given away
+
+
+def test_the_rows_to_come_are_forecast_from_what_is_known_of_them(run):
+    frame = shop(40, ahead=4)
+    frame.loc[36:, ["offer", "event"]] = [[False, "None"], [True, "None"]] * 2
+    table = run.predict(frame)
+    assert table.time.tolist() == frame.time[36:].tolist()
+    assert table.forecast[2] == pytest.approx(table.forecast[0])  # with no encoding, no order
+    pd.testing.assert_frame_equal(run.predict(posenc.read(frame)), table)
+    pd.testing.assert_frame_equal(run.predict(frame.fillna({"visits": 99})), table)
+
+
+def test_an_offer_raises_the_forecast_by_what_it_is_worth(run):
+    shops = pd.concat(shop(16, 4, seed).assign(store=f"s{seed}") for seed in range(30))
+    plain, offered = (
+        run.predict(shops.assign(offer=shops.offer.mask(shops.value.isna(), offer)), id="store")
+        for offer in (False, True)
+    )
+    assert (offered.forecast - plain.forecast).mean() == pytest.approx(30, abs=6)
+
+
+def test_a_shuffle_moves_the_covariates_with_their_readings(run):
+    assert run["encodings"]["none"]["shuffled"] == pytest.approx(run["encodings"]["none"]["test"])
+    assert (run["settings"]["known"], run["settings"]["past"]) == (ROLES["known"], ["visits"])
+
+
+def test_fewer_rows_give_fewer_forecasts_and_more_are_noted(run):
+    few, many = run.predict(shop(40, ahead=2)), run.predict(shop(40, ahead=6))
+    assert (len(few), len(many)) == (2, 4)
+    assert "Forecast 2 of 4 steps" in " ".join(few.attrs["notes"])
+    assert "Left 2 rows with no forecast" in " ".join(many.attrs["notes"])
+    strange = run.predict(shop(40, ahead=2).replace("match", "strike"))
+    assert "Training had no 'strike' in 'event'" in " ".join(strange.attrs["notes"])
+
+
+@pytest.mark.parametrize(
+    ("frame", "said"),
+    [
+        (shop(40), "needs 'offer' and 'event' .* from 2024-01-02 16:00 on"),
+        (shop(40, 4).assign(offer=[True] * 38 + [None, True]), "needs 'offer' .* 2024-01-02 14:00"),
+        (shop(40, 4).drop(columns="visits"), "no column named 'visits'"),
+        (shop(40, 4).assign(offer="soon"), "'offer' held numbers in training"),
+    ],
+)
+def test_what_is_needed_and_missing_is_named(run, frame, said):
+    with pytest.raises(posenc.InputError, match=said):
+        run.predict(frame)
+
+
+@pytest.mark.parametrize(
+    ("roles", "said"),
+    [
+        ({"known": "offer", "past": "offer"}, "only one of"),
+        ({"known": "value", "target": "value"}, "only one of"),
+        ({"known": "time"}, "holds the time"),
+        ({"known": "ofer"}, "Did you mean 'offer'"),
+    ],
+)
+def test_a_column_that_cannot_be_a_covariate_is_refused(roles, said):
+    with pytest.raises(posenc.InputError, match=said):
+        posenc.read(shop(40), **roles)
+
+
+def test_a_row_with_nothing_but_a_boolean_is_no_footer(read):
+    data = read(shop(40, 4)[["value", "offer"]].to_csv(index=False), known="offer")
+    assert data.others["offer"].tolist() == shop(40).offer.tolist()
+
+
+def test_other_covariates_are_another_run(compare, run):
+    with pytest.raises(posenc.InputError, match="other data"):
+        compare(shop(ahead=4).assign(visits=wave(600)), "none", out=run.path, **ROLES, **WINDOW)
+
+
+def test_the_verdict_names_a_column_that_tells_the_hour(compare, run):
+    frame = shop().assign(night=lambda table: table.time.dt.hour < 6)
+    told = compare(frame, "none", target="value", known=["night", "offer"], seeds=1, **WINDOW)
+    assert "shows in 'night', which may stand in for position" in told.verdict.text
+    assert "stand in for position" not in run.verdict.text

@@ -1,0 +1,99 @@
+"""A series to a number, and the checks on new cases that it shares with classification."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import posenc
+from posenc.tasks.regress.baselines import Ridge
+from posenc.tasks.regress.task import Regress
+from tests.series import plan_of
+
+
+def ramps(count=120, steps=10, seed=0):
+    """Each case's number is a thousand and its slope."""
+    rng = np.random.default_rng(seed)
+    slopes = rng.normal(size=count).round(3)
+    cases = slopes[:, None] * np.linspace(-1, 1, steps) + rng.normal(0, 0.05, (count, steps))
+    return cases.round(3), (1000 + slopes).round(3)
+
+
+def table(cases, **more):
+    return pd.DataFrame(cases).add_prefix("t").assign(**more)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    cases, numbers = ramps()
+    options = {"steps": 80, "seeds": 1, "jobs": 1, "out": tmp_path_factory.mktemp("run")}
+    return posenc.compare(table(cases, fat=numbers), "sinusoidal", label="fat", **options)
+
+
+def test_each_form_of_the_data_gives_the_same_cases(read):
+    cases, numbers = ramps(12)
+    rows = (f"{','.join(map(str, case))}:{y}" for case, y in zip(cases, numbers, strict=True))
+    long = pd.DataFrame({"id": np.arange(12).repeat(10), "x": cases.ravel()})
+    for data in (
+        posenc.read((cases, numbers)),
+        read("@targetLabel true\n@data\n" + "\n".join(rows), "a.ts"),
+        read(table(cases, fat=numbers).to_csv(sep=";", decimal=",", index=False), label="fat"),
+        posenc.read(table(cases, y=numbers), task="regress"),
+        posenc.read(long.assign(fat=numbers.repeat(10)), task="regress"),
+    ):
+        assert Regress.takes(data)
+        np.testing.assert_allclose(np.array(data.labels, float), numbers)
+        np.testing.assert_allclose(data.values[:, 0], cases.ravel())
+
+
+def test_the_task_overrides_the_guess():
+    cases, numbers = ramps(12)
+    assert not posenc.read((cases, numbers), task="classify").continuous
+    assert not posenc.read((cases, [0.5, 1.5] * 6)).continuous
+    assert not posenc.read((cases, range(12))).continuous
+    assert posenc.read((cases, range(12)), task="regress").continuous
+    with pytest.raises(posenc.InputError, match="'a', which is no number"):
+        plan_of(posenc.read((cases, list("ab" * 6)), task="regress"))
+
+
+def test_ridge_finds_what_least_squares_does():
+    cases, numbers = ramps(400)
+    task = Regress(plan_of(posenc.read((cases, numbers))))
+    x = np.column_stack((cases, np.ones(400)))
+    exact = x[task.test] @ np.linalg.lstsq(x[task.pool], numbers[task.pool])[0]
+    found = Ridge().fit(task, None).predict(task.batch(task.test))
+    np.testing.assert_allclose(found, exact, atol=0.02)
+
+
+def test_a_slope_needs_order_and_is_scored_in_its_own_units(run):
+    scores = {name: one["test"] for name, one in (run["encodings"] | run["baselines"]).items()}
+    assert (run["task"], run["metric"]) == ("regress", "rmse")
+    assert scores["mean"] == pytest.approx(ramps()[1].std(), rel=0.2)
+    assert scores["none"] > 0.7 > 0.3 > scores["sinusoidal"]
+    cases, numbers = ramps(20, seed=1)
+    np.testing.assert_allclose(run.predict(table(cases)).prediction, numbers, atol=0.6)
+    np.testing.assert_allclose(run.predict(cases, using="ridge").prediction, numbers, atol=0.1)
+
+
+def test_steps_are_matched_by_name(run):
+    frame = table(ramps(8, seed=1)[0])
+    expected = run.predict(frame).prediction
+    assert run.predict(frame.iloc[:, ::-1]).prediction.equals(expected)
+    found = run.predict(frame.assign(batch=np.arange(8) / 7))
+    assert found.prediction.equals(expected)
+    assert "Left out 'batch'" in " ".join(found.attrs["notes"])
+    with pytest.raises(posenc.InputError, match="lacks the steps 't3'"):
+        run.predict(frame.drop(columns="t3"))
+
+
+@pytest.mark.parametrize("steps", [5, 11, 200])
+def test_cases_of_another_length_are_refused(run, steps):
+    with pytest.raises(posenc.InputError, match=f"cases of 10 steps, and array has {steps}"):
+        run.predict(ramps(8, steps)[0])
+
+
+def test_classes_are_checked_alike_and_so_are_test_cases(compare):
+    cases, numbers = ramps(40)
+    frame = table(cases, label=np.where(numbers > 1000, "up", "down"))
+    run = compare(frame, "none", task="classify", test=frame.iloc[:, ::-1], seeds=1)
+    assert run["baselines"]["nearest"]["test"] == 1
+    assert run.predict(frame.iloc[:, ::-1], using="nearest").label.tolist() == frame.label.tolist()
