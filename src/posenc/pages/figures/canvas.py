@@ -66,8 +66,11 @@ def numbered(axis: Axis, *, whole: bool = False, log: bool = False) -> None:
     elif log:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 12 * low else (1, 2, 3, 5, 7)))
     else:
-        bins = 5 if axis.axis_name == "x" else 6  # type: ignore[attr-defined]
-        axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=3))
+        across = 5 if high - low > 0.05 else 3  # labels such as -0.002 are wide
+        bins = across if axis.axis_name == "x" else 6  # type: ignore[attr-defined]
+        axis.set_major_locator(
+            MaxNLocator(bins, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=min(3, bins - 1))
+        )
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(_WholeTicks() if log else _EvenTicks())
 
