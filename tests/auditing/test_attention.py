@@ -107,6 +107,12 @@ def test_a_rotation_needs_its_pairs_and_angles_in_one_layout(pairs, angles):
     assert (pairs if pairs == angles else "not a rotation") in finding.evidence
 
 
+def test_a_broken_rotation_of_queries_and_keys_that_are_projected_apart(monkeypatch):
+    model = tiny("llama")
+    monkeypatch.setattr(f"{type(model).__module__}.rotate_half", SWAPS["interleaved"])
+    assert "not a rotation" in attention(model, tokens()).evidence
+
+
 @pytest.mark.parametrize(("back", "words"), [(1, "only the queries"), (2, "in different ways")])
 def test_queries_and_keys_must_turn_alike(back, words):
     def attend(self, q, k, v):

@@ -62,7 +62,7 @@ def test_the_first_parting_and_its_cause(methods, where, cause):
 )
 def test_a_table_that_differs(table, cause):
     port = variant(nets.Encoder, encode=lambda _, x: x + table(torch.arange(x.shape[1])))()
-    finding = compare(port, nets.Encoder(), values())
+    finding = compare(port, nets.Encoder(), values(length=DIM))
     assert (finding.status, finding.measures["length"]) == ("fail", 1)
     assert cause in finding.advice
 

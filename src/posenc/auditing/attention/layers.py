@@ -19,7 +19,7 @@ from posenc.auditing.attention.calls import AttentionCall, Watcher
 from posenc.auditing.attention.neighbours import Neighbours
 from posenc.auditing.attention.rotation import Fault, Rotation, moves, read_rotation, rotation_fault
 from posenc.auditing.attention.substitutes import OnlyBias, OnlyRotation
-from posenc.auditing.batches import Batch
+from posenc.auditing.batches import Batch, is_increasing, usual_gap
 from posenc.auditing.profile import Profile
 from posenc.auditing.runner import ModelError, Runner
 
@@ -93,8 +93,15 @@ def read_layers(runner: Runner, profile: Profile) -> tuple[Layer, ...]:
     given = repeated_token(profile, profile.base.length)
     for batch in (given.evenly_spaced(runner.inputs.indices), given):
         with suppress(ModelError):
-            return _read(runner, batch, profile.steps)
+            layers = _read(runner, batch, profile.steps)
+            if all(usual_gap(x) == 1 for x in batch.positions.values() if is_increasing(x)):
+                return layers
+            return tuple(map(_without_frequencies, layers))  # a step is no unit of position here
     return ()
+
+
+def _without_frequencies(layer: Layer) -> Layer:
+    return replace(layer, rotation=layer.rotation and replace(layer.rotation, frequencies=()))
 
 
 def with_masks_at(

@@ -47,11 +47,12 @@ class OnlyRotation(_WithoutContent[Kept]):
             for name, x in tensors_of(runner.modules)
             if isinstance(x, nn.Parameter) and x.squeeze().ndim == 1 and not _ANGLES.search(name)
         }
+        self.generator = generator(0)
         return super().watch(runner, batch)
 
     def vector(self, width: int) -> Tensor:
-        """No channel is near zero, so that each shows its frequency."""
-        drawn = torch.randn(width, generator=generator(width))
+        """A new one for each layer, with no channel so near zero as to hide its frequency."""
+        drawn = torch.randn(width, generator=self.generator)
         return drawn + drawn.sign() / 2
 
     def compute(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:

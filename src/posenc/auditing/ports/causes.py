@@ -98,6 +98,8 @@ def _are_alike(own: tuple[float, ...], theirs: tuple[float, ...]) -> bool:
 
 def _in_tables(pair: Pair) -> Iterator[str]:
     base = pair.model.profile.base
+    if pair.model.profile.length_step == 1:  # odd, so that time is not mistaken for a width
+        base = base.span(0, base.length - 1 + base.length % 2)
     sides = (pair.model, base), (pair.reference, pair.for_reference(base))
     own, theirs = (next(iter(trace_codes(ctx.runner, ctx.profile, x)), None) for ctx, x in sides)
     if own is None or theirs is None:
