@@ -173,6 +173,25 @@ def test_a_rotation_along_the_heads_is_a_warning_and_shows_no_position():
     assert report.findings["attention"].evidence == "Layers 1 and 2: no position, causal."
 
 
+def test_keys_that_the_heads_share():
+    def attend(self, q, k, v):
+        return torch.einsum("b h i d, b j d -> b h i j", q, k[:, 0]).softmax(-1) @ v
+
+    assert attention(decoder(attend=attend)).evidence.startswith("Layers 1 and 2: rotary, halves")
+
+
+@pytest.mark.parametrize("learned", [False, True], ids=["beside rotary", "under a causal mask"])
+def test_a_table_of_zeros_that_is_not_needed(learned):
+    model = nets.Decoder()
+    model.pos_emb = nn.Parameter(torch.zeros(32, 8), requires_grad=learned)
+    model.rotate = lambda x, steps: (
+        (x if learned else nets.Decoder.rotate(model, x, steps)) + model.pos_emb[steps]
+    )
+    order = posenc.audit(lambda tokens: model(tokens), ids(), max_length=24).findings["order"]
+    assert order.status == ("warn" if learned else "pass")
+    assert "pos_emb is all zeros" in order.advice
+
+
 def test_blocks_are_told_from_a_sliding_window():
     def attend(self, q, k, v):
         block = torch.arange(q.shape[2]) // 10

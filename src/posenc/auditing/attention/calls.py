@@ -204,10 +204,17 @@ def _from_einsum(equation: Any, *factors: Tensor) -> tuple[Tensor | None, Tensor
         axes, factors = axes[::-1], factors[::-1]
     summed = set(axes[0]) & set(axes[1]) - set(parts[0].partition("->")[2])
     query, key = parts[3], parts[4]
-    if len(summed) != 1 or key in axes[0] or query in axes[1]:
+    if (
+        len(summed) != 1
+        or key in axes[0]
+        or query in axes[1]
+        or ("." in axes[0]) != ("." in axes[1])
+    ):
         return None, None
     leading, channel = parts[0].partition("->")[2][:-2], summed.pop()
-    with suppress(RuntimeError):  # the keys lack an axis, as when the heads share them
-        q = torch.einsum(f"{axes[0]}->{leading}{query}{channel}", factors[0])
-        return q, torch.einsum(f"{axes[1]}->{leading}{key}{channel}", factors[1])
-    return None, None
+    pair = []
+    for own, time, x in zip(axes, (query, key), factors, strict=True):
+        lacking = "".join(letter for letter in leading if letter not in own)  # as for shared keys
+        x = x[(None,) * len(lacking)]
+        pair.append(torch.einsum(f"{lacking}{own}->{leading}{time}{channel}", x))
+    return pair[0], pair[1]

@@ -64,7 +64,7 @@ def _on_a_grid(ctx: Context, grid: tuple[int, ...], first: Finding) -> Finding:
 
 
 def _with_zero_table(ctx: Context, finding: Finding, name: str, table: Tensor) -> Finding:
-    """A table that cannot learn is a bug even where order enters in some other way."""
+    """A table that cannot learn is a bug even where lags, times or the head bring order in."""
     learns = table.requires_grad or not any(
         x.requires_grad for _, x in tensors_of(ctx.runner.modules)
     )
@@ -74,8 +74,12 @@ def _with_zero_table(ctx: Context, finding: Finding, name: str, table: Tensor) -
             f"{name} is all zeros, and is not learned. Fill it: an initialiser may have "
             "overwritten it, or the model was built on the meta device."
         )
-    is_needed = finding.status == "warn" and not any(x.has_position for x in ctx.layers)
-    if finding.status != "fail" and (is_needed or not learns):
+    # Beside a rotation or a bias it may be a placeholder. Under a causal mask it may start so.
+    is_spare = any(x.rotates or x.bias for x in ctx.layers)
+    is_needed = finding.status == "warn" and not any(
+        x.has_position or x.mask.causal for x in ctx.layers
+    )
+    if finding.status != "fail" and not is_spare and (is_needed or not learns):
         evidence = f"The position table {name} holds only zeros. {finding.evidence}"
         return Finding("fail", evidence, advice, finding.measures)
     return replace(finding, advice=advice)
