@@ -290,6 +290,11 @@ def test_the_old_checkpoint_loads_and_does_not_bring_the_old_code_back():
     close(new(x), posenc.install(old, "alibi", replace="pos_embed")(x))
 
 
+def test_the_audit_does_not_take_the_replaced_table_for_a_fault():
+    model = posenc.install(OwnBlocks(), "sinusoidal", replace="pos_embed")
+    assert posenc.audit(model, readings(16), max_length=16).findings["order"].status == "pass"
+
+
 def test_other_models_and_classes_are_as_they_were():
     model, x = TorchLayers().eval(), readings()
     other = copy.deepcopy(model)

@@ -6,6 +6,7 @@ from contextlib import closing
 from os import PathLike
 from typing import Any
 
+from posenc.api.notebook import default_watcher
 from posenc.api.run import Run
 from posenc.api.sources import check_arguments, gather, lasting
 from posenc.api.trials import Trials
@@ -20,7 +21,7 @@ from posenc.study.preparation import choose_device, set_up
 from posenc.tasks.options import Effort, Loss, Options, Positions, Split, at_least_one
 from posenc.training.arms import Candidates
 from posenc.training.cluster import Cluster
-from posenc.training.models import ModelFactory
+from posenc.training.own import Builder, own_model
 from posenc.training.workers import LocalWorkers
 
 
@@ -48,7 +49,8 @@ def compare(
     heads: int | None = None,
     layers: int | None = None,
     max_windows: int | None = None,
-    model: ModelFactory | None = None,
+    model: Builder | str | None = None,
+    replace: str | Sequence[str] | None = None,
     jobs: int | None = None,
     device: str = "auto",
     scheduler: str | None = None,
@@ -85,13 +87,17 @@ def compare(
         heads: Its attention heads.
         layers: Its depth.
         max_windows: The most windows or cases of a part that are scored.
-        model: Builds a module from an encoding, in place of the reference transformer.
+        model: Your own, in place of the reference transformer: a class or a function of
+            `lookback`, `horizon`, `channels` or `classes`, whose module gets each encoding
+            installed; one that takes the encoding first; `"file.py:name"` or
+            `"package.module:name"` for either; or `"patchtst"`.
+        replace: The modules or parameters of that model that hold its present position code.
         jobs: The trials at a time. With 1 they run in this process.
         device: A torch device; `"auto"` takes a CUDA GPU if there is one.
         scheduler: The address of a Dask cluster to send the trials to.
         out: The run folder, by default under `runs/`. The same call resumes it, and one
             with other training settings adds its trials.
-        watcher: Is told of the progress.
+        watcher: Is told of the progress. Without one, a notebook shows it.
         **reading: Arguments of `posenc.read`, such as `target`, `time`, `id` and `task`.
     """
     check_arguments(compare, reading)
@@ -119,18 +125,22 @@ def compare(
     seeds = at_least_one("seeds", seeds)
     jobs = None if jobs is None else at_least_one("jobs", jobs)
     device = choose_device(device, on_cluster=bool(scheduler))
+    own = own_model(model, replace)
     task, dataset, test_cases = gather(data, test, reading)
     if out is not None and (stored := RunFolder(out).identity()).get("task") == task.name:
         options = resumed_options(options, stored)
     plan = task.plan(dataset, options, test_cases)
-    setup = set_up(task, plan, options, encodings, seeds, model, device)
+    setup = set_up(task, plan, options, encodings, seeds, own, device)
 
+    plan = setup.plan
     named = None if encodings is None else [arm.flag(plan.positions) for arm in setup.arms]
     flags = {"task": None} | dataset.arguments | options.flags()
     flags["task"] = reading.get("task") or flags["task"]
     flags |= {"test": _word(test), "seeds": seeds, "encoding": named}
+    if own:
+        flags |= {"model": own.name or "MODEL", "replace": own.replace}
     folder = RunFolder(default_folder(plan, setup.identity, setup.effort) if out is None else out)
-    watcher, rounds = watcher or Watcher(), setup.rounds()
+    watcher, rounds = watcher or default_watcher(), setup.rounds()
     workers: Cluster | LocalWorkers
     if scheduler:
         workers = Cluster(setup.context, scheduler, watcher.noted)
@@ -141,7 +151,7 @@ def compare(
         workers.close()  # their memory is free for the baselines
         results = conclude(setup, rounds, folder, _command(data, flags), lasting(dataset))
         arm = next(arm for arm in setup.arms if arm.name == results.verdict.recommended)
-        run = Run(folder.path, results, encoding=arm.spec or arm.own, model=model)
+        run = Run(folder.path, results, encoding=arm.spec or arm.own, model=own)
         run.report()
     return run
 

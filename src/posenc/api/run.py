@@ -25,9 +25,10 @@ from posenc.study.stored_code import importing_nothing_from
 from posenc.study.wording import on_predictions
 from posenc.tasks.base import Pipeline, Predictor
 from posenc.tasks.forecast.intervals import LEVEL
+from posenc.training import patchtst
 from posenc.training.arms import Candidate, as_arm, names_a_class
-from posenc.training.models import ModelFactory
 from posenc.training.network import Network, Weights
+from posenc.training.own import Builder, OwnModel, own_model
 
 
 class Run:
@@ -47,13 +48,13 @@ class Run:
         results: Results,
         *,
         encoding: Candidate | None = None,
-        model: ModelFactory | None = None,
+        model: OwnModel | Builder | str | None = None,
     ) -> None:
         self.path = path
         self.results = results
         self._folder = RunFolder(path.resolve())
         self._encoding = encoding
-        self._factory = model
+        self._model = model if isinstance(model, OwnModel) else own_model(model)
         # Read now, since a later comparison in this folder may recommend another model.
         self._stored: tuple[SavedModel, Pipeline, Weights] | None = None
         self._others: tuple[dict[str, Pipeline], States] | None = None
@@ -166,19 +167,34 @@ class Run:
         """The trained model, and a note on any code that only the run folder asked for."""
         saved, _, weights = self._saved_model()
         spec = saved.spec if self._encoding is None else self._encoding
-        if spec is None or (saved.own_model and self._factory is None):
-            missing = "encoding" if spec is None else "model"
+        if spec is None:
             raise InputError(
-                f"This run's {missing} was passed in Python, and code is never stored. "
-                f"Pass it again: posenc.load({str(self.path)!r}, {missing}=...)."
+                "This run's encoding was passed in Python, and code is never stored. "
+                f"Pass it again: posenc.load({str(self.path)!r}, encoding=...)."
             )
+        own = self._own_model(saved)
         unnamed = self._encoding is None and names_a_class(str(spec))
         with importing_nothing_from(self._folder.path, str(spec)) if unnamed else nullcontext():
             arm, notes = as_arm(spec), []
             if unnamed:
                 file = getattr(inspect.getmodule(arm.own), "__file__", "this program")
                 notes = [Note("Took the run's encoding {spec} from {file}", spec=spec, file=file)]
-            yield saved.restore(arm, self._factory, weights), notes
+            yield saved.restore(arm, own, weights), notes
+
+    def _own_model(self, saved: SavedModel) -> OwnModel | None:
+        """The folder's name for it is only quoted, unless it is posenc's own PatchTST."""
+        name = self.results.settings.get("model")
+        if self._model and self._model.is_plain and not saved.own_model:
+            raise InputError("This run was made with the reference model. Leave out --model.")
+        if self._model or not saved.own_model:
+            return self._model
+        if name == patchtst.NAME:
+            return own_model(name)
+        raise InputError(
+            f"This run was made with your own model{f', {name!r}' if name else ''}, and code is "
+            "never stored or run unless you name it. Add --model file.py:name, or in Python "
+            f"posenc.load({str(self.path)!r}, model=...)."
+        )
 
     def _saved_model(self) -> tuple[SavedModel, Pipeline, Weights]:
         self._stored = self._stored or self._folder.model(self.results)
@@ -189,10 +205,11 @@ def load(
     run_dir: str | PathLike[str],
     *,
     encoding: Candidate | None = None,
-    model: ModelFactory | None = None,
+    model: Builder | str | None = None,
 ) -> Run:
     """Open a run folder. To predict, pass again an encoding or a model that was a Python object.
 
+    Your own model's code is run only if `model` gives or names it.
     A class whose file lies in the run folder is imported only if `encoding` names it.
     """
     return Run(Path(run_dir), RunFolder(run_dir).results(), encoding=encoding, model=model)

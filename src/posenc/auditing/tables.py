@@ -10,6 +10,7 @@ from posenc.auditing.batches import Batch
 from posenc.auditing.modes import Mode, tensors_in
 from posenc.auditing.runner import Runner
 from posenc.auditing.state import tensors_of
+from posenc.nn.installing.removal import blanked
 
 _TABLE = re.compile(
     r"(^|[._])(w?pe|w_pos|table|pos|position(s|al)?|(pos|time|temporal)_?emb\w*)($|[._])",
@@ -31,11 +32,13 @@ def zero_weights(runner: Runner) -> list[str]:
 
 def zero_tables(runner: Runner, batch: Batch) -> dict[str, Tensor]:
     """The tensors that are named as position tables, are used, and are still zeros after a call."""
+    replaced = {id(x) for module in runner.modules.values() for x in blanked(module)}
     found = {
         name: x
         for name, x in tensors_of(runner.modules)
         if _TABLE.search(name)
         and not _NO_TABLE.search(name)
+        and id(x) not in replaced
         and x.is_floating_point()
         and x.squeeze().ndim > 1
         and not x.any()

@@ -1,6 +1,9 @@
 """`posenc compare`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from textwrap import indent
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -37,6 +40,21 @@ def compare(
             metavar="NAME",
             help="rotary, 'rotary(base=1000)+alibi', +calendar, all, or package.module:Class; "
             "repeat for more. Eight by default; none always runs, as the control.",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Compare on your own model: file.py:name, package.module:name, or patchtst.",
+        ),
+    ] = None,
+    replace: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="A module or parameter that holds that model's present position code, which is "
+            "switched off; repeat for more.",
         ),
     ] = None,
     out: Annotated[
@@ -98,7 +116,8 @@ def compare(
     from posenc.api.comparison import compare
     from posenc.cli.progress import TerminalWatcher
 
-    with TerminalWatcher() as watcher:
+    # What the user's own code prints is no result.
+    with TerminalWatcher() as watcher, redirect_stdout(sys.stderr):
         run = compare(
             one_or_many(data),
             encoding,
@@ -121,6 +140,8 @@ def compare(
             heads=heads,
             layers=layers,
             max_windows=max_windows,
+            model=model,
+            replace=replace or None,
             jobs=jobs,
             device=device,
             scheduler=scheduler,
@@ -157,4 +178,5 @@ def _print_results(run: "Run") -> None:
     failures = [f"{name} {problem}" for name, problem in run.results.failed.items()]
     for line in (scores.caption, *failures, "", *run.verdict.findings, BEFORE_THE_CODE):
         out.say(line)
-    out.print(f"    {run.verdict.code}\n\nReport: {run.path / 'report.html'}", soft_wrap=True)
+    code = indent(run.verdict.code, "    ")
+    out.print(f"{code}\n\nReport: {run.path / 'report.html'}", soft_wrap=True)

@@ -1,5 +1,7 @@
 """`posenc predict` and `posenc report`: the commands that open a run folder."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,6 +44,10 @@ def predict(
             help="The run's package.module:Class, if it has moved or lies in the run folder.",
         ),
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The run's own model, as compare was given it."),
+    ] = None,
 ) -> None:
     """Forecast, or label cases, with the recommended model."""
     from posenc.api.run import load
@@ -53,9 +59,10 @@ def predict(
         for file in (name, *files_in(name)):
             refuse_to_overwrite(out, file)
     write = out and writer_for(out)
-    run = load(run_dir, encoding=encoding)
-    RunFolder(run_dir).refuse_as_output(out)
-    table = run.predict(one_or_many(data), level=level, using=using, **reading)
+    with redirect_stdout(sys.stderr):  # what the user's own code prints is no result
+        run = load(run_dir, encoding=encoding, model=model)
+        RunFolder(run_dir).refuse_as_output(out)
+        table = run.predict(one_or_many(data), level=level, using=using, **reading)
     notes = table.attrs["notes"]
     if out and write:
         write_whole(out, write(table))

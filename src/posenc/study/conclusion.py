@@ -5,6 +5,7 @@ from typing import Any
 from posenc.core.errors import InputError
 from posenc.core.version import __version__
 from posenc.study.baselines import score_baselines
+from posenc.study.code import code_for
 from posenc.study.decision import Seeds, decide
 from posenc.study.folder import RunFolder
 from posenc.study.gaps import Standings, closing, holds, when_stopped
@@ -29,6 +30,7 @@ def conclude(
     task, training, metric = setup.context.task, rounds.final, setup.context.task.metric
     measured, failures = sort_out(pair for arm in setup.arms for pair in rounds.ended[arm.name])
     failed = {name: failure(outcomes, setup.seeds) for name, outcomes in failures.items()}
+    failed |= setup.vetted.unapplied
     finalists = {name: measured[name] for name in rounds.finalists if name in measured}
     if not finalists:
         name, problem = next(iter(failed.items()))
@@ -59,9 +61,12 @@ def conclude(
         renumbered=[name for name, seeds in measured.items() if _renumbered(seeds)],
         cautions=tuple(map(str, task.cautions)),
         training=training,
-        patch=setup.settings().get("patch", 1),
+        patch=1 if task.sizes.whole else setup.settings().get("patch", 1),
         own_model=setup.context.model is not None,
-        code=best.arm.code(dim=training.dim, heads=training.heads, length=task.sizes.length),
+        sees_order=setup.vetted.sees_order,
+        unapplied=list(setup.vetted.unapplied),
+        spec=best.arm.spec if best.arm.own is None else None,
+        code=code_for(setup, best.arm),
     )
     weights = {trial.fold: folder.trial_weights(setup.keys[pick], trial) for trial in folds}
     with reproducible():
@@ -130,6 +135,7 @@ def _saved(
         spec=trial.arm.spec,
         by_time=trial.arm.by_time,
         own_model=setup.context.model is not None,
+        replaced=setup.context.model.replace if setup.context.model else None,
         seed=trial.seed,
         sizes=task.sizes,
         training=trial.training,

@@ -20,7 +20,7 @@ from posenc.tasks.base import Plan
 from posenc.tasks.options import Effort, Training
 from posenc.training.arms import Arm
 from posenc.training.determinism import reproducible
-from posenc.training.models import ModelFactory
+from posenc.training.own import OwnModel
 
 _HASHED_ROWS = 1 << 16
 _PROBED = 8
@@ -48,9 +48,10 @@ def arm_key(arm: Arm, built: Encoding, training: Training) -> str:
     return file_name(arm.name, f"{arm.spec} {arm.by_time} {own} {__version__}")
 
 
-def model_name(factory: ModelFactory, model: nn.Module, outputs: Tensor) -> str:
+def model_name(own: OwnModel, model: nn.Module, outputs: Tensor) -> str:
     """The user's own model, by its code, its layers and what it gave for a fixed input."""
-    return f"own-{_fingerprint(factory, model, repr(model), _summed(outputs))[:8]}"
+    terms = [own.build, model, repr(model), _summed(outputs), *(own.replace or ())]
+    return f"own-{_fingerprint(*terms, *own.sources)[:8]}"
 
 
 def _fingerprint(*things: object) -> str:

@@ -8,13 +8,14 @@ import torch
 from posenc.core.errors import InputError, UnknownName
 from posenc.core.notes import Note
 from posenc.encodings.base import Encoding
-from posenc.study.identity import arm_key, model_name, run_identity
+from posenc.study.identity import arm_key, run_identity
 from posenc.study.rounds import Rounds
+from posenc.study.vetting import Vetted, fitted_plan, vet
 from posenc.tasks.base import Plan, Task
 from posenc.tasks.options import Effort, Options
-from posenc.training.arms import Arm, Candidates, choose_arms
+from posenc.training.arms import Arm, Candidates, by_row, choose_arms
 from posenc.training.determinism import reproducible
-from posenc.training.models import ModelFactory
+from posenc.training.own import OwnModel
 from posenc.training.trial import Trial, TrialContext
 
 
@@ -30,6 +31,7 @@ class Setup:
     notes: tuple[str, ...]  # on the reading, the plan and the task
     effort: Effort | None  # None unless it trains in rounds
     confirms: bool  # in a larger model
+    vetted: Vetted  # the arms that it found unapplied are not among `arms`
 
     def rounds(self) -> Rounds:
         task, training = self.context.task, self.plan.training
@@ -39,7 +41,8 @@ class Setup:
     def settings(self, steps: int | None = None) -> dict[str, Any]:
         """In rounds, `steps` is known only at the end."""
         effort = {"steps": steps, "effort": self.effort} if self.effort else {}
-        return self.plan.settings() | effort | {"seeds": self.seeds}
+        model = {"model": self.context.model.label} if self.context.model else {}
+        return self.plan.settings() | effort | {"seeds": self.seeds} | model
 
 
 def set_up(
@@ -48,21 +51,25 @@ def set_up(
     options: Options,
     candidates: Candidates | None,
     seeds: int,
-    factory: ModelFactory | None,
+    model: OwnModel | None,
     device: str,
 ) -> Setup:
     arms, training = choose_arms(candidates, plan.positions), plan.training
     with reproducible():
         built = {arm.name: _built(arm, training.dim, training.heads) for arm in arms}
     informed = [name for name, encoding in built.items() if encoding.reads_times]
-    own = factory is not None or any(arm.own is not None for arm in arms)
+    own = model is not None or any(arm.own is not None for arm in arms)
     task = kind(plan, with_times=bool(informed) or own)
-    context = TrialContext(task, factory, device)
-    first = Trial(arms[0], *task.schedule(seeds)[0], training)
-    model = "reference" if factory is None else _checked_model(factory, context, first)
-    notes = [*plan.notes, *task.notes()]
+    context, on_examples = TrialContext(task, model, device), []
+    if model and model.is_plain:
+        on_examples = task.serve_whole()
+        plan = fitted_plan(plan, options, context)
+        arms, training = by_row(arms) if plan.positions == "index" else arms, plan.training
+    vetted = vet(context, Trial(arms[0], *task.schedule(seeds)[0], training), arms)
+    arms = [arm for arm in arms if arm.name not in vetted.unapplied]
+    notes = [*plan.notes, *task.notes(), *on_examples, *vetted.notes]
     thorough = options.effort == "thorough"
-    if thorough and factory is not None:
+    if thorough and model is not None:
         notes.append(Note("The model is your own, so the finalists are not tried in a larger one"))
     return Setup(
         plan=plan,
@@ -71,10 +78,11 @@ def set_up(
         seeds=seeds,
         keys={arm.name: arm_key(arm, built[arm.name], training) for arm in arms},
         informed=informed,
-        identity=run_identity(plan, task.name, model),
+        identity=run_identity(plan, task.name, vetted.identity),
         notes=(*plan.data.notes, *map(str, notes)),
         effort=(options.effort or "normal") if options.in_rounds else None,
-        confirms=thorough and factory is None,
+        confirms=thorough and model is None,
+        vetted=vetted,
     )
 
 
@@ -104,25 +112,3 @@ def _built(arm: Arm, dim: int, heads: int) -> Encoding:
         if dim // heads % 2 and not isinstance(error, UnknownName):  # pairs need an even width
             said = f"{said} Here head_dim is --dim {dim} over --heads {heads}."
         raise InputError(str(said)) from error
-
-
-def _checked_model(factory: ModelFactory, context: TrialContext, trial: Trial) -> str:
-    """Run the user's model once, and give its name in the run's identity."""
-    sizes = context.task.sizes
-    batch = next(context.task.training_batches(trial.training, trial.seed, trial.fold))
-    rows, tokens = batch.tokens().values.shape[:2]
-    contract = (
-        "A model factory is called as model(encoding, inputs=, outputs=, ...), and its module as "
-        "module(tokens, positions, mask=, times=), which must give "
-        f"{(rows, tokens, sizes.outputs)}."
-    )
-    try:
-        with reproducible():
-            network = context.network(trial)
-            outputs = network.forward(network.inputs(batch))
-            shape = tuple(outputs.shape)
-    except Exception as error:
-        raise InputError(f"The model raised {type(error).__name__}: {error} {contract}") from error
-    if shape not in {(rows, n, sizes.outputs) for n in (tokens, sizes.read_last)}:
-        raise InputError(f"The model gave {shape}. {contract}")
-    return model_name(factory, network.model, outputs)

@@ -7,8 +7,9 @@ from posenc.tasks.base import Sizes
 from posenc.tasks.options import Training
 from posenc.training.arms import Arm
 from posenc.training.determinism import reproducible
-from posenc.training.models import ModelFactory
 from posenc.training.network import Network, Weights
+from posenc.training.own import OwnModel, blamed
+from posenc.training.plain import network_for
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,11 @@ class SavedModel:
     training: Training
     reading: dict[str, Any]  # arguments of `read` that hold for new data too
     predictors: dict[str, Any]  # each one's `Pipeline`; the model's is under the task's name
+    replaced: tuple[str, ...] | None = None  # the names that `replace` gave
 
-    def restore(self, arm: Arm, factory: ModelFactory | None, weights: Weights) -> Network:
+    def restore(self, arm: Arm, own: OwnModel | None, weights: Weights) -> Network:
         """On the CPU, and ready to predict."""
         arm = replace(arm, by_time=self.by_time)
-        with reproducible():
-            return Network(arm, self.seed, self.training, self.sizes, factory).load(weights)
+        own = own and replace(own, replace=self.replaced)
+        with reproducible(), blamed(own, self.sizes):
+            return network_for(arm, self.seed, self.training, self.sizes, own).load(weights)

@@ -50,6 +50,9 @@ class Facts:
     training: Training
     patch: int = 1
     own_model: bool = False
+    sees_order: bool = False  # that model, with no encoding
+    unapplied: Collection[str] = ()  # the arms whose encoding did not reach it
+    spec: str | None = None  # of the pick, if posenc knows it by name
     code: str
 
     @property
@@ -97,7 +100,7 @@ def verdict(facts: Facts) -> Verdict:
         unranked=(*decision.unranked, *facts.unranked_and_stopped),
         closing=tuple(name for name in facts.behind if name in facts.closing),
         order_matters=decision.order.matters,
-        order_ruled_out=decision.order.ruled_out,
+        order_ruled_out=decision.order.ruled_out and not facts.sees_order,
         beats_baselines=decision.beats_baselines,
         real_time_helps=decision.real_time.helps,
         enough_data=decision.enough_data,
@@ -151,12 +154,19 @@ def on_predictions(results: Results, level: float, using: str = MODEL) -> Iterat
             metric=task.metric.name,
             figures=joined(figures),
         )
-    if using == MODEL and name == CONTROL and task.words.without_encoding:
+    if (
+        using == MODEL
+        and name == CONTROL
+        and task.words.without_encoding
+        and "model" not in results.settings
+    ):
         yield Note(task.words.without_encoding)
 
 
 def _choice(facts: Facts) -> str:
     decision, name = facts.decision, facts.decision.recommended
+    if facts.unapplied and list(facts.scores) == [CONTROL]:
+        return f"No ruling: the model took none of {joined(facts.unapplied)}."
     if not decision.enough_data:
         remedy = facts.task.words.more_data
         if len(facts.scores[name].seeds) < 2:
@@ -240,6 +250,8 @@ def _order(facts: Facts) -> str:
         f"test {facts.task.metric.name} is {facts.test(name)} with "
         f"{name} and {facts.test(CONTROL)} with none"
     )
+    if facts.sees_order and not order.matters:
+        return f"The model sees order with no encoding, and one was not shown to help: {figures}."
     if order.matters:
         return f"Order matters: {figures}."
     if rival := order.outdone_by:
@@ -327,6 +339,8 @@ def _cautions(facts: Facts) -> Iterator[str]:
             f"Some test positions have no code in {joined(facts.renumbered)}, so row numbers "
             "stood in, up to the last that has one. Predictions for such data are refused."
         )
+    if facts.unapplied and len(facts.scores) > 1:
+        yield f"Nothing is known of {joined(facts.unapplied)}, which did not reach the model."
     if facts.task.words.caution:
         yield facts.task.words.caution
     training = facts.training
@@ -346,3 +360,9 @@ def _cautions(facts: Facts) -> Iterator[str]:
     if not facts.own_model:
         depth, length = counted(training.layers, "layer"), counted(training.steps, "step")
         yield f"A small model (width {training.dim}, {depth}, {length}) stood in for yours."
+        encoding = "encoding" if facts.spec is None else repr(facts.spec)
+        yield (
+            "The line below has its sizes. For yours, give it your model's width, heads and "
+            f"length, or call posenc.install(model, {encoding}, example=x); --model compares on "
+            "your model itself."
+        )

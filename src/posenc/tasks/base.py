@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from posenc.core.errors import InputError
 from posenc.core.notes import Note
 from posenc.data.datasets import Dataset
 from posenc.data.options import TaskName
@@ -15,6 +16,7 @@ from posenc.tasks.batches import Array, Batch, Index
 from posenc.tasks.exhibits import Exhibits
 from posenc.tasks.metric import Metric
 from posenc.tasks.options import Options, Positions, Training
+from posenc.tasks.whole import Dimensions
 
 Part = Literal["validation", "test"]
 PARTS: tuple[Part, ...] = ("validation", "test")
@@ -52,6 +54,7 @@ class Sizes:
     vocabulary: int | None = None
     causal: bool = False
     read_last: int | None = None  # only so many of the last tokens need an output
+    whole: Dimensions | None = None  # for a plain model, which takes no tokens
 
 
 @dataclass(frozen=True)
@@ -178,6 +181,13 @@ class Task(ABC, Generic[_Batch]):
     @abstractmethod
     def __init__(self, plan: Any, with_times: bool = False) -> None:
         """Clock times are as large as the values, so they need be held only if they are read."""
+
+    def serve_whole(self) -> list[Note]:
+        """From now on the examples are for a plain model, of the `sizes.whole` that this sets."""
+        raise InputError(
+            f"For {self.name}, the model must take the encoding as its first argument, as in "
+            "model(encoding, vocabulary=, outputs=, causal=)."
+        )
 
     def schedule(self, seeds: int) -> list[tuple[int, int]]:
         """The seed and the fold of each trial of an arm. A seed is tested by its first."""

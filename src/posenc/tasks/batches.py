@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posenc.tasks.options import Training
+from posenc.tasks.whole import Dimensions, Whole
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,6 +40,10 @@ class Batch(ABC):
 
     @abstractmethod
     def tokens(self) -> Tokens: ...
+
+    def whole(self, dimensions: Dimensions) -> Whole:
+        """In place of the tokens, for a task that can `serve_whole`."""
+        raise NotImplementedError
 
     @abstractmethod
     def positions(self, by_time: bool) -> Array:

@@ -108,6 +108,12 @@ def choose_arms(candidates: Candidates | None, positions: Positions) -> list[Arm
     return chosen
 
 
+def by_row(arms: list[Arm]) -> list[Arm]:
+    """Each on row numbers, where its twin would be the same."""
+    twins = {arm.name + INDEX_MARK for arm in arms}
+    return [replace(arm, by_time=False) for arm in arms if arm.name not in twins]
+
+
 def _expanded(named: list[tuple[str | None, Candidate]]) -> list[tuple[str | None, Candidate]]:
     """With `all` spelt out, and each bare add-on such as `+calendar` tried on every name."""
     add_ons = [

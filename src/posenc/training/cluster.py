@@ -36,7 +36,7 @@ class Cluster:
             # Unlike scattered data, this stays with the scheduler and so outlives any worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             if self._shared is None:
-                packed = _packed(self.context, self.context.model)
+                packed = _packed(self.context, self.context.model and self.context.model.build)
                 self._shared = client.submit(pickle.loads, packed)
             sent = {
                 client.submit(_run, self._shared, _packed(job, job.trial.arm.own), pure=False): job

@@ -59,7 +59,7 @@ class Renumbering(Predictor[Task[Any], Batch]):
         return self
 
     def predict(self, batch: Batch) -> Array:
-        positions = batch.positions(self.network.by_time)
+        positions = self.network.positions(batch)
         if not self.network.reaches(positions):
             self.needed = True
             positions = np.arange(positions.shape[-1]).clip(max=self.network.sizes.length - 1)
@@ -104,12 +104,12 @@ def evaluate(
 def _stretched(network: Network, task: Task[Any], view: View, times: int) -> float | None:
     """The loss with so many times the context; None if the data or the model ends before that."""
     view = replace(view, stretch=times)
-    positions = (batch.positions(network.by_time) for batch, _ in task.batches(view))
+    positions = (network.positions(batch) for batch, _ in task.batches(view))
     if times not in task.reachable or not all(map(network.reaches, positions)):
         return None
     try:
         scored = score(network, task, view)
-    except (ValueError, IndexError, RuntimeError) as error:
+    except Exception as error:
         # The user's code may have a limit of its own, and owes only the length that it trained on.
         if network.own_code or isinstance(error, torch.OutOfMemoryError):
             return None

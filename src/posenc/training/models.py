@@ -1,8 +1,7 @@
-"""The module of a trial: the reference transformer, or the user's own."""
+"""The module of a trial, where it is handed its encoding: the reference, or the user's own."""
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -14,24 +13,27 @@ from posenc.nn.transformer import Transformer
 from posenc.tasks.base import Sizes
 from posenc.tasks.options import Training
 from posenc.training.arms import Arm
-
-ModelFactory = Callable[..., nn.Module]
+from posenc.training.own import Builder
 
 
 def build_model(
-    arm: Arm, seed: int, training: Training, sizes: Sizes, factory: ModelFactory | None
+    arm: Arm, seed: int, training: Training, sizes: Sizes, factory: Builder | None
 ) -> tuple[nn.Module, Encoding]:
     """The encoding draws from a stream of its own, so a seed gives every arm the same weights."""
     torch.manual_seed(2 * seed + 1)
     encoding = arm.build(dim=training.dim, heads=training.heads, length=sizes.length)
     torch.manual_seed(2 * seed)
-    shape = {"dim": training.dim, "heads": training.heads, "layers": training.layers}
-    offered: dict[str, Any] = asdict(sizes) | shape
     factory = factory or Transformer
-    model = factory(encoding, **{name: offered[name] for name in taken_by(factory, offered)})
+    model = factory(encoding, **factory_arguments(factory, training, sizes))
     if not isinstance(model, nn.Module):
         raise InputError(f"The model factory gave a {type(model).__name__}, not an nn.Module.")
     return model, encoding
+
+
+def factory_arguments(factory: Builder, training: Training, sizes: Sizes) -> dict[str, Any]:
+    offered = {name: size for name, size in vars(sizes).items() if name != "whole"}
+    offered |= {"dim": training.dim, "heads": training.heads, "layers": training.layers}
+    return {name: offered[name] for name in taken_by(factory, offered)}
 
 
 def taken_by(function: Callable[..., Any], names: Iterable[str]) -> list[str]:

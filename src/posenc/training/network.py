@@ -5,16 +5,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from posenc.core.errors import InputError
+from posenc.encodings.base import Encoding
 from posenc.tasks.base import Predictor, Sizes, Task, View
 from posenc.tasks.batches import Array, Batch
 from posenc.tasks.exhibits import Curve
 from posenc.tasks.options import Training
 from posenc.tasks.scoring import score
 from posenc.training.arms import Arm
-from posenc.training.models import ModelFactory, build_model, taken_by
+from posenc.training.models import build_model, taken_by
+from posenc.training.own import OwnModel
 from posenc.training.recipes import Optimiser
 
 Weights = dict[str, Tensor]
@@ -51,18 +53,23 @@ class Network(Predictor[Task[Any], Batch]):
         seed: int,
         training: Training,
         sizes: Sizes,
-        factory: ModelFactory | None = None,
+        own: OwnModel | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
         self.seed, self.training, self.sizes = seed, training, sizes
         self.by_time, self.device = arm.by_time, device
-        self.own_code = arm.own is not None or factory is not None
-        self.model, self.encoding = build_model(arm, seed, training, sizes, factory)
+        self.own_code = arm.own is not None or own is not None
+        self.model, self.encoding = self._build(arm, own)
         self.model.to(device)
         self._extras = taken_by(self.model.forward, ("mask", "times"))
         # A user's encoding answers for the tables that it holds. If that rules out even the plain
         # rows that it was built for, it hands them other positions, such as `positions % 24`.
-        self._knows_reach = arm.own is None or self.encoding.reaches(torch.arange(sizes.length))
+        self._knows_reach = arm.own is None or self.encoding.reaches(
+            torch.arange(self.sizes.length)
+        )
+
+    def _build(self, arm: Arm, own: OwnModel | None) -> tuple[nn.Module, Encoding]:
+        return build_model(arm, self.seed, self.training, self.sizes, own.build if own else None)
 
     def fit(self, task: Task[Any], fold: int | None) -> Self:
         """A later round goes on from the weights and the `curve` that the last one left."""
@@ -91,7 +98,7 @@ class Network(Predictor[Task[Any], Batch]):
             check()
         for step in range(start + 1, training.steps + 1):
             batch = next(batches)
-            batch.objective(self.forward(self.inputs(batch)), training).backward()
+            batch.objective(self.outputs(batch), training).backward()
             optimiser.step(step)
             if step in checkpoints:
                 check()
@@ -106,7 +113,13 @@ class Network(Predictor[Task[Any], Batch]):
     def predict(self, batch: Batch, positions: Array | None = None) -> Array:
         """`positions` stand in for the batch's own."""
         self.model.eval()
-        return batch.read_out(self.forward(self.inputs(batch, positions)))
+        return batch.read_out(self.outputs(batch, positions))
+
+    def positions(self, batch: Batch) -> Array:
+        return batch.positions(self.by_time)
+
+    def outputs(self, batch: Batch, positions: Array | None = None) -> Tensor:
+        return self.forward(self.inputs(batch, positions))
 
     def reaches(self, positions: Array) -> bool:
         """Asked before each call, since off the CPU a refusal would take the device down."""
@@ -114,7 +127,12 @@ class Network(Predictor[Task[Any], Batch]):
 
     def inputs(self, batch: Batch, positions: Array | None = None) -> Inputs:
         values, mask, times = batch.tokens()
-        positions = batch.positions(self.by_time) if positions is None else positions
+        positions = self.positions(batch) if positions is None else positions
+        self._check_reach(positions, times)
+        mask_, times_ = (None if x is None else self._tensor(x) for x in (mask, times))
+        return Inputs(self._tensor(values), self._tensor(positions), mask_, times_)
+
+    def _check_reach(self, positions: Array, times: Array | None) -> None:
         if times is None and self.encoding.reads_times:
             raise OutOfReach("It reads clock times, and this data has no dates.")
         if not self.reaches(positions):
@@ -124,8 +142,6 @@ class Network(Predictor[Task[Any], Batch]):
                 f"{positions.min():g} to {positions.max():g}. For those, use an encoding given by "
                 "a formula, such as sinusoidal or rotary."
             )
-        mask_, times_ = (None if x is None else self._tensor(x) for x in (mask, times))
-        return Inputs(self._tensor(values), self._tensor(positions), mask_, times_)
 
     def forward(self, inputs: Inputs) -> Tensor:
         """`(B, T, outputs)`. The model gets the mask and the times only if it takes them."""

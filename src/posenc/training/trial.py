@@ -11,8 +11,9 @@ from posenc.tasks.options import Training
 from posenc.training.arms import Arm
 from posenc.training.determinism import reproducible
 from posenc.training.evaluation import Measured, Validated, evaluate, validate
-from posenc.training.models import ModelFactory
 from posenc.training.network import Diverged, Network, OutOfReach
+from posenc.training.own import OwnModel
+from posenc.training.plain import network_for
 
 Status = Literal["done", "inapplicable", "unreached", "refused", "diverged", "crashed"]
 Stage = Literal["validated", "tested", "stretched"]  # the last is tested at longer context too
@@ -33,7 +34,7 @@ class TrialContext:
     """What all the trials of a run share. It is sent to each worker once."""
 
     task: Task[Any]
-    model: ModelFactory | None = None
+    model: OwnModel | None = None
     device: str = "cpu"
 
     def local_device(self) -> torch.device:
@@ -43,7 +44,9 @@ class TrialContext:
 
     def network(self, trial: Trial, device: torch.device | str = "cpu") -> Network:
         """With the weights that the trial starts from."""
-        return Network(trial.arm, trial.seed, trial.training, self.task.sizes, self.model, device)
+        return network_for(
+            trial.arm, trial.seed, trial.training, self.task.sizes, self.model, device
+        )
 
 
 @dataclass(frozen=True)

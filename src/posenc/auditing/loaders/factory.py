@@ -1,14 +1,9 @@
 """A model and its example from `package.module:factory` or `file.py:factory`."""
 
-import inspect
-import pkgutil
-import runpy
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from operator import attrgetter
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -17,7 +12,8 @@ from torch import nn
 from posenc.auditing.batches import generator
 from posenc.auditing.loaders.base import LoadedModel, Request
 from posenc.auditing.runner import one_line
-from posenc.core.errors import InputError, unknown
+from posenc.core.errors import InputError
+from posenc.core.importing import folder_of, resolve
 
 _RETURNS = "It must take no arguments and return (model, example)."
 _WIDTHS = {nn.Linear: "in_features", nn.RNNBase: "input_size", nn.MultiheadAttention: "embed_dim"}
@@ -39,8 +35,8 @@ def load(request: Request) -> LoadedModel:
             "factory return a long run of real tokens as its example."
         )
     place, _, attribute = request.name.rpartition(":")
-    with _importable(Path(place).parent if place.endswith(".py") else Path()):
-        made = _resolve(place, attribute)
+    with _importable(folder_of(place)):
+        made = resolve(place, attribute, "factory")
         try:
             made = made if isinstance(made, nn.Module | tuple) else made()
         except (Exception, SystemExit) as error:
@@ -55,25 +51,10 @@ def load(request: Request) -> LoadedModel:
     raise InputError(f"{request.name} returned {type(made).__name__} and no example. {_RETURNS}")
 
 
-def _resolve(place: str, attribute: str) -> Any:
-    try:
-        if place.endswith(".py"):
-            return attrgetter(attribute)(SimpleNamespace(**runpy.run_path(place)))
-        return pkgutil.resolve_name(f"{place}:{attribute}")
-    except (Exception, SystemExit) as error:
-        if isinstance(error, AttributeError) and error.name == attribute:
-            known = [key for key, _ in inspect.getmembers(error.obj, callable) if key[0] != "_"]
-            raise unknown(f"factory in {place}", attribute, known) from None
-        raise InputError(
-            f"Cannot import {place}: {one_line(error)}. Name a module that can be imported "
-            "from this folder, as in package.module:factory, or a file, as in file.py:factory."
-        ) from None
-
-
 @contextmanager
 def _importable(folder: Path) -> Iterator[None]:
     """As `python -m` does for the current folder."""
-    entry = str(folder.resolve())
+    entry = str(folder)
     sys.path.insert(0, entry)
     try:
         yield

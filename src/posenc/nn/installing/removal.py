@@ -33,6 +33,7 @@ _KNOWN = frozenset(
         "wpe",
     }
 )
+_BLANKED = "_posenc_blanked"
 
 
 def present_code(model: nn.Module, replace: Named | None) -> dict[str, Part]:
@@ -91,6 +92,11 @@ def switch_off(model: nn.Module, path: str, part: Part) -> None:
         part.forward = partial(_without_code, own_forward(part))
 
 
+def blanked(module: nn.Module) -> list[Tensor]:
+    """Its own tables that were switched off, and so hold no code on purpose."""
+    return [getattr(module, name) for name in vars(module).get(_BLANKED, ())]
+
+
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
     plain = {name: x for name, x in vars(module).items() if isinstance(x, Tensor)}
     registered = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
@@ -112,6 +118,7 @@ def _blank(owner: nn.Module, name: str) -> None:
     value = int(old.is_complex() or "cos" in name.split("_"))
     delattr(owner, name)
     owner.register_buffer(name, torch.full_like(old.detach(), value), persistent=stored)
+    vars(owner).setdefault(_BLANKED, []).append(name)
     owner.register_load_state_dict_post_hook(partial(_blank_again, name, value))  # type: ignore[no-untyped-call]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import multi_head_attention_forward, scaled_dot_product_attention
-from torch.overrides import TorchFunctionMode
+from torch.overrides import BaseTorchFunctionMode, TorchFunctionMode
 
 from posenc.core.errors import InputError
 from posenc.nn.installing.calls import Catcher, Function, own_forward
@@ -38,7 +38,8 @@ def trace(model: nn.Module, example: object) -> Trace:
     finder = _Finder(found)
     with _wrapped(model.modules(), finder.run), finder:
         _call(model, example)
-    with _wrapped(found.callers, partial(_measure, found)):
+    # Under any mode, PyTorch's layers leave the fused path, which would bypass their attention.
+    with _wrapped(found.callers, partial(_measure, found)), BaseTorchFunctionMode():
         _call(model, example)
     return found
 

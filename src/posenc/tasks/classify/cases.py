@@ -23,6 +23,7 @@ from posenc.tasks.forms import is_dated
 from posenc.tasks.options import Training
 from posenc.tasks.scaling import standardised
 from posenc.tasks.spacing import strides, unix_seconds
+from posenc.tasks.whole import Dimensions, Whole, filled
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -83,7 +84,7 @@ class CaseBatch(Batch):
         self.values, real = with_flags(patches)
         real[~real.any(axis=1), 0] = True  # an empty case still gets an answer
         self.mask = None if real.all() else real
-        self.firsts = rows[:, ::patch]  # the row at which each token begins
+        self.rows, self.firsts = rows, rows[:, ::patch]  # of each reading, and of each token
 
     def jitter(self, size: float, rng: np.random.Generator) -> None:
         """Add noise to the readings: `size` times the spread of that channel of that case."""
@@ -98,6 +99,17 @@ class CaseBatch(Batch):
     def tokens(self) -> Tokens:
         seconds = self.scaled.seconds
         return Tokens(self.values, self.mask, None if seconds is None else seconds[self.firsts])
+
+    def whole(self, dimensions: Dimensions) -> Whole:
+        """A shorter case ends in zeros, and a longer one is cut."""
+        scaled, steps = self.scaled, dimensions.lookback
+        readings, flags = np.split(self.values, 2, axis=-1)
+        values = np.where(flags, np.nan, readings).reshape(len(flags), -1, dimensions.channels)
+        values, rows = filled(values[:, :steps].copy()), self.rows[:, :steps]
+        values[np.arange(steps) >= scaled.lengths[self.cases, None]] = 0
+        elapsed, times = (None if x is None else x[rows] for x in (scaled.elapsed, scaled.seconds))
+        elapsed = None if elapsed is None else elapsed - elapsed[:, :1]
+        return Whole(values, elapsed, times, lambda outputs: outputs[:, None])
 
     def positions(self, by_time: bool) -> Array:
         if not by_time or self.scaled.elapsed is None:

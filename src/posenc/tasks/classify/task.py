@@ -3,10 +3,12 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from posenc.core.notes import Note
 from posenc.data.datasets import Cases, Dataset
 from posenc.tasks.base import Part, Predictor, Sample, Sizes, Task, View, Words
 from posenc.tasks.batches import Index, epochs, evenly
@@ -20,10 +22,14 @@ from posenc.tasks.forms import CaseForm
 from posenc.tasks.metric import Metric
 from posenc.tasks.options import Training
 from posenc.tasks.scaling import moments
+from posenc.tasks.whole import Dimensions, on_gaps
 
 _MOST_BLOCKS = 50
 _NOISE = 0.5  # of a case's own spread; without it, a few cases are learned by heart
 _FEW_FOR_ADAMW = 300
+_PADDED = (
+    "Your model takes {longest} steps, so a shorter case ends in zeros and a longer one is cut"
+)
 _MOST_CLASSES = 100  # in the confusion matrix, which grows with their square
 
 _Batch = TypeVar("_Batch", bound=CaseBatch)
@@ -54,6 +60,14 @@ class CaseTask(Task[_Batch]):
 
     @abstractmethod
     def batch(self, cases: Index, shuffler: np.random.Generator | None = None) -> _Batch: ...
+
+    def serve_whole(self) -> list[Note]:
+        scaled = self.scaled
+        longest, channels = int(scaled.lengths[self.pool].max()), scaled.values.shape[1]
+        whole = Dimensions(longest, channels, scaled.framing.patch, classes=self.sizes.outputs)
+        self.sizes = replace(self.sizes, whole=whole)
+        unequal = [Note(_PADDED, longest=longest)] if np.ptp(scaled.lengths) else []
+        return [*on_gaps(scaled.values, "case"), *unequal]
 
     def schedule(self, seeds: int) -> list[tuple[int, int]]:
         """The seeds take the folds in turn: every fold leaves a model as much to train on."""

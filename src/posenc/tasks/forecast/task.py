@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from posenc.core.errors import InputError
 from posenc.core.notes import Note
 from posenc.data.datasets import Dataset, SeriesSet
 from posenc.tasks.base import Part, Predictor, Sample, Sizes, Task, View, Words
@@ -26,6 +27,7 @@ from posenc.tasks.forecast.windows import Windows
 from posenc.tasks.forms import is_dated, refuse_test_data
 from posenc.tasks.metric import Metric
 from posenc.tasks.options import Options, Training
+from posenc.tasks.whole import Dimensions, on_gaps
 
 _TRAINING_EXAMPLES = 1_000_000
 _READINGS_A_TOKEN = 256  # what a baseline's example counts as, in sizing a pass
@@ -111,11 +113,24 @@ class Forecast(Task[Windows]):
         self.reachable = tuple(n for n in STRETCHES if n * window.lookback <= history)
         self.cautions = telling_position(plan.data, plan.covariates, self.season)
 
+    def serve_whole(self) -> list[Note]:
+        if self.timeline.covariates:
+            raise InputError(
+                "A model of (B, lookback, channels) has no place for --known and --past columns. "
+                "Make them channels with --target, or leave them out."
+            )
+        window = self.window
+        whole = Dimensions(window.lookback, self.columns, window.patch, horizon=window.horizon)
+        self.sizes = replace(self.sizes, whole=whole)
+        return on_gaps(self.timeline.values, "window")
+
     def training_batches(
         self, training: Training, seed: int, fold: int | None
     ) -> Iterator[Windows]:
         train, rng = self.train[fold or 0], np.random.default_rng(seed)
-        for examples in epochs(len(train) * self.columns, training.batch, rng):
+        together = self.columns if self.sizes.whole else 1  # columns that are drawn as one
+        for drawn in epochs(len(train) * self.columns // together, training.batch, rng):
+            examples = (drawn[:, None] * together + np.arange(together)).ravel()
             index, columns = np.divmod(examples, self.columns)
             batch = Windows(self.timeline, train[index], columns, self.window)
             if training.blur:
@@ -134,7 +149,10 @@ class Forecast(Task[Windows]):
         origins = self.test if view.part == "test" else self.validation[view.fold]
         window, examples = self.window.stretched(view.stretch), self._scored(origins)
         rng, order = np.random.default_rng(view.shuffle), None
-        for chosen in in_passes(examples[evenly(len(examples), view.most)], window.tokens):
+        examples = examples[evenly(len(examples), view.most)]
+        if self.sizes.whole:  # a window's columns side by side, so that one call serves them all
+            examples = examples[np.argsort(examples % len(origins.slots), kind="stable")]
+        for chosen in in_passes(examples, window.tokens):
             columns, index = np.divmod(chosen, len(origins.slots))
             if view.shuffle is not None:
                 order = rng.random((len(index), window.history_tokens, 1)).argsort(axis=1)

@@ -15,9 +15,11 @@ from posenc.tasks.batches import (
     beside,
     with_flags,
 )
+from posenc.tasks.forecast.channels import with_all_channels
 from posenc.tasks.forecast.timeline import Timeline
 from posenc.tasks.forecast.window import Window
 from posenc.tasks.options import Training
+from posenc.tasks.whole import Dimensions, Whole
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -97,6 +99,9 @@ class Windows(Batch):
         real[:, past:] = True
         times = None if self.timeline.seconds is None else self._by_token(self.timeline.seconds)
         return Tokens(values, None if real.all() else real, times)
+
+    def whole(self, dimensions: Dimensions) -> Whole:
+        return with_all_channels(self)
 
     def positions(self, by_time: bool) -> Array:
         if not by_time or self.timeline.elapsed is None:

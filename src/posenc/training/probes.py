@@ -1,0 +1,87 @@
+"""What an untrained model shows: whether it sees order, and whether an encoding reaches it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from posenc.encodings.base import Encoding
+from posenc.tasks.base import Task, View
+from posenc.training.network import Network
+from posenc.training.plain import PlainNetwork
+
+_EXAMPLES = 8
+_ROUNDING = 2e-5  # of the largest output
+_FAINT = 1e-3  # of the change that another input makes
+
+
+def stirred(network: Network) -> Network:
+    """With noise on its weights, since a table or a head that starts at zero would hide itself.
+
+    The model's own weights get the same noise whatever the encoding.
+    """
+    encodings = (x for x in network.model.modules() if isinstance(x, Encoding))
+    theirs = {weight for encoding in encodings for weight in encoding.parameters()}
+    streams = [torch.Generator().manual_seed(seed) for seed in range(2)]
+    for weight in network.model.parameters():
+        if weight.requires_grad and weight.is_floating_point() and weight.numel():
+            noise = torch.randn(weight.shape, generator=streams[weight in theirs])
+            weight.data += noise * (weight.shape[-1] ** -0.5 if weight.ndim > 1 else 0.1)
+    network.model.eval()
+    return network
+
+
+@torch.no_grad()
+def answers(network: Network, task: Task[Any], shuffle: int | None = None) -> Tensor:
+    """For a few validation examples."""
+    batch, _ = next(task.batches(View("validation", shuffle=shuffle, most=_EXAMPLES)))
+    torch.manual_seed(0)
+    return torch.from_numpy(np.asarray(network.predict(batch)))
+
+
+@torch.no_grad()
+def sees_order(network: Network, task: Task[Any]) -> bool:
+    """Whether moving the tokens changes the output of a `stirred` network with no encoding."""
+    if not isinstance(network, PlainNetwork):
+        return not task.causal and _differ(answers(network, task), answers(network, task, 0))
+    steps, tokens = network.dimensions.lookback, network.sizes.length
+    x, other = torch.randn(2, _EXAMPLES, steps, network.dimensions.channels)
+    plain = _seeded(network, x)
+    least = _FAINT * float((_seeded(network, other) - plain).abs().max())
+    # How the model cuts its input is not known, so it is blind if it is so for any likely cut.
+    sizes = {max(1, steps // tokens), -(-steps // tokens), max(1, steps // max(1, tokens - 1))}
+    orders = [_moved(steps, size, start) for size in sizes for start in {0, steps % size}]
+    changed = [_differ(plain, _seeded(network, x[:, o]), least) for o in orders if o is not None]
+    return bool(changed) and all(changed)
+
+
+@torch.no_grad()
+def mixes_examples(network: PlainNetwork) -> bool:
+    """Whether an example's output depends on the rest of its batch."""
+    x = torch.randn(_EXAMPLES, network.dimensions.lookback, network.dimensions.channels)
+    other = torch.cat((x[:1], torch.randn_like(x[1:])))
+    return _differ(_seeded(network, x)[0], _seeded(network, other)[0])
+
+
+def _moved(steps: int, size: int, start: int) -> Tensor | None:
+    """The readings, with the tokens of `size` between the first and the last in another order.
+
+    Those two stay, since a model that reads its output from one of them sees no more order.
+    """
+    order = torch.arange(steps)
+    count = (steps - start) // size - 2
+    if count < 2:
+        return None
+    middle = order[start + size : start + size * (count + 1)].view(count, size)
+    middle.copy_(torch.cat((middle[1::2], middle[::2])))
+    return order
+
+
+def _seeded(network: PlainNetwork, x: Tensor) -> Tensor:
+    torch.manual_seed(0)  # some attention draws at random even in evaluation
+    return network.run(x)
+
+
+def _differ(one: Tensor, other: Tensor, least: float = 0) -> bool:
+    return bool((one - other).abs().max() > max(least, _ROUNDING * float(one.abs().max())))
