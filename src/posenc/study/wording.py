@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from posenc.core.notes import Note, counted, joined
@@ -217,8 +218,9 @@ def _trends(facts: Facts) -> Iterator[str]:
     if slow := [name for name in behind if name in facts.closing]:
         by = f" in {facts.task.metric.smooth}" if facts.task.metric.smooth else ""
         yield f"Slower to learn, and closing the gap{by}: {joined(map(narrowing, slow))}."
-    if worse := [name for name in behind if name not in facts.closing]:
-        yield f"Worse, and not closing the gap: {joined(worse)}."
+    worse = (name for name in behind if name not in facts.closing)
+    for steps, names in groupby(worse, lambda name: facts.scores[name].steps):
+        yield f"Worse after {steps:,} steps, and not closing the gap: {joined(names)}."
     if unsure := facts.unranked_and_stopped:
         yield f"Stopped far behind under every seed, though that may be luck: {joined(unsure)}."
 
