@@ -1,6 +1,6 @@
 """One colour for each encoding, the same in every figure and page.
 
-The usual eight stay apart under red-green colour blindness, on light and on dark paper. Sixteen
+The usual eight stay apart under red-green colour blindness, on light and on dark paper. More
 cannot, so every mark also carries its name.
 """
 

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from posenc.core.version import __version__
 from posenc.data.datasets import SeriesSet
-from posenc.encodings.base import Encoding
+from posenc.encodings.base import Encoding, has_terms
+from posenc.nn.attend import attention
 from posenc.study.folder import file_name
 from posenc.tasks.base import Plan
 from posenc.tasks.options import Effort, Training
@@ -75,6 +76,8 @@ def _probed(encoding: Encoding, training: Training) -> str:
     with suppress(Exception):  # a trial will report it
         outputs += [*encoding.rotate(q, q, positions), encoding.attention_bias(positions)]
         outputs.append(encoding.embed(x, positions, times=3600 * positions.double()))
+        if has_terms(encoding):
+            outputs.append(attention(q, q, q, encoding, positions, causal=True, x=x))
     return " ".join(_summed(output) for output in outputs if output is not None)
 
 
