@@ -22,6 +22,7 @@ def stand_ins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stand-ins")
     hourly(wave(14_400, period=24)).to_csv(folder / "ETTh1.csv", index=False)
     hourly(wave()).to_csv(folder / "sales.csv", index=False)
+    hourly(wave()).rename(columns={"value": "users"}).to_csv(folder / "bikes.csv", index=False)
     meters = pd.concat(hourly(wave(600, seed=n), meter=f"m{n}") for n in range(2))
     meters.rename(columns={"value": "demand"}).to_csv(folder / "load.csv", index=False)
     rng, days = np.random.default_rng(0), pd.date_range("2015-01-01", periods=300)

@@ -167,7 +167,7 @@ def on_predictions(results: Results, level: float, using: str = MODEL) -> Iterat
 def _choice(facts: Facts) -> str:
     decision, name = facts.decision, facts.decision.recommended
     if facts.unapplied and list(facts.scores) == [CONTROL]:
-        return f"No ruling: the model took none of {joined(facts.unapplied)}."
+        return f"No ruling: {joined(facts.unapplied)} did not reach the model."
     if not decision.enough_data:
         remedy = facts.task.words.more_data
         if len(facts.scores[name].seeds) < 2:
