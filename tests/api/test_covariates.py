@@ -108,6 +108,13 @@ def test_a_row_with_nothing_but_a_boolean_is_no_footer(read):
     assert data.others["offer"].tolist() == shop(40).offer.tolist()
 
 
+def test_a_price_that_was_empty_only_before_the_launch_is_needed():
+    price = np.where(np.arange(600) < 50, np.nan, wave(600))
+    frame = shop().assign(price=price, discount=pd.Series(price).where(shop().offer))
+    found = task_of(frame, {"target": "value", "known": ["price", "discount"]}).timeline.covariates
+    assert [one.optional for one in found] == [False, True]
+
+
 def test_other_covariates_are_another_run(compare, run):
     with pytest.raises(posenc.InputError, match="other data"):
         compare(shop(ahead=4).assign(visits=wave(600)), "none", out=run.path, **ROLES, **WINDOW)

@@ -288,6 +288,7 @@ def test_what_is_no_data_is_refused(tmp_path):
         (np.zeros((2, 2, 2, 2)), "shape"),
         (([[1, 2], [[3]]], ["a", "b"]), "differ in length"),
         ((np.eye(2), ["a", None]), "Case 2 has no label"),
+        ((np.eye(2), [[1], [2]]), "one label for each case"),
         ([{"x": 1}, 2], "mixes records"),
         (closed, "closed"),
         (io.TextIOWrapper(io.BytesIO(b"\xe9"), "utf-8"), "Open it with 'rb'"),

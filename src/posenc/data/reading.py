@@ -142,7 +142,7 @@ def _read_new(data: Any, options: Options) -> Noted[Dataset]:
         with resources.as_file(resources.files("posenc.data") / "nyc_temperatures.csv.gz") as path:
             dataset, notes = _read_new(path, options)
         return replace(dataset, source="New York airport temperatures"), notes
-    if panel := read_panel(data, options):
+    if not _is_pair(data) and (panel := read_panel(data, options)):
         dataset, notes = _from_table(panel[0], options)
         return dataset, panel[1] + notes
     if not isinstance(data, str | PathLike) and not hasattr(type(data), "read"):
@@ -167,11 +167,16 @@ def _as_dataset(content: Any, options: Options) -> Noted[Dataset]:
         array = as_array(content.cases)
         cases, notes = cases_of_array(array, content.labels, replace(options, layout=layout))
         return _from_cases(cases, options), notes
-    if isinstance(content, tuple) and len(content) == 2 and as_array(content[0]).ndim > 1:
+    if _is_pair(content):
         return _as_dataset(Labelled(*content), options)
     if getattr(content, "ndim", 0) == 3 or ragged_axis(content) is not None:
         return _as_dataset(Labelled(content, None), options)
     return _from_table(content if isinstance(content, Table) else table_of(content), options)
+
+
+def _is_pair(data: Any) -> bool:
+    """`(cases, labels)`."""
+    return isinstance(data, tuple) and len(data) == 2 and as_array(data[0]).ndim > 1
 
 
 def _from_table(table: Table, options: Options) -> Noted[Dataset]:

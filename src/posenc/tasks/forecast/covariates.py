@@ -1,7 +1,7 @@
 """Columns that help to forecast, and are not forecast: known ahead, or only up to now."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,8 @@ class Covariate:
     known: bool
     categories: tuple[str, ...] = ()
     spreads: dict[str, float] = field(default_factory=dict)  # of a number, by series
-    blanks: bool = False  # whether training had empty cells, which then are no error
+    blanks: bool = False  # whether training had empty cells
+    optional: bool = False  # whether an empty cell ahead is no error
 
     @property
     def width(self) -> int:
@@ -93,20 +94,22 @@ def fit_covariates(data: SeriesSet, training: Array) -> tuple[tuple[Covariate, .
         worded = isinstance(column, pd.Categorical)
         seen = pd.Series((_as_text(column) if worded else column)[training])
         counts, blanks = seen.value_counts().loc[lambda n: n > 0], bool(seen.hasnans)
+        # A price is empty before its item is on sale, and that says nothing for later days.
+        series = np.arange(len(data.names)).repeat(np.diff(data.bounds))[training]
+        begun = seen.notna().groupby(series).cummax()
+        plain = Covariate(name, known, blanks=blanks, optional=bool(seen[begun].hasnans))
         if len(counts) + blanks < 2:
             notes.append(Note(_CONSTANT, column=name))
         elif worded:
-            covariates.append(
-                Covariate(name, known, tuple(counts.index[:_MOST_CATEGORIES]), blanks=blanks)
-            )
+            covariates.append(replace(plain, categories=tuple(counts.index[:_MOST_CATEGORIES])))
             if len(counts) > _MOST_CATEGORIES:
                 notes.append(Note(_RARE, kept=_MOST_CATEGORIES, count=len(counts), column=name))
         elif len(counts) <= 2 and set(counts.index) <= {0, 1}:
-            covariates.append(Covariate(name, known, blanks=blanks))
+            covariates.append(plain)
         else:
             spreads = _spreads(np.where(training, column, np.nan), data.bounds)
             by_series = dict(zip(data.names, spreads.tolist(), strict=True))
-            covariates.append(Covariate(name, known, spreads=by_series, blanks=blanks))
+            covariates.append(replace(plain, spreads=by_series))
     if covariates and data.arguments.get("fill"):
         notes.append(_FILLED)
     return tuple(covariates), notes

@@ -104,7 +104,7 @@ def _steps_ahead(
 
 
 def _check_known(ahead: SeriesSet, rows: Index, known: list[Covariate]) -> None:
-    blanks = {one.name: rows[one.is_blank(ahead)[rows]] for one in known if not one.blanks}
+    blanks = {one.name: rows[one.is_blank(ahead)[rows]] for one in known if not one.optional}
     if lacking := [name for name, found in blanks.items() if len(found)]:
         row = blanks[lacking[0]][0]
         name = ahead.names[np.searchsorted(ahead.bounds, row, "right") - 1]
