@@ -67,6 +67,13 @@ def test_a_table_that_differs(table, cause):
     assert cause in finding.advice
 
 
+def test_a_port_whose_table_ends_sooner_is_a_limit():
+    port = variant(nets.Encoder, encode=lambda _, x: x + sinusoid(torch.arange(40))[: x.shape[1]])
+    finding = compare(port(), nets.Encoder(), values())
+    assert finding.status == "warn"
+    assert "up to 40 tokens. It raises at a length of 41" in finding.evidence
+
+
 @pytest.mark.parametrize("mode", ["bicubic", "bilinear"])
 def test_a_table_that_is_resized_in_another_way(mode):
     class Vision(nn.Module):

@@ -1,7 +1,9 @@
 """Moving tokens or patches about, and what that does to the output and to attention."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,13 +12,16 @@ from posenc.auditing.attention.calls import AttentionCall, Watcher
 from posenc.auditing.attention.layers import repeated_token
 from posenc.auditing.attention.neighbours import Neighbours
 from posenc.auditing.batches import Batch, generator
+from posenc.auditing.codes import trace_codes
 from posenc.auditing.context import Context
+from posenc.auditing.modes import ATTENTION, DENSE, Mode, tensors_in
 from posenc.auditing.outputs import change, change_beyond_order
 from posenc.auditing.runner import ModelError
 
 _LARGEST_PATCH = 128
 _ADDED_TOKENS = 6  # class tokens, registers, and patches that are lost or padded at the ends
-_SEEN = 1e-4  # a change in the scores; rounding gives 1e-7
+_SEEN = 1e-4  # a change in a layer that is more than rounding, which gives 1e-7
+_WEIGHING = ATTENTION | {"softmax"}  # the operations by which attention is recognised
 
 
 @dataclass(frozen=True)
@@ -157,3 +162,56 @@ def _strides(length: int, tokens: int, *, is_grid: bool) -> list[int]:
     return sorted(
         range(max(least, 1), min(most, length // 3) + 1), key=lambda n: abs(n * tokens - length)
     )
+
+
+class _LastToken(Mode):
+    """Keeps the last token's vector after each dense layer."""
+
+    def __init__(self) -> None:
+        self.vectors: list[Tensor] = []
+        self.attended: list[bool] = []  # whether attention has gone before each
+        self._has_attended = False
+
+    def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        result = func(*args, **kwargs)
+        self._has_attended |= name in _WEIGHING
+        if name in DENSE:
+            out = next(tensors_in(result))
+            self.vectors.append(out.flatten()[-out.shape[-1] :].clone())
+            self.attended.append(self._has_attended)
+        return result
+
+
+def first_attention_is_blind(ctx: Context) -> bool:
+    """Whether the last token first attends to the others as a set.
+
+    Only the first layer can tell: under a causal mask, the second already sees order. A causal
+    model is not called blind if a later layer has a code.
+    """
+    base, noise = ctx.profile.base, ctx.profile.noise
+    if noise.is_coarse or (ctx.layers and ctx.layers[0].has_position):
+        return False
+
+    def watched(batch: Batch) -> _LastToken:
+        watch = _LastToken()
+        ctx.runner.run(batch, watch)
+        return watch
+
+    steps = torch.arange(base.length)
+    inner = (steps > 0) & (steps < base.length - 1)
+    own = watched(base)
+    replaced = watched(base.mixed(ctx.profile.sampler.resample(base), inner[None])).vectors
+    shuffled = watched(base.reordered(shuffle(base.length))).vectors
+    moves = list(map(change, own.vectors, replaced))[: len(shuffled)]
+    mixed = [depth for depth, moved in enumerate(moves) if moved > noise.tolerance]
+    if 0 in mixed:  # normalising a window treats it as a set too, so look past that
+        mixed = [depth for depth in mixed if own.attended[depth]]
+    if not mixed:
+        return False
+    depth = mixed[0]
+    is_set = change(own.vectors[depth], shuffled[depth]) <= min(
+        noise.tolerance, _SEEN * moves[depth]
+    )
+    if not is_set or not ctx.profile.is_causal:
+        return is_set
+    return all(code.depth <= depth for code in trace_codes(ctx.runner, ctx.profile, base))

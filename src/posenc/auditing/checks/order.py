@@ -1,17 +1,12 @@
 """Does the model see order?"""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from posenc.auditing.batches import Batch
-from posenc.auditing.codes import trace_codes
 from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding, percent
-from posenc.auditing.modes import ATTENTION, DENSE, Mode, fused_layers, tensors_in
+from posenc.auditing.modes import fused_layers
 from posenc.auditing.outputs import change, change_beyond_order
 from posenc.auditing.profiling import profile_axis
 from posenc.auditing.shuffling import (
@@ -20,6 +15,7 @@ from posenc.auditing.shuffling import (
     blind_overlapping_patches,
     blind_patch_size,
     convolves_an_image,
+    first_attention_is_blind,
     reordering_effect,
     shuffle,
 )
@@ -29,7 +25,6 @@ from posenc.core.notes import counted, joined
 
 _FAINT = 1e-4  # of the effect of other tokens
 _LARGE = 10  # inputs of this size are far from standardised
-_WEIGHING = ATTENTION | {"softmax"}  # the operations by which attention is recognised
 _GRID = ("frames", "rows", "columns")
 _WORST_FIRST = ("fail", "warn", "pass", "skip")
 _IS_FAINT = (
@@ -147,7 +142,7 @@ def _overlapping(ctx: Context, patches: BlindPatches, measures: dict[str, float]
 
 def _limit(ctx: Context) -> tuple[str, str] | None:
     """What is amiss with the way in which a model sees order, and the advice for it."""
-    if _first_attention_is_blind(ctx):
+    if first_attention_is_blind(ctx):
         if ctx.profile.is_causal:
             return (
                 "only through the causal mask: the first attention layer treats the earlier "
@@ -237,56 +232,3 @@ def _drowned(ctx: Context) -> Finding:
         f"Any effect is lost in the model's own noise of {percent(ctx.profile.noise.level)}.",
         "Audit it in float32, with dropout and sampling switched off.",
     )
-
-
-class _LastToken(Mode):
-    """Keeps the last token's vector after each dense layer."""
-
-    def __init__(self) -> None:
-        self.vectors: list[Tensor] = []
-        self.attended: list[bool] = []  # whether attention has gone before each
-        self._has_attended = False
-
-    def handle(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        result = func(*args, **kwargs)
-        self._has_attended |= name in _WEIGHING
-        if name in DENSE:
-            out = next(tensors_in(result))
-            self.vectors.append(out.flatten()[-out.shape[-1] :].clone())
-            self.attended.append(self._has_attended)
-        return result
-
-
-def _first_attention_is_blind(ctx: Context) -> bool:
-    """Whether the last token first attends to the others as a set.
-
-    Only the first layer can tell: under a causal mask, the second already sees order. A causal
-    model is not called blind if a later layer has a code.
-    """
-    base, noise = ctx.profile.base, ctx.profile.noise
-    if noise.is_coarse or (ctx.layers and ctx.layers[0].has_position):
-        return False
-
-    def watched(batch: Batch) -> _LastToken:
-        watch = _LastToken()
-        ctx.runner.run(batch, watch)
-        return watch
-
-    steps = torch.arange(base.length)
-    inner = (steps > 0) & (steps < base.length - 1)
-    own = watched(base)
-    replaced = watched(base.mixed(ctx.profile.sampler.resample(base), inner[None])).vectors
-    shuffled = watched(base.reordered(shuffle(base.length))).vectors
-    moves = list(map(change, own.vectors, replaced))[: len(shuffled)]
-    mixed = [depth for depth, moved in enumerate(moves) if moved > noise.tolerance]
-    if 0 in mixed:  # normalising a window treats it as a set too, so look past that
-        mixed = [depth for depth in mixed if own.attended[depth]]
-    if not mixed:
-        return False
-    depth = mixed[0]
-    is_set = change(own.vectors[depth], shuffled[depth]) <= min(
-        noise.tolerance, _FAINT * moves[depth]
-    )
-    if not is_set or not ctx.profile.is_causal:
-        return is_set
-    return all(code.depth <= depth for code in trace_codes(ctx.runner, ctx.profile, base))

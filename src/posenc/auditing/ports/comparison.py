@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from posenc.auditing.batches import Batch, usual_gap
 from posenc.auditing.budget import stopwatch
+from posenc.auditing.context import Context
 from posenc.auditing.findings import Finding, percent
+from posenc.auditing.padded import padding_effect
 from posenc.auditing.ports.causes import likely_causes
 from posenc.auditing.ports.pair import Pair
 from posenc.auditing.runner import ModelError
@@ -38,18 +40,34 @@ class _Parting:
     measures: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class _Tried:
+    """Where the two agree, and where only the model raises."""
+
+    agreed: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
+
+    def note_error(self, pair: Pair, batch: Batch, where: str) -> None:
+        if not self.refused and pair.only_reference_takes(batch):
+            self.refused.append(where)
+
+
 def compare_with_reference(pair: Pair) -> Finding:
     _check_comparable(pair)
-    agreed: list[str] = []
+    tried = _Tried()
     for search in (_by_length, _by_image_size, _by_offset, _with_padding, _by_decoding):
-        if parting := search(pair, agreed):
+        if parting := search(pair, tried):
             how = f"by {percent(parting.gap)}"
             if math.isinf(parting.gap):
-                how = "where only the model raises or gives NaN"
+                how = "where its output has NaN or another shape"
             advice = " ".join(likely_causes(pair, parting.batch)) or parting.otherwise
             evidence = f"The model first parts from the reference {parting.where}, {how}."
             return Finding("fail", evidence, advice, parting.measures | {"change": parting.gap})
-    return Finding("pass", f"The model agrees with the reference {joined(agreed)}.")
+    evidence = f"The model agrees with the reference {joined(tried.agreed)}."
+    if tried.refused:
+        evidence += f" It raises {tried.refused[0]}, where the reference does not."
+        return Finding("warn", evidence, "A table probably ends there, or is not resized.")
+    return Finding("pass", evidence)
 
 
 def _check_comparable(pair: Pair) -> None:
@@ -68,7 +86,7 @@ def _check_comparable(pair: Pair) -> None:
         )
 
 
-def _by_length(pair: Pair, agreed: list[str]) -> _Parting | None:
+def _by_length(pair: Pair, tried: _Tried) -> _Parting | None:
     ctx = pair.model
     profile, step = ctx.profile, ctx.profile.length_step
     start = profile.base.length
@@ -81,13 +99,14 @@ def _by_length(pair: Pair, agreed: list[str]) -> _Parting | None:
     low, gap = 0, None
     for high in _lengths(pair):
         if (found := pair.gap(batch_of(high))) is None:
+            tried.note_error(pair, batch_of(high), f"at a length of {high:,}")
             break
         if found > pair.tolerance(high):
             gap = found
             break
         low = high
     if gap is None:
-        agreed.append("on the example" if low == start else f"up to {low:,} tokens")
+        tried.agreed.append("on the example" if low == start else f"up to {low:,} tokens")
         return None
     other = "No difference in position was found. Compare the weights and the other layers."
     if profile.cross_axes:
@@ -128,16 +147,13 @@ def _size(pair: Pair, batch: Batch) -> str:
     return " x ".join(str(batch.tokens.shape[axis]) for axis in (1, *pair.model.profile.cross_axes))
 
 
-def _by_image_size(pair: Pair, agreed: list[str]) -> _Parting | None:
+def _by_image_size(pair: Pair, tried: _Tried) -> _Parting | None:
     """Each side alone, and then all, since a square hides a mix-up of height and width."""
     profile = pair.model.profile
     if not profile.cross_axes:
         return None
-    axes, base, tried = (
-        (1, *profile.cross_axes),
-        profile.sampler.repeat(profile.fewest_rows, profile.base.length),
-        0,
-    )
+    axes, count = (1, *profile.cross_axes), 0
+    base = profile.sampler.repeat(profile.fewest_rows, profile.base.length)
     for scale in _SCALES:
         for scaled in (axes, *((axis,) for axis in axes)):
             tokens = base.tokens
@@ -145,17 +161,18 @@ def _by_image_size(pair: Pair, agreed: list[str]) -> _Parting | None:
                 steps = torch.arange(int(scale * tokens.shape[axis]), device=tokens.device)
                 tokens = tokens.index_select(axis, steps % tokens.shape[axis])
             batch = profile.sampler.repeat(base.rows, tokens.shape[1]).with_tokens(tokens)
-            tried += (gap := pair.gap(batch)) is not None
-            if gap and gap > pair.tolerance(0):
-                size = _size(pair, batch)
-                return _Parting(
-                    f"at an image size of {size}", gap, profile.base, _RESIZED, {"size": size}
-                )
-    agreed += [f"at {tried} other image sizes"] if tried else []
+            size, gap = _size(pair, batch), pair.gap(batch)
+            where, count = f"at an image size of {size}", count + (gap is not None)
+            if gap is None:
+                tried.note_error(pair, batch, where)
+            elif gap > pair.tolerance(0):
+                return _Parting(where, gap, profile.base, _RESIZED, {"size": size})
+    if count:
+        tried.agreed.append(f"at {count} other image sizes")
     return None
 
 
-def _by_offset(pair: Pair, agreed: list[str]) -> _Parting | None:
+def _by_offset(pair: Pair, tried: _Tried) -> _Parting | None:
     profile, theirs = pair.model.profile, pair.reference.profile
     if not profile.positions or not theirs.shiftable_positions:
         return None
@@ -163,26 +180,27 @@ def _by_offset(pair: Pair, agreed: list[str]) -> _Parting | None:
     values = arg.values(profile.base)
     for offset in _OFFSETS:
         batch = profile.base.with_positions(arg.name, values + offset * usual_gap(values))
-        if pair.gap(batch) is None:
+        where = f"with {arg.name} offset by {offset:,}"
+        if (gap := pair.gap(batch)) is None:
+            tried.note_error(pair, batch, where)
             break
-        if gap := pair.parts(batch, offset + batch.length):
+        if gap > pair.tolerance(offset + batch.length):
             advice = (
                 f"They agree from the start. Look for {arg.name} that is ignored, clamped or "
                 "rounded, and for a scaling that starts at a length."
             )
-            where = f"with {arg.name} offset by {offset:,}"
             return _Parting(where, gap, batch, advice, {"offset": offset})
         reached = offset
-    agreed += [f"at offsets up to {reached:,}"] if reached else []
+    if reached:
+        tried.agreed.append(f"at offsets up to {reached:,}")
     return None
 
 
-def _with_padding(pair: Pair, agreed: list[str]) -> _Parting | None:
-    masks = pair.model.runner.inputs.mask, pair.reference.runner.inputs.mask
-    if not all(mask and mask.meaning != "lengths" for mask in masks):
-        return None
+def _with_padding(pair: Pair, tried: _Tried) -> _Parting | None:
     base = pair.model.profile.base
-    if pair.model.runner.outputs.kind != "tokens":
+    if pair.model.runner.outputs.kind != "tokens" or not all(
+        map(_pads, (pair.model, pair.reference))
+    ):
         return None
     real = (torch.arange(base.length) >= base.length // 4).expand(base.rows, -1)
     if gap := pair.parts(replace(base, real=real)):
@@ -191,15 +209,27 @@ def _with_padding(pair: Pair, agreed: list[str]) -> _Parting | None:
             "the start of the row, or the mask may miss a layer."
         )
         return _Parting("with padding on the left", gap, base, advice, {})
-    agreed.append("with padding")
+    tried.agreed.append("with padding")
     return None
 
 
-def _by_decoding(pair: Pair, agreed: list[str]) -> _Parting | None:
+def _pads(ctx: Context) -> bool:
+    """Whether it has a mask for left padding: the example's, or one that was found to work."""
+    mask = ctx.runner.inputs.mask
+    if mask is None or mask.meaning == "lengths":
+        return False
+    if ctx.runner.inputs.given.get(mask.name) is not None:
+        return True
+    effect = padding_effect(ctx.runner, ctx.profile, ctx.profile.base, "left", 2)
+    return effect is not None and effect.leak <= ctx.profile.noise.tolerance
+
+
+def _by_decoding(pair: Pair, tried: _Tried) -> _Parting | None:
     """The full passes agree, so a cache that leaves its own model leaves the reference too."""
     found = pair.model.finding("cache")
     if found.status != "fail" or "token" not in found.measures:
-        agreed += ["in decoding"] if found.status == "pass" and "decoding" in found.measures else []
+        if found.status == "pass" and "decoding" in found.measures:
+            tried.agreed.append("in decoding")
         return None
     token = found.measures["token"]
     if pair.reference.finding("cache").measures.get("token") == token:  # a faithful copy of a bug

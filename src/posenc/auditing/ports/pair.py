@@ -1,11 +1,10 @@
 """A model and its reference, called on the same input though their arguments may differ."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
+from torch import nn
 
 from posenc.auditing import names
 from posenc.auditing.arguments import guess_inputs
@@ -21,31 +20,31 @@ _ROUNDING_DOUBLES = 128  # positions; float32 angles get less exact as they grow
 
 def reference_inputs(reference: Any, inputs: InputSpec) -> InputSpec:
     """The model's example, under the names and in the dtype that `reference` takes."""
-    given, parameters = inputs.given, names.parameters_of(reference)
-    weights = (x for _, x in tensors_of(modules_of(reference)) if isinstance(x, torch.nn.Parameter))
+    given, parameters = dict(inputs.given), list(names.parameters_of(reference))
+    weights = (x for _, x in tensors_of(modules_of(reference)) if isinstance(x, nn.Parameter))
     if (weight := next((x for x in weights if x.is_floating_point()), None)) is not None:
-        values = {name: given[name] for name in inputs.example.content}
-        given = given | {
-            name: x.to(weight.dtype) for name, x in values.items() if x.is_floating_point()
-        }
-    renamed = dict(zip(inputs.positional, parameters, strict=False))
-    if not inputs.as_dict and parameters:
-        roles = {inputs.main: tuple(parameters)} | dict.fromkeys(
-            inputs.example.positions, (*names.POSITIONS, *names.TIMES)
-        )
-        roles |= {inputs.mask.name: names.MASKS} if inputs.mask else {}
-        for name in given.keys() - parameters.keys() - renamed.keys():
-            if usual := [other for other in roles.get(name, ()) if other in parameters]:
-                renamed[name] = usual[0]
-    example: Mapping[str, Any] | list[Any] = {
-        renamed.get(name, name): x for name, x in given.items()
-    }
-    if len(inputs.positional) == len(given) > len(parameters):  # as for `lambda *args`
-        example, main = list(given.values()), None
-    else:
-        main = renamed.get(inputs.main, inputs.main)
+        for name in filter(lambda name: given[name].is_floating_point(), inputs.example.content):
+            given[name] = given[name].to(weight.dtype)
     time_dim = 1 if inputs.grid else inputs.time_dim
+    if len(inputs.positional) == len(given) > len(parameters):  # as for `lambda *args`
+        return guess_inputs(reference, list(given.values()), time_dim=time_dim)
+    renamed = {} if inputs.as_dict else _renamed(inputs, parameters)
+    example = {renamed.get(name, name): x for name, x in given.items()}
+    main = renamed.get(inputs.main, inputs.main)
     return guess_inputs(reference, example, time_dim=time_dim, inputs=main)
+
+
+def _renamed(inputs: InputSpec, parameters: list[str]) -> dict[str, str]:
+    """The reference's names for the example's arguments: by place, or else by role."""
+    renamed = dict(zip(inputs.positional, parameters, strict=False))
+    usual: dict[str, tuple[str, ...]]
+    usual = dict.fromkeys(inputs.example.positions, (*names.POSITIONS, *names.TIMES))
+    usual[inputs.main] = tuple(parameters)
+    if inputs.mask:
+        usual[inputs.mask.name] = names.MASKS
+    for name in usual.keys() - parameters - renamed.keys():
+        renamed[name] = next((other for other in usual[name] if other in parameters), name)
+    return renamed
 
 
 @dataclass(frozen=True)
@@ -74,15 +73,12 @@ class Pair:
         return replace(batch, content=content, positions=positions)
 
     def gap(self, batch: Batch, theirs: Batch | None = None) -> float | None:
-        """How far the real tokens' outputs are apart.
-
-        It is infinite if only the model raises, and None if the reference does.
-        """
+        """How far the real tokens' outputs are apart; None if either model raises."""
         expected = self.reference.runner.attempt(self.for_reference(theirs or batch))
-        if expected is None:
+        out = None if expected is None else self.model.runner.attempt(batch)
+        if out is None or expected is None:
             return None
-        out = self.model.runner.attempt(batch)
-        if out is None or out.shape != expected.shape:
+        if out.shape != expected.shape:
             return math.inf
         out = out.to(expected.device)
         if self.model.runner.outputs.kind != "tokens" or out.shape[:2] != batch.tokens.shape[:2]:
@@ -91,7 +87,12 @@ class Pair:
         real = batch.real_tokens
         return max(change(expected[real], out[real]), change(expected[:, -1], out[:, -1]))
 
-    def parts(self, batch: Batch, position: float | None = None) -> float | None:
+    def only_reference_takes(self, batch: Batch) -> bool:
+        return self.reference.runner.attempt(self.for_reference(batch)) is not None and (
+            self.model.runner.attempt(batch) is None
+        )
+
+    def parts(self, batch: Batch) -> float | None:
         """The gap, if it is more than rounding."""
         gap = self.gap(batch)
-        return gap if gap and gap > self.tolerance(position or batch.length) else None
+        return gap if gap and gap > self.tolerance(batch.length) else None
