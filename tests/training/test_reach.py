@@ -62,12 +62,13 @@ def test_no_table_is_run_past_its_end_or_between_its_rows(compare, fatal):
 
 def test_nor_on_a_long_test_case_or_in_predicting(compare, fatal):
     rng = np.random.default_rng(0)
-    train, test = ((rng.normal(size=(20, steps)), ["a", "b"] * 10) for steps in (6, 9))
+    train = [rng.normal(size=steps) for steps in [5, 5, 6, 6] * 5], ["a", "b"] * 10
+    test = rng.normal(size=(20, 14)), ["a", "b"] * 10
     run = compare(train, ["learned"], test=test, steps=1, seeds=1)
     assert "no code in learned" in run.verdict.text
     saved = run.path / "model.safetensors"
     saved.write_bytes(next(run.path.glob("trials/learned*.safetensors")).read_bytes())
-    with pytest.raises(posenc.InputError, match=r"no code for some of the positions.* 0 to 8"):
+    with pytest.raises(posenc.InputError, match=r"no code for some of the positions.* 0 to 13"):
         posenc.load(run.path, encoding="learned").predict(test)
 
 

@@ -18,11 +18,10 @@ from posenc.core.notes import Note
 from posenc.data.datasets import Dataset
 from posenc.pages.comparison import notebook_summary, report_page
 from posenc.study.folder import REPORT, RunFolder, States
-from posenc.study.predictors import Blend
+from posenc.study.predictors import Blend, on_predictions
 from posenc.study.results import BEST, BLEND, MODEL, Results, Verdict
 from posenc.study.saved_model import SavedModel
 from posenc.study.stored_code import importing_nothing_from
-from posenc.study.wording import on_predictions
 from posenc.tasks.base import Pipeline, Predictor
 from posenc.tasks.forecast.intervals import LEVEL
 from posenc.training import patchtst

@@ -1,6 +1,6 @@
 """What `posenc predict --using` chooses among: the model, the baselines, and a blend."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -8,12 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from posenc.core.notes import Note, joined
 from posenc.study.baselines import BaselineLosses
-from posenc.study.results import BLEND, MODEL, PredictorScore
+from posenc.study.results import BLEND, MODEL, PredictorScore, Results
 from posenc.tasks.base import Pipeline, Plan, Predictor, Task, View
 from posenc.tasks.batches import Array, Batch
 from posenc.tasks.exhibits import Exhibits
 from posenc.tasks.scoring import score
+from posenc.training.arms import CONTROL
 from posenc.training.evaluation import Measured
 
 _Predictor = Predictor[Any, Any]
@@ -73,3 +75,48 @@ def present_all(
         test = score(blend, task, View("test")).loss
         found[BLEND] = presented(blend, reduce(add, folds).mean, test.mean)
     return found
+
+
+def _in_words(task: type[Task[Any]], name: str) -> str:
+    """What to call it in a sentence."""
+    blend = f"the mean of the model and {task.baseline(task.blended or '')}"
+    return {MODEL: "the model", BLEND: blend}.get(name, task.baseline(name))
+
+
+def on_predictions(results: Results, level: float, using: str = MODEL) -> Iterator[Note]:
+    """What whoever predicts with one of the run's predictors should know of it."""
+    task, name, scores = results.kind, results.verdict.recommended, results.predictors
+    if using != MODEL:
+        yield Note("Predicted by {what}", flag="--using", what=_in_words(task, using))
+    coverage = scores[using].coverage if scores else results.exhibits.coverage
+    if (held := coverage.get(str(level))) is not None:
+        yield Note(
+            "On the test windows, this {level:.0%} interval held {held:.0%} of the truth",
+            level=level,
+            held=held,
+        )
+    # A format-1 run has only the baselines' scores, and cannot predict with them.
+    rival = results.best_predictor if results.best_predictor != MODEL else results.best_baseline
+    theirs = scores[rival] if scores else results.baselines[rival]
+    ours = scores[using] if scores else results.encodings[name]
+    pairs = {"validation": (theirs.validation, ours.validation), "test": (theirs.test, ours.test)}
+    if figures := [
+        f"{task.metric.format(a)} against {task.metric.format(b)} on {part}"
+        for part, (a, b) in pairs.items()
+        if task.metric.sign * a < task.metric.sign * b
+    ]:
+        yield Note(
+            "In the comparison, {rival} did better than this {what}: {metric} {figures}",
+            flag=f"--using {rival}" if scores else None,
+            rival=_in_words(task, rival),
+            what="model" if using == MODEL else "one",
+            metric=task.metric.name,
+            figures=joined(figures),
+        )
+    if (
+        using == MODEL
+        and name == CONTROL
+        and task.words.without_encoding
+        and "model" not in results.settings
+    ):
+        yield Note(task.words.without_encoding)

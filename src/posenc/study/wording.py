@@ -5,16 +5,13 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from posenc.core.notes import Note, counted, joined
+from posenc.core.notes import counted, joined
 from posenc.study.decision import NEGLIGIBLE, Decision
 from posenc.study.gaps import CLOSE
 from posenc.study.results import (
-    BLEND,
-    MODEL,
     BaselineScore,
     Difference,
     LargerModel,
-    Results,
     Round,
     Score,
     Verdict,
@@ -117,51 +114,6 @@ def failure(outcomes: Sequence[Outcome], seeds: int) -> str:
     first = outcomes[0]
     share = f" under {len(outcomes)} of {seeds} seeds" if len(outcomes) < seeds else ""
     return f"{_FAILURES.get(first.status, first.status)}{share}. {first.problem}"
-
-
-def predictor_name(task: type[Task[Any]], name: str) -> str:
-    """What to call it in a sentence."""
-    blend = f"the mean of the model and {task.baseline(task.blended or '')}"
-    return {MODEL: "the model", BLEND: blend}.get(name, task.baseline(name))
-
-
-def on_predictions(results: Results, level: float, using: str = MODEL) -> Iterator[Note]:
-    """What whoever predicts with one of the run's predictors should know of it."""
-    task, name, scores = results.kind, results.verdict.recommended, results.predictors
-    if using != MODEL:
-        yield Note("Predicted by {what}", flag="--using", what=predictor_name(task, using))
-    coverage = scores[using].coverage if scores else results.exhibits.coverage
-    if (held := coverage.get(str(level))) is not None:
-        yield Note(
-            "On the test windows, this {level:.0%} interval held {held:.0%} of the truth",
-            level=level,
-            held=held,
-        )
-    # A format-1 run has only the baselines' scores, and cannot predict with them.
-    rival = results.best_predictor if results.best_predictor != MODEL else results.best_baseline
-    theirs = scores[rival] if scores else results.baselines[rival]
-    ours = scores[using] if scores else results.encodings[name]
-    pairs = {"validation": (theirs.validation, ours.validation), "test": (theirs.test, ours.test)}
-    if figures := [
-        f"{task.metric.format(a)} against {task.metric.format(b)} on {part}"
-        for part, (a, b) in pairs.items()
-        if task.metric.sign * a < task.metric.sign * b
-    ]:
-        yield Note(
-            "In the comparison, {rival} did better than this {what}: {metric} {figures}",
-            flag=f"--using {rival}" if scores else None,
-            rival=predictor_name(task, rival),
-            what="model" if using == MODEL else "one",
-            metric=task.metric.name,
-            figures=joined(figures),
-        )
-    if (
-        using == MODEL
-        and name == CONTROL
-        and task.words.without_encoding
-        and "model" not in results.settings
-    ):
-        yield Note(task.words.without_encoding)
 
 
 def _choice(facts: Facts) -> str:
