@@ -15,7 +15,7 @@ from scipy import stats
 import posenc
 from posenc.study.baselines import score_baselines
 from posenc.study.decision import decide
-from posenc.study.gaps import closing, when_stopped
+from posenc.study.gaps import closing, lagging, when_stopped
 from posenc.study.rounds import Rounds
 from posenc.study.scores import sort_out
 from posenc.study.statistics import SIGNIFICANCE
@@ -46,7 +46,7 @@ def trained(task, training, asked):
 
 
 def judged(dealt, runs, task, training, baselines):
-    """The copies that are shown to be behind, those that are closing, and the decision."""
+    """The copies that are shown to be behind, the slow learners, and the decision."""
 
     def outcome(trial):
         number = min(len(trial.training.rounds), len(BUDGETS) - 1)
@@ -60,7 +60,8 @@ def judged(dealt, runs, task, training, baselines):
     decision = decide(finalists, baselines, task.metric, among=len(arms))
     gaps = (*decision.differences, *when_stopped(rounds.history, task.metric, len(arms)))
     behind = {gap.name for gap in gaps if gap.part == "validation" and gap.p < SIGNIFICANCE}
-    return behind, closing(rounds.history), rounds.finalists, decision
+    slow = closing(rounds.history) | lagging(rounds.history)
+    return behind, slow, rounds.finalists, decision
 
 
 def main():
@@ -91,7 +92,7 @@ def main():
         for behind, slow, finalists, _ in draws(["none", *"123456", "slow"])
     ]
     worse, slower, stopped = np.mean(found, axis=0)
-    print(f"a slow copy among 8: worse {worse:.1%}, closing {slower:.1%}, stopped {stopped:.1%}")
+    print(f"a slow copy among 8: worse {worse:.1%}, slower {slower:.1%}, stopped {stopped:.1%}")
     tests = np.array([outcome.measured.test.totals for outcome in runs[-1]])
     first, second = np.triu_indices(asked.runs, 1)
     naive = stats.ttest_rel(tests[first], tests[second], axis=1).pvalue < SIGNIFICANCE

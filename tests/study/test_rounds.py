@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import posenc
-from posenc.study.gaps import closing, holds, when_stopped
+from posenc.study.gaps import closing, holds, lagging, when_stopped
 from posenc.study.rounds import Rounds, larger_training
 from posenc.tasks.exhibits import Curve
 from posenc.tasks.forecast.task import Forecast
@@ -86,6 +86,17 @@ def test_an_arm_that_closes_too_slowly_is_stopped_and_told_from_one_that_is_wors
     rounds, _ = played(FIELD | {"slow": lambda steps, dim: 1 + 100 / steps})
     assert budgets(rounds)["slow"] == 200
     assert closing(rounds.history) & {"slow", "bad", "awful", "dire"} == {"slow"}
+
+
+def test_an_arm_that_is_one_round_behind_trains_on_although_its_gap_grows():
+    def quick(steps, dim):
+        return {50: 2.8, 100: 2.5, 200: 1.2}.get(steps, 1)
+
+    laws = {"a": quick, "b": quick, "bad": 4, "slow": lambda steps, dim: quick(steps // 2, dim)}
+    rounds, _ = played(FIELD | laws)
+    early = rounds.history[:2]
+    assert "slow" in lagging(early) - closing(early)
+    assert budgets(rounds)["slow"] == budgets(rounds)["a"] > budgets(rounds)["bad"]
 
 
 def test_the_twin_of_the_pick_catches_up():

@@ -8,7 +8,7 @@ from posenc.study.baselines import score_baselines
 from posenc.study.code import code_for
 from posenc.study.decision import Seeds, decide
 from posenc.study.folder import RunFolder
-from posenc.study.gaps import Standings, closing, holds, when_stopped
+from posenc.study.gaps import Standings, closing, holds, lagging, when_stopped
 from posenc.study.predictors import Presented, present_all
 from posenc.study.preparation import Setup
 from posenc.study.results import FORMAT, MODEL, BaselineScore, LargerModel, Results, Round
@@ -55,6 +55,7 @@ def conclude(
         rounds=tuple(_round(one, metric) for one in rounds.history),
         stopped=tuple(gap for gap in stopped if {gap.name, gap.against} <= measured.keys()),
         closing=closing(rounds.history),
+        lagging=lagging(rounds.history),
         larger=_larger(rounds, pick),
         quick=setup.effort == "quick",
         informed=[name for name in setup.informed if name in measured],

@@ -1,6 +1,6 @@
 """How far each arm lies behind the best on validation, at one budget and from one to the next."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -65,6 +65,10 @@ class Standings:
         sound = (name for name in self.arms if len(self.arms[name]) == seeds)
         return sorted(sound, key=lambda name: (self.loss(name), self.smooth(name)))
 
+    @property
+    def least(self) -> float:
+        return min(map(self.smooth, self.ranked))
+
     def gaps(self, metric: Metric, among: int = 0) -> list[Difference]:
         tallies = {name: self._tallies(name) for name in self.ranked}
         return behind_best(tallies, metric, among) if tallies else []
@@ -75,7 +79,7 @@ class Standings:
 
     def behind(self, name: str) -> float:
         """As a share of the best, by the smooth loss, which moves where an error rate does not."""
-        return (self.smooth(name) + _TINY) / (min(map(self.smooth, self.ranked)) + _TINY) - 1
+        return (self.smooth(name) + _TINY) / (self.least + _TINY) - 1
 
     def _tallies(self, name: str) -> list[Tally]:
         return [one.validation for one in self.arms[name].values()]
@@ -103,8 +107,23 @@ def when_stopped(history: Sequence[Standings], metric: Metric, among: int) -> li
 
 def closing(history: Sequence[Standings]) -> set[str]:
     """The arms whose gap shrank in their own last round."""
-    last = {name: (before, now) for before, now in pairwise(history) for name in now.ranked}
-    return {name for name, rounds in last.items() if _kept(name, *rounds) <= _CLOSING}
+    return {name for name, rounds in _last_rounds(history) if _kept(name, *rounds) <= _CLOSING}
+
+
+def lagging(history: Sequence[Standings]) -> set[str]:
+    """The arms that ended about where the best had been a round before, while that still gained.
+
+    A gap opens at first, as the quickest arm learns, so its growth does not show these to be worse.
+    """
+    return {
+        name
+        for name, (before, now) in _last_rounds(history)
+        if before.least > (1 + _FAR) * now.least and now.smooth(name) <= (1 + _FAR) * before.least
+    }
+
+
+def _last_rounds(history: Sequence[Standings]) -> Iterable[tuple[str, tuple[Standings, Standings]]]:
+    return {name: (was, now) for was, now in pairwise(history) for name in now.ranked}.items()
 
 
 def holds(pick: str, larger: Standings, metric: Metric) -> bool | None:

@@ -95,7 +95,7 @@ class Verdict:
     text: str  # the whole of it in words: the findings, and last `code`
     unranked: tuple[str, ...] = ()  # too noisy to be called either level or worse
     findings: tuple[str, ...] = ()  # the recommendation first
-    closing: tuple[str, ...] = ()  # behind, but slower to learn: the gap shrinks with the budget
+    closing: tuple[str, ...] = ()  # behind, but as slow learners and not as worse
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from posenc.study.decision import loss, recommend
-from posenc.study.gaps import Standings, closing, is_out, when_stopped
+from posenc.study.gaps import Standings, closing, is_out, lagging, when_stopped
 from posenc.study.scores import sort_out, standings
 from posenc.tasks.metric import Metric
 from posenc.tasks.options import Effort, Training
@@ -130,6 +130,7 @@ class Rounds:
         now = self.history[-1]
         gaps = now.early_gaps(self.metric, len(self.arms)) if len(self.history) > 1 else []
         out = {gap.name for gap in gaps if is_out(gap, self.history[-2], now)}
+        out -= lagging(self.history)
         rivals = [name for name in now.ranked if name != CONTROL]
         blind = [name for name in rivals if name not in self.informed]  # order is judged by these
         kept = {CONTROL, *rivals[:_FEWEST_RIVALS], *blind[:1]} | (set(rivals) - out)

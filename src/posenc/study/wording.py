@@ -40,6 +40,7 @@ class Facts:
     rounds: tuple[Round, ...] = ()
     stopped: tuple[Difference, ...] = ()  # each stopped arm's gap in its own last round
     closing: Collection[str] = ()  # the arms whose gap shrank in their last round
+    lagging: Collection[str] = ()  # those that ended a round behind the best
     larger: LargerModel | None = None
     quick: bool = False
     informed: Collection[str] = ()  # the arms that read clock times
@@ -96,7 +97,7 @@ def verdict(facts: Facts) -> Verdict:
         recommended=decision.recommended,
         tied=decision.tied,
         unranked=(*decision.unranked, *facts.unranked_and_stopped),
-        closing=tuple(name for name in facts.behind if name in facts.closing),
+        closing=tuple(name for name in facts.behind if name in (*facts.closing, *facts.lagging)),
         order_matters=decision.order.matters,
         order_ruled_out=decision.order.ruled_out and not facts.sees_order,
         beats_baselines=decision.beats_baselines,
@@ -170,7 +171,9 @@ def _trends(facts: Facts) -> Iterator[str]:
     if slow := [name for name in behind if name in facts.closing]:
         by = f" in {facts.task.metric.smooth}" if facts.task.metric.smooth else ""
         yield f"Slower to learn, and closing the gap{by}: {joined(map(narrowing, slow))}."
-    worse = (name for name in behind if name not in facts.closing)
+    if late := [name for name in behind if name in facts.lagging and name not in slow]:
+        yield f"Slower to learn, taking about twice the steps of the best so far: {joined(late)}."
+    worse = (name for name in behind if name not in (*slow, *late))
     for steps, names in groupby(worse, lambda name: facts.scores[name].steps):
         yield f"Worse after {steps:,} steps, and not closing the gap: {joined(names)}."
     if unsure := facts.unranked_and_stopped:

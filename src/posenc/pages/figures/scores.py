@@ -67,7 +67,7 @@ def differences(results: Results) -> Figure:
     verdict = results.verdict
     tied = "tied" if verdict.enough_data else "unclear"
     words = dict.fromkeys((verdict.recommended, *verdict.tied), tied)
-    words |= dict.fromkeys(verdict.unranked, "unclear") | dict.fromkeys(verdict.closing, "closing")
+    words |= dict.fromkeys(verdict.unranked, "unclear") | dict.fromkeys(verdict.closing, "slower")
     for row, gap in enumerate(gaps):
         _bar(axes, row, gap.interval or (), look[gap.name])
         _dot(axes, row, gap.mean, **_marker(look[gap.name]))
