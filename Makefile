@@ -4,7 +4,7 @@ BIN := .venv/bin
 NATIVE := setup.py $(wildcard src/posenc/kernels/c/*)
 SANITIZED := build/sanitized
 
-.PHONY: demo test test-plain test-manual test-install sanitize lint bench
+.PHONY: demo test test-plain test-devices test-gpu test-manual test-install sanitize lint bench
 
 demo: .venv/installed
 	$(BIN)/posenc compare
@@ -17,6 +17,14 @@ test: .venv/installed-dev
 test-plain: .venv/installed-dev
 	POSENC_NATIVE=0 $(BIN)/pytest -n 2 tests/kernels/test_rotation.py tests/nn/test_attention.py \
 		tests/encodings/test_accuracy.py tests/nn/test_attention_paths.py -k 'not installed'
+
+# On a stand-in for an accelerator, which is stricter than any real one.
+test-devices: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --device standin tests/devices
+
+# The same on a real one. A GPU kernel that steps aside with its warning fails them.
+test-gpu: .venv/installed-dev
+	$(BIN)/pytest --device gpu -W "error:posenc's Triton" -W error:FlexAttention tests/devices
 
 test-manual: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist load tests/manual

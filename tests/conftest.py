@@ -11,6 +11,15 @@ from posenc.cli.app import main
 pytest_plugins = ["tests.kernels.fixtures", "tests.pages.fixtures"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["standin", "gpu"], help="for tests/devices")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Registering a device changes the whole process, so those tests run only when asked for."""
+    return True if collection_path.name == "devices" and not config.getoption("--device") else None
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

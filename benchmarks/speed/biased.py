@@ -13,17 +13,19 @@ import posenc
 
 HEADS, WIDTH = 8, 64
 NAMES = ("alibi", "t5", "kerple")
-LONG = 32_768
+OPTIONS = {"window": {"window": 256}, "soft cap": {"softcap": 30.0}}
+WAYS = ("eager", "compiled", "uneven", "bfloat16", "compiled, uneven, bfloat16")
+LONG, UNIX = 32_768, 1_700_000_000
 
 
 def build(name):
-    spec = "t5(bidirectional=False)" if name == "t5" else name
+    spec = "t5(bidirectional=False)" if name == "t5" else "none" if name in OPTIONS else name
     return posenc.create(spec, dim=HEADS * WIDTH, heads=HEADS)
 
 
-def inputs(length, device, backward=False):
+def inputs(length, device, backward=False, dtype=None):
     shape = 1, HEADS, length, WIDTH
-    return [torch.randn(shape, device=device, requires_grad=backward) for _ in "qkv"]
+    return [torch.randn(shape, dtype=dtype, device=device, requires_grad=backward) for _ in "qkv"]
 
 
 def peer(name, encoding, q, k, v):
@@ -78,13 +80,50 @@ def run(timer):
             row(name, work, duration(times["plain"]), times["ours"] / times["plain"], theirs)
 
 
-def peak_megabytes(name, device):
-    q, k, v = inputs(LONG, device)
-    encoding = build(name or "none").to(device)
-    if name:  # with gradients on, so that all that a backward pass would need is kept
-        posenc.attention(q, k, v, encoding, causal=True)
-    else:
-        scaled_dot_product_attention(q, k, v, is_causal=True)
+def case(name, way, length, device):
+    """posenc's call, the formula for its last queries, and plain attention in the same dtype."""
+    dtype = torch.bfloat16 if "bfloat16" in way else torch.float32
+    q, k, v = inputs(length, device, dtype=dtype)
+    encoding, options = build(name).to(device), {"causal": True} | OPTIONS.get(name, {})
+    at = torch.arange(length, device=device)
+    if "uneven" in way:  # a reading every second or so, with gaps
+        at = UNIX + torch.empty(length).geometric_(0.7).long().cumsum(0).to(device)
+    given = at if "uneven" in way else None
+
+    def ours():
+        return posenc.attention(q, k, v, encoding, given, **options)
+
+    def formula():
+        wide, where = (x.float() for x in (q[:, :, -64:], k, v)), {"key_positions": at}
+        return posenc.attention_steps(*wide, encoding, at[-64:], **options, **where).output
+
+    torch.compiler.reset()
+    ours = torch.compile(ours, fullgraph=True) if "compiled" in way else ours
+    return ours, formula, lambda: scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+@torch.no_grad()
+def run_ways(timer):
+    title = "Causal attention at 4,096 tokens, as multiples of plain attention in the same dtype"
+    heading(title, "bias or mask", *WAYS)
+    for name in (*NAMES, *OPTIONS):
+        ratios = []
+        for way in WAYS:
+            ours, formula, plain = case(name, way, 4096, timer.device)
+            found = ours()[:, :, -64:]
+            assert_close(found.float(), formula(), atol=1e-4, rtol=torch.finfo(found.dtype).eps)
+            times = timer.medians({"ours": ours, "plain": plain})
+            ratios.append(times["ours"] / times["plain"])
+        row(name, *ratios)
+
+
+def peak_megabytes(name, way, device):
+    """With gradients on, so that all that a backward pass would need is kept."""
+    ours, _, plain = case(name or "none", way, LONG, device)
+    call = ours if name else torch.compile(plain) if "compiled" in way else plain
+    if "compiled" in way:  # so that both processes hold the compiler's own memory
+        torch.compile(torch.sin)(torch.ones(9, device=device))
+    call()
     if device.type != "cpu":
         return torch.accelerator.max_memory_allocated() / 1e6
     unit = 1 if sys.platform == "darwin" else 1024
@@ -92,11 +131,13 @@ def peak_megabytes(name, device):
 
 
 def run_memory(timer):
-    heading(f"Peak memory of a fresh process at {LONG:,} tokens", "bias", "MB", "MB above plain")
+    heading(f"MB above plain attention, at the peak of a process, {LONG:,} tokens", "", *WAYS)
     # A fork server is small. A child of this process would start from this process's peak.
     with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
-        plain = pool.apply(peak_megabytes, (None, timer.device))
-        row("none", round(plain), "")
-        for name in NAMES[:2]:
-            peak = pool.apply(peak_megabytes, (name, timer.device))
-            row(name, round(peak), round(peak - plain))
+
+        def peaks(name):
+            return [pool.apply(peak_megabytes, (name, way, timer.device)) for way in WAYS]
+
+        plain = peaks(None)
+        for name in (*NAMES, "window"):
+            row(name, *(round(own - base) for own, base in zip(peaks(name), plain, strict=True)))

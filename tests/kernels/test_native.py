@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from posenc.kernels import native
+from posenc.kernels import curves, native
 
 
 def spoiled(x):
@@ -29,7 +29,7 @@ def spoiled(x):
 def assert_checks_each(call, tensors):
     call(*tensors)
     for i, x in enumerate(tensors):
-        for bad in spoiled(x):
+        for bad in () if x is None else spoiled(x):
             with pytest.raises((ValueError, RuntimeError, BufferError)):
                 call(*tensors[:i], bad, *tensors[i + 1 :])
 
@@ -56,17 +56,21 @@ def test_the_norm_checks_each_tensor(library):
         call(x[:, :6], torch.ones(6), x[:, :6].clone())
 
 
-def test_attention_checks_each_tensor(library):
+@pytest.mark.parametrize("form", ["strip", "curve"])
+def test_attention_checks_each_tensor(library, form):
     def call(*tensors):
-        library.attend(tensors[:9], 1.0, True, True, tensors[9:])
+        library.attend(tensors[:12], 1.0, 0.0, 0, True, form == "strip", tensors[12:])
 
     def zeros(*sizes):
         return torch.zeros(2, 4, *sizes)
 
-    strip, labels = (1, 5 + 6 - 1 + library.BIAS_PADDING), torch.ones(2, 6, dtype=torch.long)
-    given = [zeros(5, 8), zeros(6, 8), zeros(6, 3), zeros(*strip), zeros(5, 1), labels > 0, labels]
-    gradients = [zeros(5, 3), zeros(5, 8), zeros(6, 8), zeros(6, 3), zeros(*strip)]
-    assert_checks_each(call, [*given, zeros(5, 3), zeros(5, 2), *gradients])
+    labels = torch.ones(2, 6, dtype=torch.long)
+    bias, *positions = zeros(1, 5 + 6 - 1 + library.BIAS_PADDING), None, None
+    if form == "curve":
+        bias, *positions = curves.fit(lambda at: at.expand(4, -1), labels[:, 1:], labels)
+    given = [zeros(5, 8), zeros(6, 8), zeros(6, 3), bias, torch.zeros(4), *positions]
+    given += [labels > 0, labels, zeros(5, 1), zeros(5, 3), zeros(5, 2)]
+    assert_checks_each(call, [*given, zeros(5, 3), zeros(5, 8), zeros(6, 8), zeros(6, 3), 0 * bias])
 
 
 def test_the_version_says_when_the_kernels_are_turned_off():

@@ -76,7 +76,7 @@ def test_every_16_bit_value_rounds_as_in_pytorch(kernels, layout, dtype, gain):
     values = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype).reshape(-1, 32)
     cos, sin = torch.full((1, 16), gain), torch.zeros(1, 16)
     expected = rotate_plainly(values, cos, sin, layout)
-    assert_close(rotate(values, cos, sin, layout), expected, rtol=0, atol=0, equal_nan=True)
+    assert_close(rotate([values], cos, sin, layout)[0], expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_transposed_view_is_not_copied(library):

@@ -7,8 +7,10 @@ import torch
 from torch.testing import assert_close
 
 import posenc
-from posenc.kernels import native
-from posenc.nn import fused
+from posenc.kernels import curves, native
+from posenc.nn import biases, fused
+from posenc.nn.keys import Keys
+from posenc.nn.steps import Queries
 from tests import catalogue
 
 HEADS = 4
@@ -110,10 +112,64 @@ def test_skipping_far_keys_loses_none_that_matter(kernels, causal):
     assert_follows_the_formula(encoding, inputs(600, batch=1), causal=causal)
 
 
-def test_a_far_key_that_is_not_a_number_shows():
-    q, k, v = (x.detach() for x in inputs(600, batch=1))
-    k[0, 0, 0, 0] = torch.nan
-    output = posenc.attention(q, k, v, build("alibi"), causal=True)
+@pytest.mark.parametrize("causal", [False, True])
+def test_skipping_on_uneven_positions_loses_none_either(kernels, short_blocks, causal):
+    encoding, (q, k, v) = posenc.ALiBi(HEADS, max_bias=3, directional=True), inputs(600, batch=1)
+    times = torch.rand(600).double().cumsum(0) * 2
+    times[100] = times[500]  # a far token at a near time
+    with torch.no_grad():
+        k[0, 0, 3] = 150 * q[0, 0, 590]
+    assert_follows_the_formula(encoding, [q, k, v], 2e-4, causal=causal, positions=times)
+    assert_follows_the_formula(encoding, inputs(600, batch=1), causal=causal, positions=times)
+
+
+@pytest.mark.parametrize(
+    "spec", ["alibi(directional=True)", "kerple", "kerple(kernel='power')", "t5"]
+)
+def test_a_curve_follows_its_bias_to_float32s_rounding(spec):
+    encoding = build(spec).requires_grad_(False)
+    for weight in encoding.parameters():
+        weight.normal_()
+    sizes = torch.cat((torch.arange(300.0), 10 ** torch.empty(5000).uniform_(-8, 15))).double()
+    keys = torch.cat((sizes, -sizes))[None]
+    keys = keys if encoding.abilities.fractional else keys.long()
+    q, own = torch.empty(1, HEADS, 1, 8), keys[:, :1]
+    curve = biases.as_curve([encoding], Queries(q, own, q), Keys(q, q, keys, None, None))
+    exact = encoding.double().attention_bias(own, keys, dtype=torch.float64)
+    assert_close(curves.evaluated(curve).double(), exact, rtol=3e-7, atol=1e-8)
+
+
+def test_unix_nanoseconds_and_steps_past_the_curves_reach(short_blocks):
+    nanoseconds = 1_700_000_000 * 10**9 + torch.randint(1, 30, (37,)).cumsum(0)
+    for spec in ("alibi", "t5", "t5(max_distance=1000)"):
+        assert_follows_the_formula(build(spec), inputs(37), positions=nanoseconds)
+    with pytest.raises(ValueError, match="only whole positions"):
+        posenc.attention(*inputs(37), build("t5"), torch.rand(37))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_the_kernel_takes_all_at_once(library, kernels, monkeypatch, short_blocks, dtype, causal):
+    """In half precision the result is that of float32, rounded once."""
+    monkeypatch.setattr(fused, "_in_blocks", None)
+    encoding, sinks = build("kerple+t5"), torch.tensor([0.5, -torch.inf, 3, -1])
+    tensors = [x.to(dtype) for x in inputs(230, width=20, v_width=7, k_heads=2)]
+    for options in situations(230)[:5:2]:
+        options |= {"causal": causal, "window": 110, "softcap": 2.0, "sinks": sinks}
+        tolerance = max(2e-5, 4 * torch.finfo(dtype).eps)
+        assert_follows_the_formula(encoding, tensors, tolerance, **options)
+        output = posenc.attention(*tensors, encoding, **options)
+        wide = [x.float() for x in tensors]
+        assert torch.equal(output, posenc.attention(*wide, encoding, **options).to(dtype))
+        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+            assert torch.equal(output, posenc.attention(*wide, encoding, **options))
+
+
+@pytest.mark.parametrize("spoiled", [1, 2], ids=["key", "value"])
+def test_a_far_token_that_is_not_a_number_shows(path, spoiled):
+    tensors = [x.detach() for x in inputs(700, batch=1)]
+    tensors[spoiled][0, 0, 0] = torch.nan
+    output = posenc.attention(*tensors, build("alibi"), causal=True)
     assert output[0, 0].isnan().all()
     assert output[0, 1:].isfinite().all()
 
@@ -159,13 +215,15 @@ def test_a_users_own_bias_sees_all_positions_at_once(short_blocks):
     assert_follows_the_formula(ByLength(HEADS), inputs(37))
 
 
-@pytest.mark.parametrize("length", [12, 100])  # a whole bias, and a strip
-def test_second_and_batched_gradients(length):
+@pytest.mark.parametrize(("length", "gaps"), [(12, 1), (100, 1), (101, 9)])  # whole, strip, curve
+def test_second_and_batched_gradients(monkeypatch, length, gaps):
+    monkeypatch.setattr(fused, "_SCORES_A_BLOCK", 2 * HEADS * 100**2)
     encoding, x = build("t5"), inputs(length)[0]
+    options = {"causal": True, "positions": torch.randint(1, gaps + 1, (length,)).cumsum(0)}
     directions, results = torch.randn(3, *x.shape), []
     for output in (
-        posenc.attention(x, x, x, encoding, causal=True),
-        posenc.attention_steps(x, x, x, encoding, causal=True).output,
+        posenc.attention(x, x, x, encoding, **options),
+        posenc.attention_steps(x, x, x, encoding, **options).output,
     ):
         wrt = x, encoding.weight
         batched = torch.autograd.grad(output, wrt, directions, True, is_grads_batched=True)
@@ -174,19 +232,21 @@ def test_second_and_batched_gradients(length):
     assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
-def test_the_number_of_threads_changes_no_bit(library, threads):
+@pytest.mark.parametrize("situation", [0, 4])
+def test_the_number_of_threads_changes_no_bit(library, threads, short_blocks, situation):
+    options = situations(250)[situation]
     encoding, tensors, results = build("t5"), inputs(250), []
     for count in (1, 3):
         threads(count)
-        output = posenc.attention(*tensors, encoding, causal=True)
-        results.append((output, *torch.autograd.grad(output, tensors, output)))
+        output = posenc.attention(*tensors, encoding, causal=True, **options)
+        results.append((output, *torch.autograd.grad(output, [*tensors, encoding.weight], output)))
     assert_close(*results, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("situation", [0, 1, 5])
 @pytest.mark.parametrize("spec", ["alibi", "t5"])
 def test_a_long_input_never_holds_all_its_scores(path, monkeypatch, spec, situation):
-    length = 512
+    length = 1024  # so that a curve, whose size is fixed, is small beside them
     monkeypatch.setattr(fused, "_SCORES_A_BLOCK", length**2)
     tensors, kept = inputs(length), {}
 

@@ -114,6 +114,7 @@ def change(reference: Tensor, other: Tensor) -> float:
     """
     if reference.shape != other.shape:
         return math.inf
+    reference, other = reference.cpu(), other.cpu()  # which has float64
     kept = reference.isfinite() & (reference.abs() < 1e30)
     reference, other = reference.where(kept, 0).double(), other.where(kept, 0).double()
     distance, size = float((reference - other).norm()), float(reference.norm())

@@ -1,5 +1,6 @@
 """The eight properties wanted of an encoding, each measured."""
 
+import copy
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from posenc.auditing.vectors import Codes
 from posenc.core.errors import InputError
 from posenc.core.guards import positive
 from posenc.core.positions import grid
+from posenc.core.randomness import forked, seed_torch
 from posenc.encodings.base import Composed, Encoding, arguments_of, check_encoding, parts_of
 from posenc.encodings.registry import REGISTRY, construct, create
 
@@ -86,7 +88,9 @@ def properties(
     for name, size in (("dim", dim), ("heads", heads), ("length", length)):
         if size is not None:
             positive(name, size)
-    with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+    if not all(x.is_cpu for x in (*encoding.parameters(), *encoding.buffers())):
+        encoding = copy.deepcopy(encoding).cpu()  # where it is safe to try far positions
+    with torch.no_grad(), forked(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the far positions are ours, not the caller's
         codes = Codes(encoding, dim, heads)
         reach = codes.reach(_FAR)
@@ -115,8 +119,8 @@ def scorecards(specs: Sequence[str], *, dim: int, heads: int) -> dict[str, Score
     """The scorecards of encodings by name, as they start under one seed; by default of all."""
     cards = {}
     for spec in specs or REGISTRY:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with forked():
+            seed_torch(0)
             cards[spec] = properties(create(spec, dim=dim, heads=heads, length=_LENGTH))
     return cards
 

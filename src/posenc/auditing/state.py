@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from posenc.core.randomness import forked, seed_torch
+
 _COPIED_WEIGHTS = 4_000_000  # numbers; a forward pass very rarely writes to a larger parameter
 _DEPTH = 3  # of containers and plain objects, below a module or a callable
 
@@ -144,9 +146,8 @@ def _refill(container: Any, saved: list[Any]) -> None:
 def random_state_kept(device: torch.device) -> Iterator[None]:
     """Put back the generators of torch, NumPy and Python afterwards."""
     of_python, of_numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-    others = [] if device.type == "cpu" else [device]
     try:
-        with torch.random.fork_rng(others, device_type=device.type):
+        with forked(device):
             yield
     finally:
         random.setstate(of_python)
@@ -157,7 +158,4 @@ def seed_all(seed: int, device: torch.device) -> None:
     """Seed the generators that `random_state_kept` puts back, and no others."""
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
-    torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
-        state = torch.Generator(device).manual_seed(seed).get_state()
-        torch.get_device_module(device).set_rng_state(state, device)
+    seed_torch(seed, device)

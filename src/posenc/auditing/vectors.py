@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from posenc.core.errors import InputError
+from posenc.core.randomness import seed_torch
 from posenc.encodings.base import Encoding, parts_of, uses
 from posenc.encodings.registry import REGISTRY
 from posenc.encodings.terms import TermInputs
@@ -195,7 +196,7 @@ def _probe(width: int) -> Tensor:
 
 
 def _attempt(read: Callable[[], Tensor], seed: int) -> Tensor | None:
-    torch.default_generator.manual_seed(seed)
+    seed_torch(seed)
     try:
         codes = read()
     except Exception:  # a user's encoding may refuse a position in any way

@@ -38,21 +38,37 @@ def default_modes() -> Iterator[None]:
 
 
 def is_eager() -> bool:
-    """Whether operations simply run: nothing is compiling, tracing or transforming them.
-
-    Torch has no public way to ask about transforms. Should a private one go, the answer is no,
-    and the plain paths serve.
-    """
+    """Whether operations simply run: nothing is compiling, tracing or transforming them."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return False
+    return not _is_transformed(by_modes=True)
+
+
+def is_compiled() -> bool:
+    """Whether `torch.compile` alone is at work. Unlike an export, it may call posenc's operators."""
+    compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    return compiling and not _is_transformed(by_modes=False)
+
+
+def _is_transformed(by_modes: bool) -> bool:
+    """Torch has no public way to ask. Should a private one go, the plain paths serve."""
     try:
-        return not (
+        return bool(
             torch._C._are_functorch_transforms_active()
-            or torch._C._len_torch_dispatch_stack()
             or forward_ad._current_level >= 0
+            or (by_modes and torch._C._len_torch_dispatch_stack())
         )
     except (AttributeError, TypeError):
-        return False
+        return True
+
+
+def surely(condition: bool) -> bool:
+    """A condition on sizes. Where a compiler has left them open it is false, and adds no guard."""
+    if not torch.compiler.is_compiling():
+        return condition
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # it loads SymPy
+
+    return statically_known_true(condition)
 
 
 def assert_on_device(condition: Tensor, message: str) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from posenc.core.backend import widest_float
+from posenc.core.backend import is_readable, widest_float
 from posenc.core.guards import positive, require
+
+_HARMLESS_ROUNDING = 1e-3  # of a position
 
 
 def grid(*sizes: int, device: torch.device | str | None = None) -> Tensor:
@@ -113,7 +115,23 @@ def for_tokens(
             f"of {length} tokens. Pass ({length},), ({batch}, {length}) or, for A axes, "
             f"({batch} or 1, {length}, A)."
         )
-    return rows.to(device)
+    return on_device(rows, device)
+
+
+def on_device(positions: Tensor, device: torch.device) -> Tensor:
+    """Moved there. If it has no float64 they become integers, or float32 where that holds them."""
+    if positions.dtype != torch.float64 or widest_float(device) == torch.float64:
+        return positions.to(device)
+    if is_readable(positions) and not positions.requires_grad and is_whole(positions).all():
+        return positions.long().to(device)
+    narrow = positions.float()
+    require(
+        (narrow - positions).abs() <= _HARMLESS_ROUNDING,
+        f"The device {device.type} has no float64, and float32 cannot hold the position {{}}. "
+        "Round to whole numbers, or count from a nearer origin, as posenc.timestamps does.",
+        positions,
+    )
+    return narrow.to(device)
 
 
 def for_attention(
@@ -138,7 +156,7 @@ def for_bias(positions: Tensor, key_positions: Tensor | None) -> tuple[Tensor, T
     query = as_rows(positions)
     if key_positions is None or key_positions is positions:
         return query, query
-    key = as_rows(key_positions, "key_positions").to(query.device)
+    key = on_device(as_rows(key_positions, "key_positions"), query.device)
     if query.shape[0] != 1 and key.shape[0] != 1 and query.shape[0] != key.shape[0]:
         raise ValueError(
             "positions and key_positions must have the same number of rows, or one row; "

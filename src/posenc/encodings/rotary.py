@@ -16,7 +16,7 @@ from posenc.encodings.temperature import QueryTemperature
 from posenc.kernels import native
 from posenc.kernels.angles import cos_sin
 from posenc.kernels.memo import arange, cached
-from posenc.kernels.pairs import NATIVE_DTYPES, Layout, checked_layout, rotate, rotate_natively
+from posenc.kernels.pairs import Layout, checked_layout, rotate, rotate_natively
 
 
 class Rotary(Encoding):
@@ -147,19 +147,19 @@ class Rotary(Encoding):
         if key_positions is None and self._is_usual(q, k, positions):
             steps = arange(q.shape[2]) if positions is None else positions
             cos, sin = cached(_of_one_row, steps, self._frequencies, torch.float32)
-            rotated = rotate_natively(q, cos, sin, self.layout)
-            return rotated, rotate_natively(k, cos, sin, self.layout)
+            q, k = rotate_natively((q, k), cos, sin, self.layout)
+            return q, k
         of_queries, of_keys = self._positions(q, k, positions, key_positions)
-        cos, sin = self._tables(of_queries, q.dtype)
+        dtype, tables = q.dtype, self._tables(of_queries, q.dtype)
         if self.temperature and not self.skip_every:
-            wide = q.to(cos.dtype)  # so that half precision is rounded once
-            wide, _ = self._without_rotation.rotate(wide, k, positions, key_positions)
-            rotated = rotate(wide, cos, sin, self.layout).to(q.dtype)
+            wide = q.to(tables[0].dtype)  # so that half precision is rounded once
+            q, _ = self._without_rotation.rotate(wide, k, positions, key_positions)
+        if of_keys is of_queries and k.dtype == q.dtype == dtype:
+            q, k = rotate((q, k), *tables, self.layout)
         else:
-            rotated = rotate(q, cos, sin, self.layout)
-        if of_keys is not of_queries or k.dtype != q.dtype:
-            cos, sin = self._tables(of_keys, k.dtype)
-        return rotated, rotate(k, cos, sin, self.layout)
+            (q,) = rotate((q,), *tables, self.layout)
+            (k,) = rotate((k,), *self._tables(of_keys, k.dtype), self.layout)
+        return q.to(dtype), k
 
     def _reaches(self, rows: Tensor) -> bool:
         return self._takes_axes(rows) and bool(within(rows, self._frequencies.reach).all())
@@ -179,8 +179,8 @@ class Rotary(Encoding):
         (batch, _, length, width), of_k = q.shape, k.shape
         return (
             (batch, length, width, width) == (of_k[0], of_k[2], of_k[3], self.head_dim)
-            and q.dtype in NATIVE_DTYPES
-            and k.dtype in NATIVE_DTYPES
+            and q.dtype in native.DTYPES
+            and k.dtype in native.DTYPES
             and (positions is None or (positions.dtype, positions.shape) == (torch.long, (length,)))
         )
 

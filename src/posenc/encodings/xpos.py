@@ -89,7 +89,7 @@ class XPos(Rotary):
         require(offsets.abs() <= reach, message, rows)
         decays = constant(self._decays, offsets.dtype, rows.device)
         gain = (sign * offsets[:, None, :, None] * decays).exp().to(cos.dtype)
-        return rotate(x, cos * gain, sin * gain, self.layout)
+        return rotate((x,), cos * gain, sin * gain, self.layout)[0]
 
 
 def _farthest_ahead(of_queries: Tensor, of_keys: Tensor) -> Tensor:

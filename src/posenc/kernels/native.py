@@ -9,14 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from posenc.core.backend import is_eager
+from posenc.core.backend import is_compiled, is_eager
 
 _SWITCH = "POSENC_NATIVE"
-_ORDINARY = (Tensor, nn.Parameter)
+_OPERATORS = torch.library.Library("posenc", "FRAGMENT")  # type: ignore[no-untyped-call]
+
+ORDINARY = (Tensor, nn.Parameter)
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+def is_turned_off() -> bool:
+    return os.environ.get(_SWITCH, "").lower() in ("0", "off", "false", "no")
 
 
 def _load() -> tuple[Any, str]:
-    if os.environ.get(_SWITCH, "").lower() in ("0", "off", "false", "no"):
+    if is_turned_off():
         return None, f"turned off by {_SWITCH}"
     try:
         built = import_module("posenc.kernels._native")
@@ -48,10 +55,25 @@ def takes(*tensors: Tensor | None) -> bool:
         return False
     for x in tensors:
         if x is not None and not (
-            type(x) in _ORDINARY and x.is_cpu and x.numel() and not x.is_neg()
+            type(x) in ORDINARY and x.is_cpu and x.numel() and not x.is_neg()
         ):
             return False
     return True
+
+
+def takes_compiled(*tensors: Tensor | None) -> bool:
+    """Whether `torch.compile` is at work on such tensors, and so can call an `operator`."""
+    if library is None or not is_compiled():
+        return False
+    return all(x is None or (type(x) in ORDINARY and x.is_cpu and x.numel() > 0) for x in tensors)
+
+
+def operator(schema: str, kernel: Callable[..., Any], empty: Callable[..., Any]) -> Any:
+    """A kernel as `torch.ops.posenc.NAME`. `empty` gives results of the right shapes and strides."""
+    name = _OPERATORS.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
+    _OPERATORS.impl(name, kernel, "CPU")  # type: ignore[no-untyped-call]
+    _OPERATORS.impl(name, empty, "Meta")  # type: ignore[no-untyped-call]
+    return getattr(torch.ops.posenc, name).default
 
 
 def takes_gradient(gradient: Tensor) -> bool:

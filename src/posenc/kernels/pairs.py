@@ -1,18 +1,22 @@
 """Channels taken two at a time, and rotated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.util import find_spec
 from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
 
-from posenc.core.backend import is_eager
-from posenc.kernels import native
+from posenc.core.backend import is_eager, surely
+from posenc.kernels import native, probation
 
 Layout = Literal["interleaved", "halves"]
 _How = tuple[Tensor, Tensor, Layout, bool]  # cos, sin, layout, back
+_Kernel = Callable[[Sequence[Tensor], Tensor, Tensor, Layout, bool], Sequence[Tensor]]
 
-NATIVE_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_WORTH_AN_OPERATOR = 1 << 17  # numbers; for fewer, a compiler's own loop is quicker than the call
+_TRITON_DEVICES = ("cuda",) if find_spec("triton") else ()
 
 
 def checked_layout(layout: Layout) -> Layout:
@@ -40,24 +44,32 @@ def _split(x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def rotate(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool = False) -> Tensor:
-    """Rotate the first `n` pairs of `x` by the angles `(..., n)`, or `back`, in their precision.
+def rotate(
+    tensors: Sequence[Tensor], cos: Tensor, sin: Tensor, layout: Layout, back: bool = False
+) -> Sequence[Tensor]:
+    """Rotate the first `n` pairs of each by the angles `(..., n)`, or `back`, in their precision.
 
     Every rotation goes through here, and this is where a faster kernel is chosen.
     """
+    x, how = tensors[0], (cos, sin, layout, back)
     if not cos.requires_grad:
-        if x.dtype in NATIVE_DTYPES and native.takes(x, cos):
-            return rotate_natively(x, native.in_rows(cos), native.in_rows(sin), layout, back)
+        if all(x.dtype in native.DTYPES for x in tensors):
+            if native.takes(*tensors, cos):
+                return rotate_natively(tensors, native.in_rows(cos), native.in_rows(sin), *how[2:])
+            if native.takes_compiled(*tensors, cos) and not surely(x.numel() < _WORTH_AN_OPERATOR):
+                return [rotation(x, cos, sin, layout == "halves", back) for x in tensors]
+            if _suits_triton(tensors, cos) and _triton_works(x, cos.shape[-1], layout):
+                return _by_kernel(_in_triton, tensors, how)
         if layout == "interleaved" and is_eager() and x.is_cpu and x.shape[-1] == 2 * cos.shape[-1]:
-            return _by_kernel(_as_complex, x, (cos, sin, layout, back))
-    return rotate_plainly(x, cos, -sin if back else sin, layout)
+            return _by_kernel(_as_complex, tensors, how)
+    return [rotate_plainly(x, cos, -sin if back else sin, layout) for x in tensors]
 
 
 def rotate_natively(
-    x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool = False
-) -> Tensor:
+    tensors: Sequence[Tensor], cos: Tensor, sin: Tensor, layout: Layout, back: bool = False
+) -> Sequence[Tensor]:
     """`rotate`, where it is known that the native kernel takes the tensors."""
-    return _by_kernel(_in_one_pass, x, (cos, sin, layout, back))
+    return _by_kernel(_natively, tensors, (cos, sin, layout, back))
 
 
 def rotate_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
@@ -70,43 +82,122 @@ def rotate_plainly(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tenso
     return join(rotated[0].to(x.dtype), rotated[1].to(x.dtype), layout)
 
 
-def _by_kernel(kernel: Callable[..., Tensor], x: Tensor, how: _How) -> Tensor:
-    if x.requires_grad and torch.is_grad_enabled():
-        rotated: Tensor = _FastRotation.apply(x, kernel, how)  # type: ignore[no-untyped-call]
+def _by_kernel(kernel: _Kernel, tensors: Sequence[Tensor], how: _How) -> Sequence[Tensor]:
+    if torch.is_grad_enabled() and (tensors[0].requires_grad or tensors[-1].requires_grad):
+        rotated: Sequence[Tensor] = _FastRotation.apply(kernel, how, *tensors)  # type: ignore[no-untyped-call]
         return rotated
-    return kernel(x, *how)
+    return kernel(tensors, *how)
 
 
 class _FastRotation(torch.autograd.Function):
     """The gradient of a rotation is the rotation back."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, kernel: Callable[..., Tensor], how: _How) -> Tensor:
+    def forward(ctx: Any, kernel: _Kernel, how: _How, *tensors: Tensor) -> tuple[Tensor, ...]:
         ctx.how = how  # tables are never written to
-        return kernel(x, *how)
+        ctx.set_materialize_grads(False)
+        rotated = tuple(kernel(tensors, *how))
+        if not all(needed := ctx.needs_input_grad[2:]):
+            ctx.mark_non_differentiable(rotated[needed.index(False)])
+        return rotated
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         cos, sin, layout, back = ctx.how
-        if native.has_memory(gradient):
-            return rotate(gradient, cos, sin, layout, not back), None, None
-        return rotate_plainly(gradient, cos, sin if back else -sin, layout), None, None
+        given = [x for x in gradients if x is not None]
+        if given and all(map(native.has_memory, given)):
+            found = iter(rotate(given, cos, sin, layout, not back))
+        else:
+            found = (rotate_plainly(x, cos, sin if back else -sin, layout) for x in given)
+        return None, None, *[x if x is None else next(found) for x in gradients]
 
 
-def _in_one_pass(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
-    x = native.in_rows(x)
-    out = native.in_rows(torch.empty_like(x))
-    native.library.rotate(x, cos, sin, out, layout == "halves", back)
+def _as_complex(
+    tensors: Sequence[Tensor], cos: Tensor, sin: Tensor, layout: Layout, back: bool
+) -> list[Tensor]:
+    """Neighbouring channels already lie as complex numbers, so one product rotates them."""
+    factors = torch.complex(cos, -sin if back else sin)
+
+    def rotated(x: Tensor) -> Tensor:
+        wide = x.to(cos.dtype)
+        *outer, inner = wide.stride()
+        if inner != 1 or any(step % 2 for step in (*outer, wide.storage_offset())):
+            wide = wide.clone(memory_format=torch.contiguous_format)
+        pairs = torch.view_as_complex(wide.view(*x.shape[:-1], cos.shape[-1], 2)) * factors
+        # Detached, or autograd would take it for a view and forbid edits in place.
+        return torch.view_as_real(pairs).reshape(x.shape).to(x.dtype).detach()
+
+    return [rotated(x) for x in tensors]
+
+
+def _natively(
+    tensors: Sequence[Tensor], cos: Tensor, sin: Tensor, layout: Layout, back: bool
+) -> list[Tensor]:
+    return [_in_one_pass(x, cos, sin, layout == "halves", back) for x in tensors]
+
+
+def _empty_result(x: Tensor, *_: object) -> Tensor:
+    return native.in_rows(torch.empty_like(x))
+
+
+def _in_one_pass(x: Tensor, cos: Tensor, sin: Tensor, halves: bool, back: bool) -> Tensor:
+    out = _empty_result(x)
+    native.library.rotate(native.in_rows(x), cos, sin, out, halves, back)
     return out
 
 
-def _as_complex(x: Tensor, cos: Tensor, sin: Tensor, layout: Layout, back: bool) -> Tensor:
-    """Neighbouring channels already lie as complex numbers, so one product rotates them."""
-    wide = x.to(cos.dtype)
-    *outer, inner = wide.stride()
-    if inner != 1 or any(step % 2 for step in (*outer, wide.storage_offset())):
-        wide = wide.clone(memory_format=torch.contiguous_format)
-    pairs = torch.view_as_complex(wide.view(*x.shape[:-1], cos.shape[-1], 2))
-    rotated = pairs * torch.complex(cos, -sin if back else sin)
-    # Detached, or autograd would take it for a view and forbid edits in place.
-    return torch.view_as_real(rotated).reshape(x.shape).to(x.dtype).detach()
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    _, cos, sin, ctx.halves, ctx.back = inputs
+    ctx.save_for_backward(cos, sin)
+
+
+rotation = native.operator(
+    "rotate(Tensor x, Tensor cos, Tensor sin, bool halves, bool back) -> Tensor",
+    lambda x, cos, sin, *how: _in_one_pass(x, native.in_rows(cos), native.in_rows(sin), *how),
+    _empty_result,
+)
+torch.library.register_autograd(
+    rotation,
+    lambda ctx, d_out: (rotation(d_out, *ctx.saved_tensors, ctx.halves, not ctx.back), *[None] * 4),
+    setup_context=_save,
+)
+
+
+def _suits_triton(tensors: Sequence[Tensor], cos: Tensor) -> bool:
+    if cos.device.type not in _TRITON_DEVICES or not is_eager() or native.is_turned_off():
+        return False
+    shape = tensors[0].shape
+    if len(shape) != 4 or cos.shape[:-1] not in ((1, 1, shape[2]), (shape[0], 1, shape[2])):
+        return False
+    return all(
+        type(x) in native.ORDINARY and x.device == cos.device and x.numel() and not x.is_neg()
+        for x in tensors
+    )
+
+
+def _in_triton(
+    tensors: Sequence[Tensor], cos: Tensor, sin: Tensor, layout: Layout, back: bool
+) -> list[Tensor]:
+    from posenc.kernels.triton_rotation import launch
+
+    with torch.cuda.device_of(cos):
+        return launch([native.in_rows(x) for x in tensors], cos, sin, layout == "halves", back)
+
+
+def _triton_works(x: Tensor, pairs: int, layout: Layout) -> bool:
+    variant = x.dtype, x.shape[-1], pairs, layout
+    check = partial(_check_triton, x.device, *variant)
+    return probation.passes("posenc's Triton rotation", x.device, variant, check)
+
+
+def _check_triton(
+    device: torch.device, dtype: torch.dtype, width: int, pairs: int, layout: Layout
+) -> None:
+    def waves(*shape: int) -> Tensor:  # and no random numbers, which belong to the caller
+        return torch.arange(torch.Size(shape).numel(), device=device).float().sin().view(shape)
+
+    tensors, angles = [waves(2, h, 3, width).to(dtype) for h in (3, 1)], 3 * waves(2, 1, 3, pairs)
+    cos, sin = angles.cos(), angles.sin()
+    for back in (False, True):
+        expected = [rotate_plainly(x, cos, -sin if back else sin, layout) for x in tensors]
+        torch.testing.assert_close(_in_triton(tensors, cos, sin, layout, back), expected)

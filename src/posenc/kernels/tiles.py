@@ -9,8 +9,10 @@ from torch.linalg import vector_norm
 from torch.nn.functional import pad
 
 from posenc.kernels import native
+from posenc.kernels.curves import Curve, evaluated
 
 _FEWEST_KEYS_TO_SKIP = 512
+_NORMS_ROUNDING = 1.02  # what the product of two norms may lose in half precision
 
 
 class Masks(NamedTuple):
@@ -21,6 +23,31 @@ class Masks(NamedTuple):
     segments: Tensor | None  # (B, Tk)
     window: int | None = None  # a key is seen if it is fewer tokens away than this
 
+
+class _Job(NamedTuple):
+    """The kernel's arguments. The first five have gradients, and the first nine are tensors."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    bias: Tensor | None  # by key, or a curve's pieces
+    sinks: Tensor | None
+    of_queries: Tensor | None  # for a curve
+    of_keys: Tensor | None
+    padding: Tensor | None
+    segments: Tensor | None
+    scale: float
+    softcap: float  # or 0
+    window: int  # or 0
+    causal: bool
+    strip: bool
+
+
+_SCHEMA = (
+    "Tensor q, Tensor k, Tensor v, Tensor? bias, Tensor? sinks, Tensor? of_queries, "
+    "Tensor? of_keys, Tensor? padding, Tensor? segments, float scale, float softcap, "
+    "SymInt window, bool causal, bool strip"
+)
 
 # (q, k, v, dense bias, sinks) -> output, by operations that can be differentiated twice
 _Twin = Callable[[Tensor, Tensor, Tensor, Tensor | None, Tensor | None], Tensor]
@@ -38,115 +65,162 @@ def attend_in_tiles(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    bias: Tensor | None,
+    bias: Tensor | Curve | None,
     sinks: Tensor | None,
     masks: Masks,
     scale: float,
+    softcap: float | None,
     twin: _Twin,
 ) -> Tensor:
-    """The output for float32 `q`, `k` and `v`. `bias` is a strip or `(B or 1, H, Tq, Tk)`."""
-    padding = None if masks.padding is None else native.in_rows(masks.padding)
-    segments = None if masks.segments is None else native.in_rows(masks.segments.long())
-    q, k, v = native.in_rows(q), native.in_rows(k), native.in_rows(v)
-    if masks.window is not None:
-        bias = _within(masks.window, bias, q, k.shape[2])
-    masks = Masks(masks.causal, padding, segments)
-    output: Tensor = _Tiles.apply(q, k, v, bias, sinks, masks, scale, twin)  # type: ignore[no-untyped-call]
+    """The output, worked out in float32. `bias` is a curve, a strip or `(B or 1, H, Tq, Tk)`."""
+    strip, of_queries, of_keys = False, None, None
+    if isinstance(bias, Curve):
+        bias, of_queries, of_keys = bias
+    elif bias is not None:
+        strip, bias = bias.ndim == 3, _by_key(bias)
+    sinks = None if sinks is None else sinks.float()
+    segments = None if masks.segments is None else masks.segments.long()
+    tensors = q, k, v, bias, sinks, of_queries, of_keys, masks.padding, segments
+    job = *tensors, scale, softcap or 0.0, masks.window or 0, masks.causal, strip
+    output: Tensor
+    if torch.compiler.is_compiling():
+        output, _ = attend(*job)
+    else:
+        output = _Tiles.apply(*job, twin)  # type: ignore[no-untyped-call]
     return output
-
-
-def _within(window: int, bias: Tensor | None, q: Tensor, keys: int) -> Tensor:
-    """The bias with -inf outside the window. On a strip, the kernel then skips those tiles."""
-    ahead = torch.arange(1 - keys, q.shape[2], device=q.device)
-    seen = (ahead.abs() < window)[None, None]
-    if bias is None:
-        bias = q.new_zeros(1, q.shape[1], 1)
-    return bias.where(seen if bias.ndim == 3 else unrolled(seen, keys).flip(2), -torch.inf)
-
-
-def _drain(out: Tensor, softmax: Tensor, sinks: Tensor) -> Tensor:
-    """Take each sink's share of the weight from the kernel's results, in place, and give it.
-
-    The backward kernel finds the weights again from `softmax`, so it needs to know of no sink.
-    """
-    top, inverse_total = softmax[..., :1], softmax[..., 1:]
-    lead = sinks[:, None, None] - (top - inverse_total.log())
-    kept = lead.neg().sigmoid()
-    out.mul_(kept)
-    inverse_total.mul_(kept)
-    return lead.sigmoid()
 
 
 def _by_key(bias: Tensor) -> Tensor:
     """A bias as the kernel reads it: queries run fastest, and padding follows them."""
     transposed = bias.flip(2)[:, :, None] if bias.ndim == 3 else bias.mT
-    return native.in_rows(pad(transposed, (0, native.library.BIAS_PADDING)))
+    return pad(transposed, (0, native.library.BIAS_PADDING))
 
 
-def _bounds(q: Tensor, k: Tensor, scale: float) -> Tensor:
-    """What no score of a query can exceed before its bias, by Cauchy and Schwarz."""
-    longest = vector_norm(k, dim=3, keepdim=True).amax(dim=2, keepdim=True) * abs(scale)
-    longest = longest.repeat_interleave(q.shape[1] // k.shape[1], dim=1)
-    bounds: Tensor = vector_norm(q, dim=3, keepdim=True) * longest
+def _whole_bias(job: _Job) -> Tensor | None:
+    if job.bias is None:
+        return None
+    if job.of_queries is not None and job.of_keys is not None:
+        return evaluated(Curve(job.bias, job.of_queries, job.of_keys))
+    bias = job.bias[..., : -native.library.BIAS_PADDING]
+    return unrolled(bias[:, :, 0].flip(2), job.k.shape[2]).flip(2) if job.strip else bias.mT
+
+
+def _bounds(job: _Job) -> Tensor | None:
+    """What no score of a query can exceed before its bias, by Cauchy and Schwarz.
+
+    It is NaN for a head with a value that is not finite, so that the kernel skips none of its keys.
+    """
+    q, k, v = job[:3]
+    if k.shape[2] < _FEWEST_KEYS_TO_SKIP or not (job.strip or job.of_queries is not None):
+        return None
+    of_q, of_k, of_v = (vector_norm(x, dim=3, keepdim=True).float() for x in (q, k, v))
+    longest = (of_k + 0 * of_v).amax(dim=2, keepdim=True) * abs(job.scale) * _NORMS_ROUNDING
+    bounds: Tensor = of_q * longest.repeat_interleave(q.shape[1] // k.shape[1], dim=1)
     return bounds
 
 
-def _by_head(like: Tensor, heads: int, width: int) -> Tensor:
+def _by_head(like: Tensor, heads: int, width: int, dtype: torch.dtype | None = None) -> Tensor:
     """An empty `(B, heads, T, width)` laid out as `like` is, so that merging heads is a view."""
     batch, _, length, _ = like.shape
     if like.stride(1) < like.stride(2):
         steps = length * heads * width, width, heads * width, 1
-        return like.new_empty_strided((batch, heads, length, width), steps)
-    return like.new_empty(batch, heads, length, width)
+        return like.new_empty_strided((batch, heads, length, width), steps, dtype=dtype)
+    return like.new_empty(batch, heads, length, width, dtype=dtype)
+
+
+def _run(job: _Job, out: Tensor, softmax: Tensor, *gradients: tuple[Tensor | None, ...]) -> None:
+    tensors = [x if x is None else native.in_rows(x) for x in job[:9]]
+    native.library.attend((*tensors, _bounds(job), out, softmax), *job[9:], *gradients)
+
+
+def _empty_results(*arguments: Any) -> tuple[Tensor, Tensor]:
+    """The output; and each query's largest score, with 1 over the sum of its weights."""
+    q, _, v = arguments[:3]
+    return _by_head(q, q.shape[1], v.shape[3]), q.new_empty(*q.shape[:3], 2, dtype=torch.float32)
+
+
+def _results(*arguments: Any) -> tuple[Tensor, Tensor]:
+    results = _empty_results(*arguments)
+    _run(_Job(*arguments), *results)
+    return results
+
+
+def _empty_gradients(d_out: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    """Those of q, k, v and the bias, with a set for each head of q, and each row but in a curve."""
+    of_bias, job = arguments[2], _Job(*arguments[3:])
+    (batch, heads), bias = job.q.shape[:2], job.bias
+    d_k, d_v = (_by_head(x, heads, x.shape[3], torch.float32) for x in (job.k, job.v))
+    rows = batch if job.of_queries is None else 1
+    d_bias = d_k.new_empty((rows, *bias.shape[1:]) if of_bias and bias is not None else (0,))
+    return _by_head(job.q, heads, job.q.shape[3]), d_k, d_v, d_bias
+
+
+def _gradients(d_out: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    out, softmax, of_bias = arguments[:3]
+    d_q, d_k, d_v, d_bias = found = _empty_gradients(d_out, *arguments)
+    sums = d_k.zero_(), d_v.zero_(), d_bias.zero_() if of_bias else None
+    _run(_Job(*arguments[3:]), out, softmax, (native.in_rows(d_out), d_q, *sums))
+    return found
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*output, *inputs[:9])
+    ctx.settings = inputs[9:]
+
+
+def _backward(
+    ctx: Any, d_out: Tensor, kernel: Callable[..., tuple[Tensor, ...]]
+) -> tuple[Tensor | None, ...]:
+    out, softmax, *tensors = ctx.saved_tensors
+    job, of_bias = _Job(*tensors, *ctx.settings), ctx.needs_input_grad[3]
+    d_q, d_k, d_v, by_row = kernel(d_out, out, softmax, of_bias, *job)
+    if job.k.shape[1] != job.q.shape[1]:
+        d_k, d_v = (torch.unflatten(x, 1, (job.k.shape[1], -1)).sum(dim=2) for x in (d_k, d_v))
+    d_bias = by_row.sum_to_size(job.bias.shape) if of_bias and job.bias is not None else None
+    d_sinks = None
+    if job.sinks is not None and ctx.needs_input_grad[4]:
+        sunk = (job.sinks[:, None, None] - softmax[..., :1]).exp() * softmax[..., 1:]
+        d_sinks = -(sunk * out * d_out).sum(dim=(0, 2, 3))
+    return d_q, d_k.to(d_q.dtype), d_v.to(d_q.dtype), d_bias, d_sinks, *[None] * 9
 
 
 class _Tiles(torch.autograd.Function):
+    """For eager mode. It costs less to call than the operator, and has every kind of gradient."""
+
     @staticmethod
-    def forward(
-        ctx: Any,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        bias: Tensor | None,
-        sinks: Tensor | None,
-        masks: Masks,
-        scale: float,
-        twin: _Twin,
-    ) -> Tensor:
-        strip = bias is not None and bias.ndim == 3
-        bounds = _bounds(q, k, scale) if strip and k.shape[2] >= _FEWEST_KEYS_TO_SKIP else None
-        by_key = None if bias is None else _by_key(bias)
-        out, softmax = _by_head(q, q.shape[1], v.shape[3]), q.new_empty(*q.shape[:3], 2)
-        tensors = q, k, v, by_key, bounds, masks.padding, masks.segments, out, softmax
-        ctx.settings, ctx.twin = (scale, masks.causal, strip), twin
-        native.library.attend(tensors, *ctx.settings)
-        sunk = None if sinks is None else _drain(out, softmax, sinks)
-        ctx.save_for_backward(bias, sinks, sunk, *tensors)
-        return out
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        *job, ctx.twin = arguments
+        results = _results(*job)
+        _save(ctx, tuple(job), results)
+        return results[0]
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        bias, sinks, sunk, *tensors = ctx.saved_tensors
-        q, k, v, by_key, *_, out, _ = tensors
-        strip, needed = ctx.settings[2], ctx.needs_input_grad[:5]
-        if not native.takes_gradient(d_out):
+        if native.takes_gradient(d_out):
+            return *_backward(ctx, d_out, _gradients), None
 
-            def twin(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, sinks: Tensor) -> Any:
-                dense = unrolled(bias, k.shape[2]).flip(2) if strip else bias
-                return ctx.twin(q, k, v, dense, sinks)
+        def twin(*arguments: Any) -> Any:
+            job = _Job(*arguments)
+            return ctx.twin(job.q, job.k, job.v, _whole_bias(job), job.sinks)
 
-            found = native.plain_gradients(twin, (q, k, v, bias, sinks), needed, d_out)
-            return *found, None, None, None
+        inputs = *ctx.saved_tensors[2:], *ctx.settings
+        return *native.plain_gradients(twin, inputs, ctx.needs_input_grad[:-1], d_out), None
 
-        batch, heads = q.shape[:2]
-        d_q, d_k, d_v = (_by_head(x, heads, x.shape[3]) for x in (q, k, v))
-        d_bias = by_key.new_zeros(batch, *by_key.shape[1:]) if needed[3] else None
-        gradients = native.in_rows(d_out), d_q, d_k.zero_(), d_v.zero_(), d_bias
-        native.library.attend(tuple(tensors), *ctx.settings, gradients)
-        if k.shape[1] != heads:
-            d_k, d_v = (torch.unflatten(x, 1, (k.shape[1], -1)).sum(dim=2) for x in (d_k, d_v))
-        if d_bias is not None:
-            d_bias = d_bias.sum_to_size(by_key.shape)[..., : -native.library.BIAS_PADDING]
-            d_bias = d_bias[:, :, 0].flip(2) if strip else d_bias.mT
-        d_sinks = -(sunk * out * d_out).sum(dim=(0, 2, 3)) if needed[4] else None
-        return d_q, d_k, d_v, d_bias, d_sinks, None, None, None
+
+def _save_for_compilers(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.mark_non_differentiable(output[1])
+    _save(ctx, inputs, output)
+
+
+attend = native.operator(f"attend({_SCHEMA}) -> (Tensor, Tensor)", _results, _empty_results)
+attend_backward = native.operator(
+    f"attend_backward(Tensor d_out, Tensor out, Tensor softmax, bool of_bias, {_SCHEMA}) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+    _gradients,
+    _empty_gradients,
+)
+torch.library.register_autograd(
+    attend,
+    lambda ctx, d_out, _: _backward(ctx, d_out, attend_backward),
+    setup_context=_save_for_compilers,
+)

@@ -1,4 +1,4 @@
-"""An encoding's bias in the forms that attention takes: whole, in blocks, or as a strip."""
+"""An encoding's bias in the forms that attention takes: whole, in blocks, a strip or a curve."""
 
 from functools import reduce
 
@@ -9,14 +9,22 @@ from posenc.core.backend import is_readable
 from posenc.core.guards import check_heads
 from posenc.encodings.base import Encoding, parts_of, uses
 from posenc.encodings.bias import Bias, Matrix, follows_its_rule
+from posenc.kernels import curves
 from posenc.nn.keys import Keys
+from posenc.nn.steps import Call, Queries
 
 
-def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) -> Tensor | None:
-    """The bias `(B or 1, H, Tq, Tk)` for the queries `q`, if the encoding has one."""
+def whole(
+    encoding: Encoding,
+    q: Tensor,
+    of_queries: Tensor,
+    of_keys: Tensor,
+    dtype: torch.dtype | None = None,
+) -> Tensor | None:
+    """The bias `(B or 1, H, Tq, Tk)` for the queries `q`, by default in their dtype."""
     if not uses(encoding, "attention_bias"):
         return None
-    bias = encoding.attention_bias(of_queries, of_keys, dtype=q.dtype)
+    bias = encoding.attention_bias(of_queries, of_keys, dtype=dtype or q.dtype)
     if bias is None:
         return None
     batch, queries, keys = q.shape[0], of_queries.shape[1], of_keys.shape[1]
@@ -30,7 +38,7 @@ def whole(encoding: Encoding, q: Tensor, of_queries: Tensor, of_keys: Tensor) ->
         )
     check_heads(bias.shape[1], q)
     # A user's own may come in the dtype of its positions.
-    return bias.to(q.dtype).expand(-1, -1, queries, -1)
+    return bias.to(dtype or q.dtype).expand(-1, -1, queries, -1)
 
 
 def elementwise(encoding: Encoding) -> list[Bias] | None:
@@ -40,35 +48,49 @@ def elementwise(encoding: Encoding) -> list[Bias] | None:
     return known if len(known) == len(parts) else None
 
 
-def in_blocks(parts: list[Bias], q: Tensor) -> Matrix:
+def in_blocks(parts: list[Bias], q: Tensor, dtype: torch.dtype) -> Matrix:
     """The bias of any of the queries against any of the keys, with the weights as they are now."""
     check_heads(parts[0].heads, q)
-    matrices = [part._prepared(q.dtype, q.device) for part in parts]
+    matrices = [part._prepared(dtype, q.device) for part in parts]
     return lambda query, key: reduce(torch.add, [matrix(query, key) for matrix in matrices])
 
 
 def as_strip(
-    parts: list[Bias], q: Tensor, of_queries: Tensor, keys: Keys, causal: bool, default: bool
+    parts: list[Bias], queries: Queries, keys: Keys, call: Call, dtype: torch.dtype
 ) -> Tensor | None:
-    """The bias `(B or 1, H, Tq + Tk - 1)`, if it is the same all along each diagonal.
-
-    `default` says that the positions are the default ones, which spares reading them.
-    """
-    of_keys = keys.positions
+    """The bias `(B or 1, H, Tq + Tk - 1)`, if it is the same all along each diagonal."""
+    q, of_queries, of_keys = queries.q, queries.positions, keys.positions
     if not all(part._relative for part in parts):
         return None
-    if not default:
+    if not call.default_positions:
         if any(p.ndim != 2 or p.requires_grad or not is_readable(p) for p in (of_queries, of_keys)):
             return None
-        if _as_good_as_default(of_queries, keys, causal):
+        if _as_good_as_default(of_queries, keys, call.masks.causal):
             of_keys = torch.arange(of_keys.shape[1], device=q.device)[None]
             of_queries = of_keys[:, -q.shape[2] :]
         elif not _even(of_queries, of_keys):
             return None
     # The first column from the bottom up, and then the rest of the first row.
-    matrix = in_blocks(parts, q)
+    matrix = in_blocks(parts, q, dtype)
     column, row = matrix(of_queries.flip(1), of_keys[:, :1]), matrix(of_queries[:, :1], of_keys)
     return torch.cat((column[:, :, :-1, 0], row[:, :, 0]), dim=2)
+
+
+def as_curve(parts: list[Bias], queries: Queries, keys: Keys) -> curves.Curve | None:
+    """The bias by distance, if that is all that it depends on."""
+    rows = queries.positions, keys.positions
+    fits = all(part._relative and part._farthest <= curves.EXACT for part in parts)
+    if not fits or any(p.requires_grad for p in rows):
+        return None
+    check_heads(parts[0].heads, queries.q)
+    for part in parts:
+        part._checked(rows[0]), part._checked(rows[1])
+
+    def of_part(part: Bias, distances: Tensor) -> Tensor:
+        key = (distances if part.abilities.fractional else distances.round().long())[None]
+        return part._dense(torch.float64, key.device)(key.new_zeros(1, 1), key)[0, :, 0]
+
+    return curves.fit(lambda at: reduce(torch.add, [of_part(part, at) for part in parts]), *rows)
 
 
 def _as_good_as_default(of_queries: Tensor, keys: Keys, causal: bool) -> bool:

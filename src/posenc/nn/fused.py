@@ -6,21 +6,22 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from posenc.core.backend import is_eager
+from posenc.core.backend import is_eager, surely
 from posenc.encodings.base import has_terms
 from posenc.encodings.bias import Bias
 from posenc.kernels import native
+from posenc.kernels.curves import Curve
 from posenc.kernels.tiles import attend_in_tiles, unrolled
-from posenc.nn import biases
+from posenc.nn import biases, flex
 from posenc.nn.keys import Keys
 from posenc.nn.masks import visibility, whole_visibility
 from posenc.nn.steps import Call, Queries, output_dtype, step_by_step
 
 # Counted in scores, B H Tq Tk. An input with more than a block's worth is long.
 _SCORES_A_BLOCK = 1 << 22
+_BLOCKS_OFF_THE_CPU = 16  # times as large, since there each call has to be launched
 _SCORES_WORTH_A_STRIP = 1 << 15  # of one row; below this the whole bias is quicker to make
 _FEWEST_QUERIES = 8  # for the native kernel, whose lanes are queries, and for a block
 _QUERIES_A_VIEW = 256
@@ -33,41 +34,45 @@ _BlockBias = Callable[[int, int, int, int], Tensor | None]
 def attend(queries: Queries, keys: Keys, call: Call) -> Tensor:
     """The output, by the quickest way that can give it.
 
-    The ways are the native kernel's tiles, blocks of queries, and all queries at once. The first
-    two take a bias as a strip where they can. The last two use PyTorch's kernel if it will do.
+    The ways are the native kernel's tiles, FlexAttention, blocks of queries, and all queries at
+    once. Compiled code has only the first and the last, and exported code only the last.
     """
-    q = queries.q
-    parts = biases.elementwise(call.encoding) if is_eager() else None
-    if parts is not None and call.masks.window is not None:
+    q, eager = queries.q, is_eager()
+    tiles = _suits_tiles(q, keys, call)
+    parts = biases.elementwise(call.encoding) if eager or tiles else None
+    if eager and parts is not None and call.masks.window is not None:
         keys, call = _in_the_window(q, keys, call, call.masks.window)
 
-    def whole_bias() -> Tensor | None:
-        return biases.whole(call.encoding, q, queries.positions, keys.positions)
+    def whole_bias(dtype: torch.dtype | None = None) -> Tensor | None:
+        return biases.whole(call.encoding, q, queries.positions, keys.positions, dtype)
 
-    if parts is None or q.shape[2] < _FEWEST_QUERIES or _lacks_keys(q, keys):
+    if parts is None or surely(q.shape[2] < _FEWEST_QUERIES) or _lacks_keys(q, keys):
         return _at_once(queries, keys, whole_bias(), call)
 
     causal, mask, segments, window = call.masks
     row = q.shape[1] * q.shape[2] * keys.k.shape[2]
-    long = q.shape[0] * row > _SCORES_A_BLOCK
+    long = not surely(q.shape[0] * row <= _SCORES_A_BLOCK)
     # Whether keys are hidden in a way that PyTorch's is_causal cannot say.
     hides = mask is not None or segments is not None or (causal and q.shape[2] != keys.k.shape[2])
     # Whether PyTorch's kernel would need a number for every score, even with no bias.
     dense = segments is not None or window is not None or (hides and causal)
     dense = dense or not _suits_pytorch(call) or q.shape[3] != keys.v.shape[3]
-    tiles = _suits_tiles(q, keys, call)
-    if tiles and not parts and (q.shape[3] <= _NARROW_HEAD or (long and (hides or dense))):
-        return _in_tiles(queries, keys, call, None)
-
-    strip = None
-    if parts and (long or (tiles and row >= _SCORES_WORTH_A_STRIP)):
-        strip = biases.as_strip(parts, q, queries.positions, keys, causal, call.default_positions)
-    if tiles and strip is not None:
-        return _in_tiles(queries, keys, call, strip)
-    if long and (parts or dense):
-        return _in_blocks(queries, keys, parts, strip, call)
+    if tiles and not parts:
+        narrow = surely(q.shape[3] <= _NARROW_HEAD) and output_dtype(q) == torch.float32
+        if narrow or call.softcap is not None or (long and (hides or dense)):
+            return _in_tiles(queries, keys, call, None)
     if tiles and parts:
-        return _in_tiles(queries, keys, call, whole_bias())
+        bias: Tensor | Curve | None = None
+        if long or row >= _SCORES_WORTH_A_STRIP:
+            bias = biases.as_strip(parts, queries, keys, call, torch.float32)
+        if bias is None:
+            bias = biases.as_curve(parts, queries, keys) if long else whole_bias(torch.float32)
+        if bias is not None:
+            return _in_tiles(queries, keys, call, bias)
+    if eager and long and (parts or dense):
+        blocks = partial(_in_blocks, parts=parts)
+        output = flex.attend(queries, keys, call, blocks) if flex.takes(q, keys, call) else None
+        return blocks(queries, keys, call) if output is None else output
     return _at_once(queries, keys, whole_bias(), call)
 
 
@@ -83,37 +88,34 @@ def _lacks_keys(q: Tensor, keys: Keys) -> bool:
     return keys.segments is not None and q.shape[2] > keys.k.shape[2]  # which the masks refuse
 
 
-def _needs_scores(call: Call) -> bool:
-    return call.softcap is not None or has_terms(call.encoding)
-
-
 def _suits_pytorch(call: Call) -> bool:
-    return call.sinks is None and not _needs_scores(call)
+    return call.sinks is None and call.softcap is None and not has_terms(call.encoding)
 
 
 def _suits_tiles(q: Tensor, keys: Keys, call: Call) -> bool:
+    tensors = q, keys.k, keys.v, keys.mask, keys.segments, call.sinks
     return (
         not call.dropout
-        and native.takes(q, keys.k, keys.v, keys.mask, keys.segments, call.sinks)
-        and q.dtype == keys.k.dtype == keys.v.dtype == torch.float32
-        and not torch.is_autocast_enabled("cpu")
-        and not _needs_scores(call)
+        and (native.takes(*tensors) or native.takes_compiled(*tensors))
+        and all(x.dtype in native.DTYPES for x in (q, keys.k, keys.v))
+        and not has_terms(call.encoding)
     )
 
 
-def _in_tiles(queries: Queries, keys: Keys, call: Call, bias: Tensor | None) -> Tensor:
+def _in_tiles(queries: Queries, keys: Keys, call: Call, bias: Tensor | Curve | None) -> Tensor:
     def twin(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, sinks: Tensor | None) -> Tensor:
-        inputs = queries._replace(q=q), keys._replace(k=k, v=v), bias
-        with sdpa_kernel(SDPBackend.MATH):
-            return _at_once(*inputs, replace(call, sinks=sinks))
+        visible = whole_visibility(call.masks, q.shape[2], k.shape[2], q.device)
+        inputs = queries._replace(q=q), keys._replace(k=k, v=v), bias, visible
+        return step_by_step(*inputs, replace(call, sinks=sinks)).output.to(q.dtype)
 
-    q = queries.q
+    dtype = output_dtype(queries.q)
+    q, k, v = queries.q.to(dtype), keys.k.to(dtype), keys.v.to(dtype)
     scale = q.shape[3] ** -0.5 if call.scale is None else call.scale
-    return attend_in_tiles(q, keys.k, keys.v, bias, call.sinks, call.masks, scale, twin)
+    return attend_in_tiles(q, k, v, bias, call.sinks, call.masks, scale, call.softcap, twin)
 
 
 def _at_once(queries: Queries, keys: Keys, bias: Tensor | None, call: Call) -> Tensor:
-    """All queries in one step. Compilers and exporters see only this."""
+    """All queries in one step."""
     q, length = queries.q, keys.k.shape[2]
     causal, mask, segments, window = call.masks
     if all(x is None for x in (bias, mask, segments, window)) and _suits_pytorch(call):
@@ -143,16 +145,20 @@ def _pytorch(
     scale = call.scale
     if scale is not None and scale <= 0:  # the kernel would scale the mask's -inf as well
         q, scale = q * scale, 1.0
-    grouped = True if q.shape[1] != keys.k.shape[1] else False  # noqa: SIM210 (no SymBool)
+    k, v = keys.k, keys.v
+    groups = q.shape[1] // k.shape[1]
+    if q.is_cuda and offsets is not None and groups > 1 and surely(q.shape[2] >= _FEWEST_QUERIES):
+        # CUDA's fused kernels take a mask or grouped queries, but not always both.
+        k, v = k.repeat_interleave(groups, dim=1), v.repeat_interleave(groups, dim=1)
+    grouped = True if q.shape[1] != k.shape[1] else False  # noqa: SIM210 (no SymBool)
     return scaled_dot_product_attention(
-        q, keys.k, keys.v, offsets, call.dropout, causal, scale=scale, enable_gqa=grouped
+        q, k, v, offsets, call.dropout, causal, scale=scale, enable_gqa=grouped
     )
 
 
-def _in_blocks(
-    queries: Queries, keys: Keys, parts: list[Bias], strip: Tensor | None, call: Call
-) -> Tensor:
+def _in_blocks(queries: Queries, keys: Keys, call: Call, parts: list[Bias]) -> Tensor:
     """A block of queries at a time, last query first, since a view cannot run backwards."""
+    strip = biases.as_strip(parts, queries, keys, call, queries.q.dtype) if parts else None
     # Copies, since the caller may move its positions on before the backward pass reads them.
     q, of_queries = native.in_rows(queries.q), queries.positions.clone()
     keys = keys._replace(
@@ -188,7 +194,8 @@ def _in_blocks(
     viewed = viewed and q.is_cpu and not call.dropout and q.shape[3] == keys.v.shape[3]
     viewed = viewed and _suits_pytorch(call)
     span = min(length, behind + _QUERIES_A_VIEW + ahead)  # the most keys that a block meets
-    size = max(_FEWEST_QUERIES, _SCORES_A_BLOCK // (batch * heads * span))
+    scores = _SCORES_A_BLOCK * (1 if q.is_cpu else _BLOCKS_OFF_THE_CPU)
+    size = max(_FEWEST_QUERIES, scores // (batch * heads * span))
     size = min(size, _QUERIES_A_VIEW) if span < length else size
     size = max(size, _QUERIES_A_VIEW) if viewed else size
     inputs = *queries, *keys, call.sinks, *call.encoding.parameters()
@@ -214,7 +221,7 @@ def _block_bias(
         )
     if not parts:
         return lambda start, stop, first, end: None
-    matrix = biases.in_blocks(parts, q)
+    matrix = biases.in_blocks(parts, q, q.dtype)
     return lambda start, stop, first, end: matrix(
         of_queries[:, start:stop].flip(1), of_keys[:, first:end]
     )

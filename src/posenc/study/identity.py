@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from posenc.core.randomness import seed_torch
 from posenc.core.version import __version__
 from posenc.data.datasets import SeriesSet
 from posenc.encodings.base import Encoding, has_terms
@@ -69,7 +70,7 @@ def _fingerprint(*things: object) -> str:
 
 def _probed(encoding: Encoding, training: Training) -> str:
     """What it does to a fixed input: that shows a changed constant, wherever it is kept."""
-    torch.manual_seed(0)
+    seed_torch(0)
     positions, x = torch.arange(_PROBED), torch.randn(1, _PROBED, training.dim)
     q = torch.randn(1, training.heads, _PROBED, training.dim // training.heads)
     outputs: list[Tensor | None] = []

@@ -7,6 +7,7 @@ import torch
 
 from posenc.core.errors import InputError, UnknownName
 from posenc.core.notes import Note
+from posenc.core.randomness import seed_torch
 from posenc.encodings.base import Encoding
 from posenc.study.identity import arm_key, run_identity
 from posenc.study.rounds import Rounds
@@ -104,7 +105,7 @@ def choose_device(asked: str, on_cluster: bool) -> str:
 
 def _built(arm: Arm, dim: int, heads: int) -> Encoding:
     """Any length shows whether an encoding can be built, and what it is."""
-    torch.manual_seed(0)
+    seed_torch(0)
     try:
         return arm.build(dim=dim, heads=heads, length=64)
     except (ValueError, TypeError) as error:

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 
 import torch
 
+from posenc.core.randomness import CPU, forked
+
 _ONE_AT_A_TIME = threading.Lock()  # torch's random state belongs to the whole process
 
 
 @contextmanager
-def reproducible() -> Iterator[None]:
+def reproducible(device: torch.device = CPU) -> Iterator[None]:
     """One thread, so that sums add up alike on any worker; the caller's state is put back."""
-    with _ONE_AT_A_TIME, torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with _ONE_AT_A_TIME, forked(device), torch.enable_grad():
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
 from torch import nn
 
 from posenc.core.errors import InputError
+from posenc.core.randomness import seed_torch
 from posenc.encodings.base import Encoding
 from posenc.nn.transformer import Transformer
 from posenc.tasks.base import Sizes
@@ -20,9 +20,9 @@ def build_model(
     arm: Arm, seed: int, training: Training, sizes: Sizes, factory: Builder | None
 ) -> tuple[nn.Module, Encoding]:
     """The encoding draws from a stream of its own, so a seed gives every arm the same weights."""
-    torch.manual_seed(2 * seed + 1)
+    seed_torch(2 * seed + 1)
     encoding = arm.build(dim=training.dim, heads=training.heads, length=sizes.length)
-    torch.manual_seed(2 * seed)
+    seed_torch(2 * seed)
     factory = factory or Transformer
     model = factory(encoding, **factory_arguments(factory, training, sizes))
     if not isinstance(model, nn.Module):

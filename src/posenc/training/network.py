@@ -7,7 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from posenc.core.backend import widest_float
 from posenc.core.errors import InputError
+from posenc.core.positions import on_device
+from posenc.core.randomness import CPU, seed_torch
 from posenc.encodings.base import Encoding
 from posenc.tasks.base import Predictor, Sizes, Task, View
 from posenc.tasks.batches import Array, Batch
@@ -57,7 +60,7 @@ class Network(Predictor[Task[Any], Batch]):
         device: torch.device | str = "cpu",
     ) -> None:
         self.seed, self.training, self.sizes = seed, training, sizes
-        self.by_time, self.device = arm.by_time, device
+        self.by_time, self.device = arm.by_time, torch.device(device)
         self.own_code = arm.own is not None or own is not None
         self.model, self.encoding = self._build(arm, own)
         self.model.to(device)
@@ -93,8 +96,9 @@ class Network(Predictor[Task[Any], Batch]):
             self.model.train()
 
         self.model.train()
+        if start or self.device != CPU:  # the CPU's first round goes on from building the model
+            seed_torch(seed, self.device)
         if start:
-            torch.manual_seed(seed)
             check()
         for step in range(start + 1, training.steps + 1):
             batch = next(batches)
@@ -129,7 +133,8 @@ class Network(Predictor[Task[Any], Batch]):
         values, mask, times = batch.tokens()
         positions = self.positions(batch) if positions is None else positions
         self._check_reach(positions, times)
-        mask_, times_ = (None if x is None else self._tensor(x) for x in (mask, times))
+        mask_ = None if mask is None else self._tensor(mask)
+        times_ = None if times is None else self._clock(times)
         return Inputs(self._tensor(values), self._tensor(positions), mask_, times_)
 
     def _check_reach(self, positions: Array, times: Array | None) -> None:
@@ -168,4 +173,9 @@ class Network(Predictor[Task[Any], Batch]):
         return self
 
     def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return on_device(torch.from_numpy(array), self.device)
+
+    def _clock(self, seconds: Array) -> Tensor:
+        """A device without float64 gets whole seconds."""
+        exact = widest_float(self.device) == torch.float64
+        return self._tensor(seconds if exact else seconds.round())

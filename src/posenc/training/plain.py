@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from posenc.core.errors import InputError
+from posenc.core.randomness import forked, seed_torch
 from posenc.encodings.base import Encoding
 from posenc.nn.installing.installation import put, survey
 from posenc.nn.installing.installed import Installed
@@ -28,7 +29,7 @@ class PlainNetwork(Network):
 
     def _build(self, arm: Arm, own: OwnModel | None) -> tuple[nn.Module, Encoding]:
         assert own is not None
-        torch.manual_seed(2 * self.seed)
+        seed_torch(2 * self.seed)
         model = own.plain(self.dimensions, self.training)
         if not isinstance(model, nn.Module):
             raise InputError(f"{own.label} gave a {type(model).__name__}, not an nn.Module.")
@@ -42,8 +43,8 @@ class PlainNetwork(Network):
                 "scaled_dot_product_attention."
             )
         self.sizes = replace(self.sizes, length=shape.length)
-        with torch.random.fork_rng(devices=[]):  # so that every arm has the same dropout
-            torch.manual_seed(2 * self.seed + 1)
+        with forked():  # so that every arm has the same dropout
+            seed_torch(2 * self.seed + 1)
             if arm.own is None:
                 encoding = sized(str(arm.spec), shape)
             else:
@@ -76,7 +77,7 @@ class PlainNetwork(Network):
             # The tokens are taken to share the window evenly, and each has the time of its end.
             steps, tokens = whole.times.shape[1], positions.shape[-1]
             ends = np.ceil(np.arange(1, tokens + 1) * steps / tokens).astype(np.int64) - 1
-            installed.times = self._tensor(whole.times[:, ends])
+            installed.times = self._clock(whole.times[:, ends])
         return whole.as_outputs(self.run(self._tensor(whole.values)))
 
     def run(self, values: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from posenc.core.randomness import seed_torch
 from posenc.encodings.base import Encoding
 from posenc.tasks.base import Task, View
 from posenc.training.network import Network
@@ -36,7 +37,7 @@ def stirred(network: Network) -> Network:
 def answers(network: Network, task: Task[Any], shuffle: int | None = None) -> Tensor:
     """For a few validation examples."""
     batch, _ = next(task.batches(View("validation", shuffle=shuffle, most=_EXAMPLES)))
-    torch.manual_seed(0)
+    seed_torch(0)
     return torch.from_numpy(np.asarray(network.predict(batch)))
 
 
@@ -79,7 +80,7 @@ def _moved(steps: int, size: int, start: int) -> Tensor | None:
 
 
 def _seeded(network: PlainNetwork, x: Tensor) -> Tensor:
-    torch.manual_seed(0)  # some attention draws at random even in evaluation
+    seed_torch(0)  # some attention draws at random even in evaluation
     return network.run(x)
 
 

@@ -78,8 +78,8 @@ def run_job(context: TrialContext, job: Job) -> tuple[Outcome, bytes | None]:
     task, trial = context.task, job.trial
     validated = measured = weights = None
     try:
-        with reproducible():
-            network = context.network(trial, context.local_device())
+        with reproducible(device := context.local_device()):
+            network = context.network(trial, device)
             if network.encoding.abilities.causal_only and not (task.causal or context.model):
                 problem = "It is causal only, and in this task each token also sees later ones."
                 return Outcome("inapplicable", problem=problem), None

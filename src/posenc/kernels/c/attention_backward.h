@@ -10,7 +10,8 @@ static void read_gradients(Desk *d) {
     read_rows(&job->d_out, (char *)of_query(d, &job->d_out, 0), d->queries, d->d_out_rows);
     memset(d->d_q, 0, padded_queries(d) * job->q.size[3] * 4);
     for (int64_t i = 0; i < d->queries; i++) {
-        const float *softmax = of_query(d, &job->softmax, i), *out = of_query(d, &job->out, i);
+        const float *softmax = of_query(d, &job->softmax, i), *out = d->spare;
+        read_row(job->out.kind, (char *)of_query(d, &job->out, i), job->v.size[3], d->spare);
         const float *d_out = d->d_out_rows + i * d->v_width;
         float overlap = 0;
         for (int64_t c = 0; c < job->v.size[3]; c++) overlap += out[c] * d_out[c];
@@ -47,7 +48,9 @@ static void differentiate(const Desk *d, int64_t query, int64_t keys) {
             store(d_scores + at, weight * (load(d_scores + at) - overlap));
         }
     }
-    if (job->d_bias.data) add_to_bias(d, query, keys);
+    if (job->d_bias.data) (job->q_positions.data ? add_to_curve : add_to_bias)(d, query, keys);
+    for (int64_t at = 0; job->softcap && at < keys * PANEL; at += LANES)
+        store(d_scores + at, load(d_scores + at) * load(d->slopes + at));
     add_to_panel(d->k, d->width, keys, channels, d_scores, d->d_q + query * channels);
     add_to_tile(d_scores, keys, queries, d->q_rows + query * d->width, d->width, d->d_k);
     add_to_tile(weights, keys, queries, d->d_out_rows + query * d->v_width, d->v_width, d->d_v);
@@ -78,18 +81,21 @@ static void differentiate_group(Desk *d) {
 }
 
 /* A thread takes a whole head, and adds to its `d_k`, `d_v` and `d_bias`, which start at zero.
-   The last heads go first, since under ALiBi they see farthest and take longest. */
+   The last heads go first, since under ALiBi they see farthest and take longest. The gradient of a
+   curve is too large for each row to have its own, so then a thread takes that head in every row. */
 static void attend_backward(int64_t begin, int64_t end, void *context) {
     Attention *job = context;
     Desk d;
     void *memory = set_up(&d, job);
     int64_t heads = job->q.size[1];
-    for (int64_t n; memory && (n = take(job)) < job->q.size[0] * heads;) {
-        d.row = n / heads, d.head = heads - 1 - n % heads;
-        for (int64_t first = 0; first < job->q.size[2]; first += QUERIES_A_GROUP) {
-            read_group(&d, first);
-            differentiate_group(&d);
-        }
+    int64_t rows = job->q_positions.data && job->d_bias.data ? job->q.size[0] : 1;
+    for (int64_t n; memory && (n = take(job)) < job->q.size[0] / rows * heads;) {
+        d.head = heads - 1 - n % heads;
+        for (d.row = n / heads; d.row < n / heads + rows; d.row++)
+            for (int64_t first = 0; first < job->q.size[2]; first += QUERIES_A_GROUP) {
+                read_group(&d, first);
+                differentiate_group(&d);
+            }
     }
     free(memory);
 }

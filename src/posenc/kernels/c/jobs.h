@@ -12,8 +12,13 @@
 #define BIAS_PADDING 32
 #define QUERIES_A_GROUP 192
 #define ROWS_A_CHUNK 256
+/* A curve has a piece between each two bfloat16 numbers from 2^NEAREST to 2^FARTHEST. */
+#define NEAREST (-32)
+#define FARTHEST 62
+#define PIECES ((FARTHEST - NEAREST) * 128)
 
-typedef enum { FLOAT32 = 1, BFLOAT16 = 2, FLOAT16 = 4, BOOL = 8, INT64 = 16 } Kind;
+typedef enum { FLOAT32 = 1, BFLOAT16 = 2, FLOAT16 = 4, BOOL = 8, INT64 = 16, FLOAT64 = 32 } Kind;
+enum { FLOATS = FLOAT32 | BFLOAT16 | FLOAT16 };
 
 /* A tensor with its axes counted from the right. Steps are in bytes, and 0 on an axis of size 1,
    which therefore broadcasts. `data` is NULL for a tensor that was not given. */
@@ -27,6 +32,7 @@ static inline void *row_of(const View *x, int64_t a, int64_t b, int64_t c) {
     return x->data + a * x->step[0] + b * x->step[1] + c * x->step[2];
 }
 
+static inline int64_t bytes_of(Kind kind) { return kind == FLOAT32 ? 4 : 2; }
 static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t pieces(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
@@ -44,9 +50,11 @@ typedef struct {
 typedef struct {
     View q, k, v, out;
     View softmax; /* each query's largest score, and 1 over the sum of its weights */
-    View bias, bounds, mask, segments;
+    View bias, bounds, mask, segments, sinks;
+    View q_positions, k_positions; /* with these, the bias is a curve */
     View d_out, d_q, d_k, d_v, d_bias;
-    float scale;
+    float scale, softcap; /* a cap of 0 is none */
+    int64_t window;
     bool causal, strip;
     int64_t next; /* the first piece of work that no thread has taken */
     bool out_of_memory;

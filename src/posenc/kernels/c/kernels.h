@@ -4,6 +4,9 @@
 #include "rotate.h"
 #include "norm.h"
 #include "product.h"
+#include "desk.h"
+#include "curve.h"
+#include "scores.h"
 #include "attention.h"
 #include "attention_backward.h"
 

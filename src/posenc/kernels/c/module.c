@@ -99,7 +99,7 @@ static void sort_axes(Rotation *job) {
 static void prefer_huge_pages(const View *out) {
 #ifdef MADV_HUGEPAGE
     const uintptr_t page = 2 << 20, start = (uintptr_t)out->data;
-    uintptr_t bytes = out->kind == FLOAT32 ? 4 : 2;
+    uintptr_t bytes = bytes_of(out->kind);
     for (int axis = 0; axis < 4; axis++) bytes *= out->size[axis];
     uintptr_t first = (start + page - 1) / page * page, last = (start + bytes) / page * page;
     if (bytes >= 4 * page) madvise((void *)first, last - first, MADV_HUGEPAGE);
@@ -112,7 +112,7 @@ static PyObject *rotate(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "OOOOpp", &x, &cos, &sin, &out, &halves, &back)) return NULL;
     Rotation job = {.halves = halves, .back = back};
     const int64_t *size = job.x.size;
-    bool fit = view(x, "x", FLOAT32 | BFLOAT16 | FLOAT16, &job.x) &&
+    bool fit = view(x, "x", FLOATS, &job.x) &&
                view(out, "out", job.x.kind | WRITTEN, &job.out) &&
                view(cos, "cos", FLOAT32, &job.cos) && view(sin, "sin", FLOAT32, &job.sin) &&
                shaped_like(&job.out, "out", &job.x) && shaped_like(&job.sin, "sin", &job.cos) &&
@@ -148,27 +148,46 @@ static PyObject *norm(PyObject *module, PyObject *args) {
     return run(work, &job, chunks, pieces(CHANNELS_A_THREAD, ROWS_A_CHUNK * width));
 }
 
+static bool bias_fits(const Attention *job) {
+    int64_t rows = job->q.size[0], heads = job->q.size[1];
+    int64_t queries = job->q.size[2], keys = job->k.size[2];
+    const View *bias = &job->bias, *of_queries = &job->q_positions, *of_keys = &job->k_positions;
+    bool curve = of_queries->data || of_keys->data;
+    if (job->bounds.data && !(bias->data && (job->strip || curve)))
+        return refuse("a strip or a curve", "for bounds");
+    if (!curve)
+        return shaped(bias, "bias", one_or(bias, 0, rows), heads, job->strip ? 1 : keys,
+                      queries + (job->strip ? keys - 1 : 0) + BIAS_PADDING);
+    if (!(bias->data && of_queries->data && of_keys->data))
+        return refuse("a bias and both positions", "for a curve");
+    return shaped(bias, "bias", 1, heads, 1, 2 * PIECES * 4) &&
+           shaped(of_queries, "q_positions", 1, 1, one_or(of_queries, 2, rows), queries) &&
+           shaped(of_keys, "k_positions", 1, 1, one_or(of_keys, 2, rows), keys);
+}
+
 static bool view_attention(PyObject *tensors, Attention *job) {
-    PyObject *q, *k, *v, *bias, *bounds, *mask, *segments, *out, *softmax;
-    if (!(PyArg_ParseTuple(tensors, "OOOOOOOOO", &q, &k, &v, &bias, &bounds, &mask, &segments, &out,
-                           &softmax) &&
-          view(q, "q", FLOAT32, &job->q) && view(k, "k", FLOAT32, &job->k) &&
-          view(v, "v", FLOAT32, &job->v) && view(bias, "bias", FLOAT32 | OPTIONAL, &job->bias) &&
-          view(bounds, "bounds", FLOAT32 | OPTIONAL, &job->bounds) &&
+    PyObject *q, *k, *v, *bias, *sinks, *of_q, *of_k, *mask, *segments, *bounds, *out, *softmax;
+    if (!(PyArg_ParseTuple(tensors, "OOOOOOOOOOOO", &q, &k, &v, &bias, &sinks, &of_q, &of_k, &mask,
+                           &segments, &bounds, &out, &softmax) &&
+          view(q, "q", FLOATS, &job->q) && view(k, "k", job->q.kind, &job->k) &&
+          view(v, "v", job->q.kind, &job->v) &&
+          view(bias, "bias", FLOAT32 | OPTIONAL, &job->bias) &&
+          view(sinks, "sinks", FLOAT32 | OPTIONAL, &job->sinks) &&
+          view(of_q, "q_positions", FLOAT64 | OPTIONAL, &job->q_positions) &&
+          view(of_k, "k_positions", FLOAT64 | OPTIONAL, &job->k_positions) &&
           view(mask, "mask", BOOL | OPTIONAL, &job->mask) &&
           view(segments, "segments", INT64 | OPTIONAL, &job->segments) &&
-          view(out, "out", FLOAT32 | WRITTEN, &job->out) &&
+          view(bounds, "bounds", FLOAT32 | OPTIONAL, &job->bounds) &&
+          view(out, "out", job->q.kind | WRITTEN, &job->out) &&
           view(softmax, "softmax", FLOAT32 | WRITTEN, &job->softmax)))
         return false;
     int64_t rows = job->q.size[0], heads = job->q.size[1], queries = job->q.size[2];
     int64_t k_heads = job->k.size[1], keys = job->k.size[2];
     if (heads % k_heads) return refuse("q's heads", "to be a multiple of k's");
     if (job->segments.data && queries > keys) return refuse("segments", "for every query");
-    if (job->bounds.data && !(job->strip && job->bias.data)) return refuse("a strip", "for bounds");
     return shaped(&job->k, "k", rows, k_heads, keys, job->q.size[3]) &&
-           shaped(&job->v, "v", rows, k_heads, keys, job->v.size[3]) &&
-           shaped(&job->bias, "bias", one_or(&job->bias, 0, rows), heads, job->strip ? 1 : keys,
-                  queries + (job->strip ? keys - 1 : 0) + BIAS_PADDING) &&
+           shaped(&job->v, "v", rows, k_heads, keys, job->v.size[3]) && bias_fits(job) &&
+           shaped(&job->sinks, "sinks", 1, 1, 1, heads) &&
            shaped(&job->bounds, "bounds", rows, heads, queries, 1) &&
            shaped(&job->mask, "mask", 1, 1, rows, keys) &&
            shaped(&job->segments, "segments", 1, 1, rows, keys) &&
@@ -176,33 +195,37 @@ static bool view_attention(PyObject *tensors, Attention *job) {
            shaped(&job->softmax, "softmax", rows, heads, queries, 2);
 }
 
-/* Every head of every row has gradients of its own, even for keys or a bias that it shares. */
+/* Every head of every row has gradients of its own, even for keys or a strip that it shares. */
 static bool view_gradients(PyObject *tensors, Attention *job) {
     PyObject *d_out, *d_q, *d_k, *d_v, *d_bias;
     int64_t rows = job->q.size[0], heads = job->q.size[1], keys = job->k.size[2];
     return PyArg_ParseTuple(tensors, "OOOOO", &d_out, &d_q, &d_k, &d_v, &d_bias) &&
-           view(d_out, "d_out", FLOAT32, &job->d_out) &&
-           view(d_q, "d_q", FLOAT32 | WRITTEN, &job->d_q) &&
+           view(d_out, "d_out", job->q.kind, &job->d_out) &&
+           view(d_q, "d_q", job->q.kind | WRITTEN, &job->d_q) &&
            view(d_k, "d_k", FLOAT32 | WRITTEN, &job->d_k) &&
            view(d_v, "d_v", FLOAT32 | WRITTEN, &job->d_v) &&
            view(d_bias, "d_bias", FLOAT32 | WRITTEN | OPTIONAL, &job->d_bias) &&
            shaped_like(&job->d_out, "d_out", &job->out) && shaped_like(&job->d_q, "d_q", &job->q) &&
            shaped(&job->d_k, "d_k", rows, heads, keys, job->k.size[3]) &&
            shaped(&job->d_v, "d_v", rows, heads, keys, job->v.size[3]) &&
-           shaped(&job->d_bias, "d_bias", rows, heads, job->bias.size[2], job->bias.size[3]);
+           shaped(&job->d_bias, "d_bias", job->q_positions.data ? 1 : rows, heads,
+                  job->bias.size[2], job->bias.size[3]);
 }
 
 static PyObject *attend(PyObject *module, PyObject *args) {
     PyObject *tensors, *gradients = NULL;
     int causal, strip;
     Attention job = {0};
-    if (!PyArg_ParseTuple(args, "O!fpp|O!", &PyTuple_Type, &tensors, &job.scale, &causal, &strip,
-                          &PyTuple_Type, &gradients))
+    long long window;
+    if (!PyArg_ParseTuple(args, "O!ffLpp|O!", &PyTuple_Type, &tensors, &job.scale, &job.softcap,
+                          &window, &causal, &strip, &PyTuple_Type, &gradients))
         return NULL;
     job.causal = causal, job.strip = strip;
     if (!view_attention(tensors, &job) || (gradients && !view_gradients(gradients, &job)))
         return NULL;
     int64_t queries = job.q.size[2], width = job.q.size[3];
+    int64_t everything = queries + job.k.size[2];
+    job.window = window > 0 ? least(window, everything) : everything;
     int64_t groups = gradients ? 1 : pieces(queries, QUERIES_A_GROUP);
     int64_t grain = pieces(PRODUCTS_A_THREAD, queries / groups * job.k.size[2] * width);
     const Kernels *kernels = fitting(pieces(width, 8) * 8);

@@ -10,8 +10,6 @@ INLINE void ask_ahead(const char *x, char *out) {
     __builtin_prefetch(out + 1024, 1);
 }
 
-INLINE int64_t bytes_of(Kind kind) { return kind == FLOAT32 ? 4 : 2; }
-
 /* Rotates LANES pairs, which lie in two runs of LANES channels that are `gap` bytes apart. */
 INLINE void rotate_lanes(Kind kind, bool halves, const char *x, char *out, int64_t gap, Floats cos,
                          Floats sin) {

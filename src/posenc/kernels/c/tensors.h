@@ -17,7 +17,7 @@ typedef struct {
 } Exchange;
 
 enum { DL_CPU = 1, DL_INT = 0, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
-enum { OPTIONAL = 32, WRITTEN = 64 }; /* beside the kinds that a tensor may have */
+enum { OPTIONAL = 64, WRITTEN = 128 }; /* beside the kinds that a tensor may have */
 
 static const Exchange *exchange;
 static PyObject *tensor_type;
@@ -28,6 +28,7 @@ static bool refuse(const char *name, const char *rule) {
 }
 
 static Kind kind_of(const DLTensor *x) {
+    if (x->code == DL_FLOAT && x->bits == 64) return FLOAT64;
     if (x->code == DL_FLOAT) return x->bits == 32 ? FLOAT32 : x->bits == 16 ? FLOAT16 : 0;
     if (x->code == DL_BFLOAT) return BFLOAT16;
     if (x->code == DL_BOOL) return BOOL;

@@ -7,6 +7,8 @@
 #define INLINE static inline __attribute__((always_inline))
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef float Four __attribute__((vector_size(16), aligned(4)));
+typedef double Doubles __attribute__((vector_size(8 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Shorts __attribute__((vector_size(2 * LANES)));
@@ -49,7 +51,6 @@ INLINE Floats choose(Ints where, Floats yes, Floats no) {
 }
 
 INLINE float sum_of(Floats x) {
-    typedef float Four __attribute__((vector_size(16)));
     union {
         Floats whole;
         Four parts[LANES / 4];
@@ -69,6 +70,15 @@ INLINE Floats exponential(Floats x) {
     return (Floats)((Ints)(series * (Floats)((Words)whole << 23)) & ~(x < splat(-64)));
 }
 
+/* By its series near 0, where the quotient would lose digits. */
+INLINE Floats hyperbolic_tangent(Floats x) {
+    Words sign = (Words)x & 0x80000000;
+    Floats size = (Floats)((Words)x ^ sign), fade = exponential(-2 * size), square = x * x;
+    Floats series = square * (62.f / 2835) - 17.f / 315;
+    series = (((series * square + 2.f / 15) * square - 1.f / 3) * square + 1) * x;
+    return choose(size < 0.3f, series, (Floats)((Words)((1 - fade) / (1 + fade)) | sign));
+}
+
 /* The upper half of each word is the nearest bfloat16, ties to even. A NaN stays one, since those
    that come from bfloat16 inputs or from arithmetic have nothing in their lower half. */
 INLINE Words round_to_bfloat16(Floats x) { return (Words)x + 0x7fff + ((Words)x >> 16 & 1); }
@@ -81,6 +91,12 @@ INLINE Shorts narrow(Words x) { return (Shorts)_mm512_cvtepi32_epi16((__m512i)x)
 INLINE Floats from_float16(Shorts x) { return _mm512_cvtph_ps((__m256i)x); }
 INLINE Shorts to_float16(Floats x) { return (Shorts)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 
+/* The entries of a table that every fourth number of `at` names, side by side. */
+INLINE Floats fours(const Four *table, const int32_t *at) {
+    __m512 x = _mm512_insertf32x4(_mm512_castps128_ps512(table[at[0]]), table[at[4]], 1);
+    return _mm512_insertf32x4(_mm512_insertf32x4(x, table[at[8]], 2), table[at[12]], 3);
+}
+
 #elif LANES == 8
 
 INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
@@ -91,12 +107,16 @@ INLINE Shorts narrow(Words x) {
 }
 INLINE Floats from_float16(Shorts x) { return _mm256_cvtph_ps((__m128i)x); }
 INLINE Shorts to_float16(Floats x) { return (Shorts)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+INLINE Floats fours(const Four *table, const int32_t *at) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(table[at[0]]), table[at[4]], 1);
+}
 
 #else
 
 INLINE Floats larger(Floats a, Floats b) { return choose(a > b, a, b); }
 INLINE Words widen(Shorts x) { return __builtin_convertvector(x, Words); }
 INLINE Shorts narrow(Words x) { return __builtin_convertvector(x, Shorts); }
+INLINE Floats fours(const Four *table, const int32_t *at) { return table[at[0]]; }
 
 INLINE Floats from_float16(Shorts x) {
     Words bits = widen(x), size = bits & 0x7fff;
@@ -133,4 +153,24 @@ INLINE void store_as(Kind kind, char *to, Floats x) {
         Shorts rounded = kind == FLOAT16 ? to_float16(x) : narrow(round_to_bfloat16(x) >> 16);
         memcpy(to, &rounded, sizeof rounded);
     }
+}
+
+/* A row of `count` numbers as floats, with zeros up to a whole vector. */
+INLINE void read_row(Kind kind, const char *from, int64_t count, float *to) {
+    int64_t c = 0, bytes = bytes_of(kind);
+    for (; c + LANES <= count; c += LANES) store(to + c, load_as(kind, from + c * bytes));
+    if (c == count) return;
+    char rest[4 * LANES] = {0};
+    memcpy(rest, from + c * bytes, (count - c) * bytes);
+    store(to + c, load_as(kind, rest));
+}
+
+/* The way back. `from` is read up to a whole vector. */
+INLINE void write_row(Kind kind, const float *from, int64_t count, char *to) {
+    int64_t c = 0, bytes = bytes_of(kind);
+    for (; c + LANES <= count; c += LANES) store_as(kind, to + c * bytes, load(from + c));
+    if (c == count) return;
+    char rest[4 * LANES];
+    store_as(kind, rest, load(from + c));
+    memcpy(to + c * bytes, rest, (count - c) * bytes);
 }

@@ -1,0 +1,59 @@
+"""A decoding step with rotary in a fixed cache, against its attention alone."""
+
+import torch
+from timing import duration, heading, row
+from torch.nn.functional import scaled_dot_product_attention
+from torch.testing import assert_close
+from transformers import LlamaConfig, StaticCache
+from transformers.models.llama import modeling_llama
+
+import posenc
+
+KEYS = 4096
+SHAPES = [(32, 32, 128), (32, 8, 128), (8, 8, 64)]  # heads, those of the keys, and their width
+
+
+def contenders(heads, k_heads, width, device):
+    rotary, cache = posenc.Rotary(width, layout="halves"), posenc.KVCache(KEYS)
+    q, (k, v) = torch.randn(1, heads, 1, width), torch.randn(2, 1, k_heads, KEYS, width)
+    q, k, v, at = (x.to(device) for x in (q, k, v, torch.arange(KEYS)))
+    rotated_q, rotated_k = rotary.rotate(q, k, at[-1:], at)
+    old, new = (k[:, :, :-1], v[:, :, :-1]), (k[:, :, -1:], v[:, :, -1:])
+    posenc.attention(old[0], *old, rotary, causal=True, cache=cache)
+
+    config = LlamaConfig(
+        hidden_size=heads * width, num_attention_heads=heads, num_key_value_heads=k_heads
+    )
+    static, tables = StaticCache(config, KEYS), modeling_llama.LlamaRotaryEmbedding(config)
+    static.update(rotated_k[:, :, :-1], old[1], 0)
+    counted, tables = static.layers[0].cumulative_length, tables.to(device)
+    seen = torch.ones(1, 1, 1, KEYS, dtype=torch.bool, device=device)
+
+    def ours():
+        cache.crop(KEYS - 1)
+        return posenc.attention(q, *new, rotary, causal=True, cache=cache)
+
+    def theirs():
+        counted.fill_(KEYS - 1)
+        own_q, own_k = modeling_llama.apply_rotary_pos_emb(q, new[0], *tables(q, at[None, -1:]))
+        held = (
+            modeling_llama.repeat_kv(x, heads // k_heads) for x in static.update(own_k, new[1], 0)
+        )
+        return scaled_dot_product_attention(own_q, *held, seen)
+
+    def alone():
+        return scaled_dot_product_attention(rotated_q, rotated_k, v, enable_gqa=True)
+
+    return {"alone": alone, "ours": ours, "theirs": theirs}
+
+
+@torch.no_grad()
+def run(timer):
+    title = f"A decoding step against {KEYS:,} keys, as multiples of its attention alone"
+    heading(title, "heads, of keys, width", "alone", "posenc", "transformers' static cache")
+    for shape in SHAPES:
+        calls = contenders(*shape, timer.device)
+        for call in calls.values():
+            assert_close(call(), calls["alone"](), atol=1e-4, rtol=0)
+        alone, *others = timer.medians(calls).values()
+        row(", ".join(map(str, shape)), duration(alone), *(time / alone for time in others))

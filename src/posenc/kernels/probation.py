@@ -1,0 +1,33 @@
+"""A GPU kernel has to prove itself on each device before it is trusted there."""
+
+import warnings
+from collections.abc import Callable, Hashable
+
+import torch
+
+_passed: set[Hashable] = set()
+_dismissed: set[tuple[str, torch.device]] = set()
+
+
+def passes(name: str, device: torch.device, variant: Hashable, check: Callable[[], None]) -> bool:
+    """Whether the kernel may serve. `check` runs once for each variant, and raises if it is wrong."""
+    if (name, device) in _dismissed:
+        return False
+    if (name, device, variant) not in _passed:
+        try:
+            check()
+        except Exception as error:  # compilers and drivers raise anything
+            dismiss(name, device, error)
+            return False
+        _passed.add((name, device, variant))
+    return True
+
+
+def dismiss(name: str, device: torch.device, error: Exception) -> None:
+    _dismissed.add((name, device))
+    cause = " ".join(str(error).split())[:200]
+    warnings.warn(
+        f"{name} does not work on {device}, so plain PyTorch serves there, with the same results "
+        f"but more slowly. {type(error).__name__}: {cause}",
+        stacklevel=2,
+    )
