@@ -45,7 +45,7 @@ def is_eager() -> bool:
 
 
 def is_compiled() -> bool:
-    """Whether `torch.compile` alone is at work. Unlike an export, it may call posenc's operators."""
+    """Whether `torch.compile` alone is at work. Unlike an export, it may call our operators."""
     compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
     return compiling and not _is_transformed(by_modes=False)
 

@@ -69,7 +69,7 @@ def takes_compiled(*tensors: Tensor | None) -> bool:
 
 
 def operator(schema: str, kernel: Callable[..., Any], empty: Callable[..., Any]) -> Any:
-    """A kernel as `torch.ops.posenc.NAME`. `empty` gives results of the right shapes and strides."""
+    """A kernel as `torch.ops.posenc.NAME`. `empty` gives results' shapes and strides."""
     name = _OPERATORS.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
     _OPERATORS.impl(name, kernel, "CPU")  # type: ignore[no-untyped-call]
     _OPERATORS.impl(name, empty, "Meta")  # type: ignore[no-untyped-call]

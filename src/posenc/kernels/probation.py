@@ -10,7 +10,7 @@ _dismissed: set[tuple[str, torch.device]] = set()
 
 
 def passes(name: str, device: torch.device, variant: Hashable, check: Callable[[], None]) -> bool:
-    """Whether the kernel may serve. `check` runs once for each variant, and raises if it is wrong."""
+    """Whether the kernel may serve. `check` runs once a variant, and raises if it is wrong."""
     if (name, device) in _dismissed:
         return False
     if (name, device, variant) not in _passed:

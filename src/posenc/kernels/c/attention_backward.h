@@ -82,7 +82,7 @@ static void differentiate_group(Desk *d) {
 
 /* A thread takes a whole head, and adds to its `d_k`, `d_v` and `d_bias`, which start at zero.
    The last heads go first, since under ALiBi they see farthest and take longest. The gradient of a
-   curve is too large for each row to have its own, so then a thread takes that head in every row. */
+   curve is too large for each row to have its own, so a thread takes that head in every row. */
 static void attend_backward(int64_t begin, int64_t end, void *context) {
     Attention *job = context;
     Desk d;

@@ -82,9 +82,11 @@ INLINE void extremes(const double *x, int64_t count, double *low, double *high) 
 /* What the bias cannot exceed between the panel and the tile. */
 static float curve_ceiling(const Desk *d, int64_t query, int64_t keys) {
     double first_query, last_query, first_key, last_key;
-    extremes(query_positions(d, query), least(PANEL, d->queries - query), &first_query, &last_query);
+    extremes(query_positions(d, query), least(PANEL, d->queries - query),
+             &first_query, &last_query);
     extremes(key_positions(d), keys, &first_key, &last_key);
     if (first_key <= last_query && first_query <= last_key) return INFINITY;
-    Floats along, gap = splat(first_key > last_query ? first_key - last_query : last_key - first_query);
+    Floats along;
+    Floats gap = splat(first_key > last_query ? first_key - last_query : last_key - first_query);
     return curve_of(d, &d->job->bias)[piece_of(gap, &along)[0]][3];
 }

@@ -61,7 +61,8 @@ static void read_panels(const Desk *d, const View *x, float gain, float *to) {
     memset(in_panels(to, padded_queries(d) - PANEL, channels), 0, PANEL * channels * 4);
     for (int64_t i = 0; i < d->queries; i++) {
         const float *from = of_query(d, x, i);
-        if (x->kind != FLOAT32) read_row(x->kind, (char *)from, channels, d->spare), from = d->spare;
+        if (x->kind != FLOAT32)
+            read_row(x->kind, (char *)from, channels, d->spare), from = d->spare;
         float *lane = in_panels(to, i, channels);
         for (int64_t c = 0; c < channels; c++) lane[c * PANEL] = from[c] * gain;
     }
