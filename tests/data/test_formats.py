@@ -277,6 +277,14 @@ def test_the_limit_on_size_counts_decompressed_bytes(read, monkeypatch, name):
         read(FILES[name], name)
 
 
+def test_a_json_document_is_refused_undecoded_at_a_size_that_lines_may_have(read, monkeypatch):
+    rows = [f'{{"t": {t}, "x": {t % 3}}}' for t in range(9000)]
+    monkeypatch.setattr("posenc.data.files.records.MOST_WORKBOOK_BYTES", 1000)
+    assert len(read("\n".join(rows), "a.json").values) == 9000
+    with pytest.raises(posenc.InputError, match="larger than the limit"):
+        read(("[" + ",\n".join(rows)).encode() + b"\x81\xff]", "a.json")  # in no charset
+
+
 def test_what_is_no_data_is_refused(tmp_path):
     (closed := io.StringIO()).close()
     for data, message in [

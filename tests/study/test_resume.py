@@ -123,6 +123,39 @@ def test_a_damaged_record_is_trained_again(again, tmp_path):
     assert (ran, second.to_dict()) == ([("none", 0), ("none", 1), ("rotary", 1)], first.to_dict())
 
 
+def zero_half(path):
+    content = path.read_bytes()
+    header = 8 + int.from_bytes(content[:8], "little")
+    middle = (header + len(content)) // 2
+    path.write_bytes(content[:middle].ljust(len(content), b"\0"))
+
+
+@pytest.mark.parametrize(("file", "using"), [("model", "model"), ("baselines", "ridge")])
+def test_zeroed_numbers_are_refused_and_then_restored(again, file, using):
+    first, _ = again()
+    expected = first.predict(hourly(wave()), using=using)
+    zero_half(first.path / f"{file}.safetensors")
+    with pytest.raises(posenc.InputError, match=rf"{file}.safetensors: it is damaged"):
+        posenc.load(first.path).predict(hourly(wave()), using=using)
+    zero_half(next(first.path.rglob("rotary*seed0.safetensors")))
+    assert again()[1] == [("rotary", 0)]
+    assert posenc.load(first.path).predict(hourly(wave()), using=using).equals(expected)
+
+
+@pytest.mark.parametrize("left", [None, 0, 40])
+def test_a_lost_run_json_stops_no_resuming_and_mixes_no_data(again, left):
+    first, _ = again()
+    whole = (file := first.path / "run.json").read_bytes()
+    file.unlink() if left is None else file.write_bytes(whole[:left])
+    with pytest.raises(posenc.InputError, match="other data"):
+        again(data=hourly(wave(seed=1)))
+    assert (again()[1], file.read_bytes()) == ([], whole)
+    for copy in first.path.rglob("run.json"):
+        copy.write_bytes(whole[:40])
+    with pytest.raises(posenc.InputError, match=r"run\.json is missing or damaged"):
+        again()
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [({"horizon": 5}, "horizon 4, not 5"), ({"data": hourly(wave(seed=1))}, "other data")],

@@ -45,7 +45,7 @@ def test_its_results_open_whole(stored):
 
 def test_its_trials_are_found_again_even_after_another_budget(stored, cli):
     then = json.loads((stored / "results.json").read_text())
-    kept = {path: path.read_bytes() for path in stored.glob("trials/*")}
+    kept = {path: path.read_bytes() for path in stored.glob("trials/*-seed*")}
     _, _, data, *flags = shlex.split(then["command"])
     words = ["compare", stored.parent / data, *flags, "--out", stored, "--jobs", 1, "--json"]
     trials = len(kept) // 2

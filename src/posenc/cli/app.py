@@ -8,7 +8,8 @@ import io
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import Annotated, Any, NoReturn, TextIO
 
 import typer
 
@@ -19,8 +20,10 @@ from posenc.cli.encodings import encodings
 from posenc.cli.explain import explain
 from posenc.cli.inspect import inspect
 from posenc.cli.runs import predict, report
+from posenc.cli.terminal import printable
 from posenc.cli.usage import Command
 from posenc.core.errors import InputError
+from posenc.core.files import NO_ROOM
 
 app = typer.Typer(
     help="Give a transformer a sense of order, and check that it has one.",
@@ -31,6 +34,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+
+def _abandon(stream: TextIO) -> None:
+    """What it could not write would otherwise fail again as Python exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _minding_pipes(command: Callable[..., None]) -> Callable[..., None]:
@@ -44,7 +52,7 @@ def _minding_pipes(command: Callable[..., None]) -> Callable[..., None]:
             finally:
                 sys.stdout.flush()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _abandon(sys.stdout)
             raise typer.Exit(141) from None
 
     return wrapper
@@ -80,5 +88,20 @@ def main() -> None:
     try:
         app(prog_name="posenc")
     except InputError as error:
-        typer.echo(f"Error: {error}", err=True)
-        sys.exit(2)
+        _refuse(str(error))
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        where = error.filename or "the output"
+        _refuse(f"Cannot write {where}: {error.strerror}. Make room, and run the command again.")
+
+
+def _refuse(message: str) -> NoReturn:
+    with suppress(OSError):
+        typer.echo("\n".join(map(printable, f"Error: {message}".split("\n"))), err=True)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            _abandon(stream)
+    sys.exit(2)

@@ -68,7 +68,7 @@ def predict(
         write_whole(out, write(table))
         notes.append(f"Wrote {len(table):,} rows to {out}.")
     else:
-        typer.echo(as_csv(table), nl=False)
+        Terminal().csv(as_csv(table))
     errors = Terminal(stderr=True)
     for note in notes:
         errors.note(note)

@@ -1,12 +1,15 @@
 """Printing: results go to stdout, progress and notes to stderr, and users' text stays text."""
 
 import json
+import re
 import textwrap
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # but for the tab and the line feed
 
 
 class Terminal(Console):
@@ -38,9 +41,13 @@ class Terminal(Console):
         """In a terminal narrower than `least_width`, lines run over and words stay whole."""
         options = self.options.update_width(max(self.width, least_width))
         for segments in self.render_lines(table, options, pad=False):
-            line = Text.assemble(*((part.text, part.style or "") for part in segments))
+            line = Text.assemble(*((printable(part.text), part.style or "") for part in segments))
             line.rstrip()
             self.print(line, soft_wrap=True)
+
+    def csv(self, text: str) -> None:
+        """Only control characters are escaped, so that ids still match those in the data."""
+        self.file.write(_CONTROL.sub(lambda found: printable(found[0]), text))
 
     def json(self, document: Any) -> None:
         self.file.write(json.dumps(document, indent=2, allow_nan=False) + "\n")

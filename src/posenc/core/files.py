@@ -7,6 +7,8 @@ from pathlib import Path
 
 from posenc.core.errors import InputError
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 def refuse_to_overwrite(out: Path | None, data: object) -> None:
     """`data` is whatever the reader takes; only a path can be the same file as `out`."""

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +28,7 @@ from posenc.training.trial import Outcome, Trial
 REPORT = "report.html"
 
 _IDENTITY = "run.json"
+_SPARE_IDENTITY = "trials/run.json"  # without either, nothing says what the trials were trained on
 _RESULTS = "results.json"
 _WEIGHTS = "model.safetensors"
 _MODEL = "model.json"
@@ -35,6 +37,13 @@ _OWN = (_IDENTITY, _RESULTS, REPORT, _WEIGHTS, _MODEL, _BASELINES)
 
 _T = TypeVar("_T")
 States = dict[str, dict[str, Array]]  # of the baselines, by name
+
+
+@dataclass(frozen=True)
+class _Digests:
+    """Of the files of numbers that go with a record. Those of format 1 have none."""
+
+    sha256: dict[str, str] = field(default_factory=dict)
 
 
 class RunFolder:
@@ -64,14 +73,16 @@ class RunFolder:
             stored = self._check(identity)  # another run may have come and gone since
             self._identity = {"format": FORMAT} | identity | migration.carried_over(stored)
             self._write(_IDENTITY, self._identity)
+            self._write(_SPARE_IDENTITY, self._identity)
             yield
         finally:
             lock.release()
 
     def identity(self) -> dict[str, Any]:
         """Of the run that is stored here; empty if there is none."""
-        with suppress(InputError):
-            return self._read(_IDENTITY, dict)
+        for name in (_IDENTITY, _SPARE_IDENTITY):
+            with suppress(InputError):
+                return self._read(name, dict)
         return {}
 
     def refuse_as_output(self, out: Path | None) -> None:
@@ -86,10 +97,11 @@ class RunFolder:
 
     def keep(self, key: str, trial: Trial, outcome: Outcome, weights: bytes | None) -> None:
         """The record goes last: a trial counts as finished once it is there."""
+        stem = self._stem(key, trial)
         if weights is not None:
-            self._write(f"{self._stem(key, trial)}.safetensors", weights)
+            self._write(f"{stem}.safetensors", weights)
         terms = vars(trial) | {"arm": trial.arm.name, "training": trial.training.settings()}
-        self._write(f"{self._stem(key, trial)}.json", terms | vars(outcome))
+        self._write(f"{stem}.json", terms | vars(outcome) | self._digests(f"{stem}.safetensors"))
 
     def kept(self, key: str, trial: Trial) -> Outcome | None:
         """None for a trial that is missing or damaged, so that it is trained again."""
@@ -101,7 +113,8 @@ class RunFolder:
         return None
 
     def trial_weights(self, key: str, trial: Trial) -> Weights:
-        return self._read_weights(f"{self._stem(key, trial)}.safetensors")
+        stem = self._stem(key, trial)
+        return self._read_numbers(f"{stem}.safetensors", f"{stem}.json", safetensors.torch.load)
 
     def finish(
         self, results: Results, model: SavedModel, weights: Weights, baselines: States
@@ -111,7 +124,7 @@ class RunFolder:
         self._write(_WEIGHTS, safetensors.torch.save(weights))
         flat = {f"{name}.{key}": x for name, state in baselines.items() for key, x in state.items()}
         self._write(_BASELINES, safetensors.numpy.save(flat))
-        self._write(_MODEL, model)
+        self._write(_MODEL, vars(model) | self._digests(_WEIGHTS, _BASELINES))
         self._write(_RESULTS, results)
 
     def write_report(self, page: str) -> None:
@@ -125,7 +138,7 @@ class RunFolder:
         saved, kind = self._read(_MODEL, SavedModel), results.kind.pipeline
         with self._reading(_MODEL):
             pipeline = msgspec.convert(saved.predictors.get(results.task), kind)
-        return saved, pipeline, self._read_weights(_WEIGHTS)
+        return saved, pipeline, self._read_numbers(_WEIGHTS, _MODEL, safetensors.torch.load)
 
     def others(self, results: Results) -> tuple[dict[str, Pipeline], States]:
         """What it takes to predict with the baselines and the blend."""
@@ -134,10 +147,9 @@ class RunFolder:
             names = results.predictors.keys() - {MODEL}
             pipelines = {name: msgspec.convert(stored.get(name), kind) for name in names}
         states: States = {name: {} for name in results.baselines}
-        with self._reading(_BASELINES) as file:
-            for key, array in safetensors.numpy.load(file.read_bytes()).items():
-                name, _, attribute = key.rpartition(".")
-                states.setdefault(name, {})[attribute] = array
+        for key, array in self._read_numbers(_BASELINES, _MODEL, safetensors.numpy.load).items():
+            name, _, attribute = key.rpartition(".")
+            states.setdefault(name, {})[attribute] = array
         return pipelines, states
 
     def _check(self, identity: dict[str, Any]) -> dict[str, Any]:
@@ -145,6 +157,11 @@ class RunFolder:
         stored = self.identity()
         self._refuse_later_format(stored)
         if not {"format", "task", "data"} <= stored.keys():  # whatever is here is not a run's
+            if any(self.path.glob("trials/*-seed*.json")):
+                raise InputError(
+                    f"{self.path / _IDENTITY} is missing or damaged, so nothing shows what data "
+                    "the trials there were trained on. Restore it, or choose another --out."
+                )
             for name in _OWN:
                 if os.path.exists(self.path / name):
                     raise InputError(
@@ -198,9 +215,18 @@ class RunFolder:
         with self._reading(name) as file:
             return msgspec.json.decode(file.read_bytes(), type=kind)
 
-    def _read_weights(self, name: str) -> Weights:
+    def _digests(self, *names: str) -> dict[str, Any]:
+        files = filter(Path.is_file, (self.path / name for name in names))
+        return vars(_Digests({file.name: _digest(file.read_bytes()) for file in files}))
+
+    def _read_numbers(self, name: str, record: str, load: Callable[[bytes], _T]) -> _T:
+        """Any bytes pass for numbers, so only the digest in `record` can show damage."""
+        digests = self._read(record, _Digests).sha256
         with self._reading(name) as file:
-            return safetensors.torch.load(file.read_bytes())
+            content = file.read_bytes()
+            if file.name in digests and digests[file.name] != _digest(content):
+                raise SafetensorError(f"its SHA-256 is not the one in {record}")
+            return load(content)
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
@@ -217,4 +243,8 @@ class RunFolder:
 def file_name(text: str, identity: str) -> str:
     """Readable, safe on any file system, and different for each `identity`."""
     readable = re.sub(r"[^a-z0-9@+]+", "-", text.lower()).strip("-")[:40] or "run"
-    return f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+    return f"{readable}-{_digest(identity.encode())[:8]}"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

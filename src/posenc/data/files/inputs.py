@@ -16,6 +16,7 @@ from bs4 import UnicodeDammit
 from xopen import xopen
 
 from posenc.core.errors import InputError
+from posenc.core.files import NO_ROOM
 from posenc.data.limits import check_size
 
 BLOCK = 1 << 20
@@ -78,9 +79,10 @@ class InputFile:
 
     @cached_property
     def beginning(self) -> str:
-        """Enough of the text to tell its format."""
-        with self.text() as text:
-            return text.read(1 << 16)
+        """Enough of the text to tell its format. Unlike `charset`, it reads no more than that."""
+        charsets = [self.given_charset] if self.given_charset else []
+        found = UnicodeDammit(self.head(1 << 16), charsets, user_encodings=_CHARSETS)
+        return "\n".join((found.unicode_markup or "").splitlines())
 
 
 @contextmanager
@@ -132,10 +134,18 @@ def _locate(data: Any, copy: Path) -> InputFile:
 
 
 def _spool(stream: Any, copy: Path, name: str, packed: int | None = None) -> None:
-    with copy.open("wb") as out:
-        while block := stream.read(BLOCK):
-            out.write(block.encode() if isinstance(block, str) else block)
-            check_size(name, out.tell(), packed)
+    try:
+        with copy.open("wb") as out:
+            while block := stream.read(BLOCK):
+                out.write(block.encode() if isinstance(block, str) else block)
+                check_size(name, out.tell(), packed)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise InputError(
+            f"{name} needs a plain copy, and {copy.parents[1]} has no room for it. Make room, or "
+            "name another folder in TMPDIR."
+        ) from None
 
 
 def _unpack(file: InputFile, plain: Path) -> InputFile:

@@ -16,18 +16,21 @@ from posenc.data.files.inputs import InputFile
 from posenc.data.files.nested import JUDGED_RECORDS, flat, readings_each, readings_in
 from posenc.data.files.rows import table_of_cells
 from posenc.data.files.tsf_files import UNDATED
-from posenc.data.limits import MOST_WORKBOOK_BYTES, check_shape, check_size
+from posenc.data.limits import MOST_LINE_BYTES, MOST_WORKBOOK_BYTES, check_shape, check_size
 from posenc.data.names import distinct
 from posenc.data.options import Options
 
 _BATCH = 20_000
 _DEEPEST = 4
 _NO_JSON = re.compile(r"\s*($|```|//|#)")
+_BETWEEN_LINES = re.compile(rb"[}\]][ \t\0]*[\r\n][\s\0]*[{\[]")  # a document has a comma there
 _UNNESTED = Note("Each record holds a series, so its readings became rows of their own")
 JSON_START = r'\A\s*(```\w*\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*[\[{]\s*["\d])'
 
 
 def read_json(file: InputFile, options: Options) -> Noted[Table]:
+    if not _BETWEEN_LINES.search(file.head(MOST_LINE_BYTES)):  # before any of it is decoded
+        check_size(file.name, file.size, most=MOST_WORKBOOK_BYTES)
     with file.text() as text:
         records = _records(file, text)
         first = list(islice(records, JUDGED_RECORDS))
@@ -53,7 +56,6 @@ def _records(file: InputFile, text: TextIO) -> Iterator[Any]:
     head = list(islice(lines, 2))
     if len(head) == 2 and re.fullmatch(r"\s*(\{.*\}|\[.*\])\s*", head[0][1]):
         return (_parse(file.name, *line) for line in chain(head, lines))
-    check_size(file.name, file.size, most=MOST_WORKBOOK_BYTES)
     document = _parse(file.name, 1, "".join(line for _, line in chain(head, lines)))
     return iter(max(_tables(document, _DEEPEST), key=_rows_in, default=[document]))
 
