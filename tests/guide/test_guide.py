@@ -5,21 +5,26 @@ import io
 import json
 import re
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import posenc
 from posenc.cli.app import main
 from posenc.encodings.registry import REGISTRY
 from posenc.guide import content
-from posenc.guide.examples import five_readings, words_of
+from posenc.guide.examples import five_readings, reworded, words_of
 from posenc.guide.figures import shifts
+from posenc.guide.order import swap_ends
+from posenc.guide.page import percentages
 from posenc.pages.svg import inline_svg
-from tests.pages.looking import HOSTILE, MOST_BYTES, flaws, number, rows
+from tests.pages.looking import HOSTILE, MOST_BYTES, flaws, keyboard_flaws, number, rows
 
 SENTENCE = "</script> <img/onerror=alert(1)> $x$ 犬 and $x$"
 
@@ -74,7 +79,7 @@ def points(page, name):
 def test_the_guide_is_small_whole_and_legible(guide, visit):
     assert len(guide.html.encode()) < MOST_BYTES
     page = visit(guide.html)
-    assert page.locator("section").count() == 7
+    assert page.locator("section").count() == 8
     card = {row[0]: row[1:] for row in rows(page.locator(".card"))}
     assert list(card) == list(REGISTRY)
     measured = posenc.properties(posenc.Binary(64)).values()
@@ -88,14 +93,14 @@ def test_the_guide_is_small_whole_and_legible(guide, visit):
 def test_without_scripts_it_shows_both_sides_and_no_dead_control(guide, visit):
     page = visit(guide.html, java_script_enabled=False)
     assert page.locator("svg:visible").count() == page.locator("svg").count()
-    assert page.locator("button:visible, input:visible").count() == 0
+    assert page.locator("button:visible, [type=range]:visible").count() == 0
     outcomes = page.locator(".outcome:visible").all_inner_texts()
     assert [line.split(",")[0] for line in outcomes] == ["With no encoding", "With sinusoidal"] * 3
 
 
 def test_each_days_steps_add_up_to_pytorchs_attention(guide, visit):
     page, results = visit(guide.html), {}
-    for day in ("Fri", "Tue", "Wed"):
+    for day in ("Fri", "Mon", "Tue", "Wed", "Thu"):
         page.get_by_role("button", name=day).click()
         pane = page.locator("#attention [data-when]:visible")
         assert f"Query of {day}" in pane.inner_text()
@@ -106,8 +111,39 @@ def test_each_days_steps_add_up_to_pytorchs_attention(guide, visit):
         table = torch.tensor([list(map(number, row[2:4])) for row in rows(pane.locator("table"))])
         torch.testing.assert_close(table[:, 0], keys @ query[0] / 8**0.5, atol=0.03, rtol=0)
         torch.testing.assert_close(table[:, 1], 100 * table[:, 0].softmax(0), atol=0.8, rtol=0)
+        assert table[:, 1].sum().item() == pytest.approx(100)
+        assert table[2, 1] == table[4, 1]
     assert torch.equal(results["Wed"], results["Fri"])
     assert not torch.equal(results["Tue"], results["Fri"])
+
+
+@given(st.lists(st.integers(1, 40), min_size=4, max_size=4))
+def test_weights_add_up_to_100_and_equal_ones_stay_equal(counts):
+    weights = np.array([*counts, counts[0]]) / (sum(counts) + counts[0])
+    shown = np.array(list(map(number, percentages(weights))))
+    assert shown.sum() == pytest.approx(100, abs=0.003)
+    assert np.abs(shown - 100 * weights).max() < 1
+    assert shown[0] == shown[-1]
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_every_control_is_reached_and_seen_by_keyboard(width, guide, visit):
+    assert keyboard_flaws(visit(guide.html, width)) == []
+
+
+def test_numbers_need_no_pointer(guide, visit):
+    page = visit(guide.html)
+    spoken = page.locator(".knobs input").evaluate_all("all => all.map(one => one.ariaValueText)")
+    assert spoken == ["64", "10,000"]
+    strip = page.locator("#vectors td .strip").first
+    assert strip.locator("i").first.evaluate("i => getComputedStyle(i).fontSize") == "0px"
+    for box in page.get_by_label("Show the vectors' numbers").all():
+        box.press("Space")
+    assert strip.locator("i").first.evaluate("i => getComputedStyle(i).fontSize") != "0px"
+    assert ", ".join(strip.locator("i").all_inner_texts()) == strip.get_attribute("title")
+    slide(page, dim=512, base=1_000_000)
+    assert len(points(page, "wavelengths")) == 2 * 32
+    assert flaws(page) == []
 
 
 def test_order_counts_only_once_an_encoding_is_on(guide, visit):
@@ -258,6 +294,31 @@ def test_readings_are_named_as_briefly_as_their_times_allow(step, first):
     )
 
 
+def test_the_year_and_the_zone_are_named():
+    def read(times):
+        return five_readings(posenc.read(pd.DataFrame({"time": times, "x": range(len(times))})))
+
+    assert read(pd.date_range("2015-01-02", periods=3650)).labels[0] == "02 Jan 2015"
+    readings = read([f"2024-01-10T{hour:02}:00:00+11:00" for hour in range(9, 20)])
+    assert readings.start.endswith("UTC")
+    assert pd.Timestamp(readings.start) == pd.Timestamp("2024-01-10T09:00:00+11:00")
+
+
+@pytest.mark.parametrize(
+    ("sentence", "swapped"),
+    [
+        ("The dog bit the postman", "The postman bit the dog"),
+        ("Man bites dog.", "Dog bites man."),
+        ("Alice hits Bob", "Bob hits Alice"),
+        ('"I like dogs" !', '"Dogs like I" !'),
+        ("the end", "end the"),
+    ],
+)
+def test_two_words_change_places_and_the_rest_stays(sentence, swapped):
+    words = words_of(sentence)
+    assert " ".join(reworded(words, swap_ends(words)["none"].order)) == swapped
+
+
 def test_five_readings_come_from_one_series():
     frame = pd.DataFrame({"id": [*"aaabbbbb"], "t": [*range(3), *range(5)]})
     readings = five_readings(
@@ -269,7 +330,9 @@ def test_five_readings_come_from_one_series():
 def test_readings_that_differ_are_written_differently():
     counts = [1234567, 1234568, 1234567, 1234569, 1234570]
     readings = five_readings(posenc.read(pd.DataFrame({"x": np.array(counts, dtype=float)})))
-    assert readings.written == [str(count) for count in counts]
+    assert readings.written == [f"{count:,}" for count in counts]
+    mixed = replace(readings, values=(1234567.89, 987654, -0.5, 3, 4))
+    assert mixed.written == ["1,234,567.89", "987,654", "\N{MINUS SIGN}0.5", "3", "4"]
 
 
 def test_a_script_without_spaces_is_split_into_characters():

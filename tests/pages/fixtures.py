@@ -1,6 +1,4 @@
 import itertools
-import os
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import posenc
-from tests.pages.looking import HOSTILE
+from tests.pages.looking import HOSTILE, installed
 from tests.series import WINDOW, hourly, wave
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
@@ -16,11 +14,7 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 
 @pytest.fixture(scope="module")
 def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    program = next(filter(None, map(shutil.which, names)), None)
-    if program is None:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("The pages are tested in Chromium, and there is none on PATH.")
+    program = installed("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=_QUIET)
 

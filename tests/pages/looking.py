@@ -1,11 +1,31 @@
 """What a reader would notice in a page."""
 
+import os
+import shutil
+
+import pytest
+
 HOSTILE = "</script><img src=x onerror=alert(1)> $\\x{$ 気温"
 MOST_BYTES = 2_000_000
 
-_FLAWS = """() => {
+_FLAWS = r"""() => {
   const flaws = [], width = document.documentElement.clientWidth;
   if (document.documentElement.scrollWidth > width) flaws.push("the page scrolls sideways");
+  for (const node of document.querySelectorAll("main :not(svg, svg *, .scroll, .strip *, input)")) {
+    if (!node.checkVisibility() || !node.clientWidth) continue;
+    const name = node.textContent.trim().slice(0, 40);
+    if (node.scrollWidth > node.clientWidth + 1) flaws.push(`${name} does not fit its box`);
+  }
+  const texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+  for (let text; (text = texts.nextNode()); ) {
+    if (!text.parentElement.checkVisibility() || text.parentElement.closest("svg")) continue;
+    for (const word of text.data.matchAll(/(?<!\S)([a-z]{2,12}|[\d,.]{2,12})(?!\S)/gi)) {
+      const range = new Range();
+      range.setStart(text, word.index), range.setEnd(text, word.index + word[0].length);
+      const lines = [...range.getClientRects()].filter((box) => box.width);
+      if (lines.length > 1) flaws.push(`${word[0]} is broken across lines`);
+    }
+  }
   for (const svg of document.querySelectorAll("svg")) {
     const frame = svg.getBoundingClientRect();
     if (!frame.width) continue;
@@ -30,10 +50,43 @@ _FLAWS = """() => {
 }"""
 
 
+_FOCUSED = """() => {
+  const node = document.activeElement, box = node.getClientRects()[0];
+  if (node === document.body) return null;
+  const rows = box.height < 60 ? [box.top + 2, box.bottom - 2] : [];  // not of a long table
+  const shown = (y) => node.contains(document.elementFromPoint(box.left + box.width / 2, y));
+  return [node.dataset.stop, node.outerHTML.slice(0, 80), rows.every(shown)];
+}"""
+_STOPS = """() =>
+  [...document.querySelectorAll("a, button, input, summary, .scroll, .snippet pre")]
+  .filter((node) => node.checkVisibility())
+  .map((node, number) => (node.dataset.stop = number, node.outerHTML.slice(0, 80)))"""
+
+
+def installed(*names):
+    """A browser's program. Without it a test is skipped, but never in CI."""
+    if (program := next(filter(None, map(shutil.which, names)), None)) is None:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"The pages are tested in {names[0]}, and there is none on PATH.")
+    return program
+
+
+def keyboard_flaws(page):
+    """Controls that Tab does not reach, or that are hidden when Tab or Shift+Tab gets there."""
+    stops = page.evaluate(_STOPS)
+    missed, found = dict(enumerate(stops)), []
+    for key in ["Tab"] * len(stops) + ["Shift+Tab"] * (len(stops) - 1):
+        page.keyboard.press(key)
+        number, name, in_view = page.evaluate(_FOCUSED) or (None, "the page", False)
+        missed.pop(int(number or -1), None)
+        found += [] if in_view else [f"after {key}, {name} is out of view"]
+    return found + [f"{name} is never reached" for name in missed.values()]
+
+
 def flaws(page):
-    """Labels that overlap, stick out or are too small, on a desktop and on a phone."""
+    """Text that is cut, broken, overlapped or too small, on a desktop and on a phone."""
     found = []
-    for width in (1280, 390):
+    for width in (1280, 360):
         page.set_viewport_size({"width": width, "height": 900})
         found += [f"at {width}, {flaw}" for flaw in page.evaluate(_FLAWS)]
     return found

@@ -15,7 +15,7 @@ from posenc.pages.comparison import report_page
 from posenc.pages.palette import COLOURS, looks
 from posenc.tasks.exhibits import Curve
 from posenc.training.arms import DEFAULTS
-from tests.pages.looking import HOSTILE, MOST_BYTES, flaws, number, rows
+from tests.pages.looking import HOSTILE, MOST_BYTES, flaws, keyboard_flaws, number, rows
 
 ROUNDING = 5.001e-4  # a score such as 0.4375 lies just half a digit from how it is shown
 SECTIONS = {
@@ -63,6 +63,42 @@ def test_the_controls_change_what_is_drawn(runs, visit):
     page.locator("#scores tr[data-arm='0']").first.hover()
     lit = page.locator("#scores svg [data-arm]:not(.faded)")
     assert set(lit.evaluate_all("all => all.map(one => one.dataset.arm)")) == {"0"}
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_every_control_is_reached_and_seen_by_keyboard(width, runs, visit):
+    assert keyboard_flaws(visit(written(runs["forecast"]), width)) == []
+
+
+def test_the_code_is_copied_whole_and_runs(runs, visit):
+    page = visit(written(runs["forecast"]))
+    page.evaluate("() => { navigator.clipboard.writeText = async (text) => window.copied = text }")
+    page.get_by_role("group", name="Build it in Python").get_by_role("button").press("Enter")
+    exec(page.evaluate("copied"), made := {})
+    assert isinstance(made["encoding"], posenc.Encoding)
+    assert "Mean squared error (MSE)" in page.inner_text("header")
+
+
+def test_scores_fit_a_desktop_and_keep_their_names_on_a_phone(runs, visit):
+    page = visit(written(runs["forecast"]))
+    page.locator("#scores summary").click()
+    tables = page.locator("#scores .scroll")
+    hidden = "all => all.map(one => (one.scrollLeft = 1e4, one.scrollLeft))"
+    assert tables.evaluate_all(hidden) == [0, 0]
+    page.set_viewport_size({"width": 360, "height": 900})
+    assert min(tables.evaluate_all(hidden)) > 0
+    for table in tables.all():
+        assert table.locator("tbody th").first.bounding_box()["x"] >= table.bounding_box()["x"]
+
+
+def test_an_encoding_that_cannot_go_further_is_not_named_where_the_best_would_be(runs):
+    results = runs["forecast"].results
+    none = results.encodings["none"]
+    best = replace(none, test=none.test / 2, longer=dict.fromkeys(none.longer))
+    results = replace(results, encodings=results.encodings | {"learned": best})
+    (axes,) = posenc.plot.context(posenc.Run(runs["forecast"].path, results)).axes
+    heights = {text.get_text(): text.get_position()[1] for text in axes.texts}
+    assert heights["learned"] > heights["none"]
 
 
 def test_without_scripts_every_figure_shows_and_no_dead_control(runs, visit):

@@ -20,6 +20,7 @@ class Content:
     shuffles: dict[str, dict[str, Reordering]]  # by order, then by encoding
     words: tuple[str, ...]
     swaps: dict[str, Reordering]
+    swapped: tuple[str, ...]
     twin_words: tuple[str, ...]
     twins: dict[str, Twins]
     cards: dict[str, Scorecard]
@@ -36,13 +37,15 @@ def work_out(data: Dataset | None, sentence: str | None) -> Content:
     twin_words = words if tell_twins(words) else examples.words_of(examples.REPEATING)
     tokens = embed_readings(readings.values)
     shuffled = tokens[list(ORDERS["shuffled"])]
+    swaps = swap_ends(words)
     return Content(
         readings=readings,
         head=attend(tokens),
         recurrent_change=float((recur(shuffled) - recur(tokens)).norm()),
         shuffles={name: reorder(tokens, order) for name, order in ORDERS.items()},
         words=words,
-        swaps=swap_ends(words),
+        swaps=swaps,
+        swapped=examples.reworded(words, swaps["none"].order),
         twin_words=twin_words,
         twins=tell_twins(twin_words),
         cards=scorecards([], **SCORED_AT),

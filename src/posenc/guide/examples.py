@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from posenc.core.errors import InputError
 from posenc.data.datasets import Cases, SeriesSet, Text
+from posenc.data.steps import wall_clock
 
 SENTENCE = "Alice hits Bob"
 REPEATING = "The dog chased the cat"
@@ -29,6 +30,7 @@ class Readings:
     column: str
     labels: tuple[str, ...]
     values: tuple[float, ...]
+    start: str | None = None  # the first one's time in full, with any zone
 
     @property
     def equal_pair(self) -> tuple[int, int] | None:
@@ -36,9 +38,13 @@ class Readings:
 
     @property
     def written(self) -> list[str]:
-        """With enough digits that only equal values look equal."""
-        for digits in range(6, 18):
-            texts = [f"{value:.{digits}g}" for value in self.values]
+        """With enough digits that only equal values look equal, and no exponent below 1e15."""
+        whole = len(f"{max(map(abs, self.values)):.0f}")
+        for digits in range(max(6, whole + 2) if whole <= 15 else 6, 18):
+            texts = [
+                f"{value:,.{digits}g}".replace("-", "\N{MINUS SIGN}", value < 0)
+                for value in self.values
+            ]
             if len(set(texts)) == len(set(self.values)):
                 break
         return texts
@@ -62,7 +68,8 @@ def five_readings(data: SeriesSet | Cases) -> Readings:
             run, owner = runs[best], series[best, 0]
             times = run - data.bounds[owner] if data.times is None else data.times[run]
             source = f"{data.source}, {data.names[owner]}" if len(data.names) > 1 else data.source
-            return Readings(source, column, _labels(times), tuple(values[run].tolist()))
+            labels, start = _named(times, data)
+            return Readings(source, column, labels, tuple(values[run].tolist()), start)
     raise InputError(
         f"The guide takes five readings of one series that are not all equal, and {data.source} "
         "has none. Choose another column with --target, or leave the data out."
@@ -93,8 +100,18 @@ def opening_words(text: Text) -> tuple[str, ...]:
 
 def identity(word: str) -> str:
     """What makes two words the same token: not their case, nor the marks around them."""
-    marks = "".join(c for c in word if unicodedata.category(c).startswith("P"))
-    return (word.strip(marks) or word).casefold()
+    return _around(word)[1].casefold()
+
+
+def reworded(words: tuple[str, ...], order: tuple[int, ...]) -> tuple[str, ...]:
+    """The words in a new order. Punctuation and the opening capital stay where they were."""
+    parts = [_around(word) for word in words]
+    moved = [parts[token][1] for token in order]
+    first, second = parts[0][1], moved[0]
+    if first.istitle() and second.islower():
+        moved[0] = second[0].title() + second[1:]
+        moved[order.index(0)] = first if first == "I" else first.lower()
+    return tuple(before + new + after for (before, _, after), new in zip(parts, moved, strict=True))
 
 
 def first_repeat(items: tuple[Any, ...]) -> tuple[int, int] | None:
@@ -107,16 +124,26 @@ def _split(text: str) -> list[str]:
     return _SPACELESS.sub(r" \g<0> ", text).split()
 
 
-def _labels(times: NDArray[Any]) -> tuple[str, ...]:
-    """The shortest form that tells the times apart."""
-    if times.dtype.kind != "M":
-        return tuple(f"t = {time:.12g}" for time in times)
-    stamps = pd.DatetimeIndex(times)
+def _around(word: str) -> tuple[str, str, str]:
+    """The marks before a word, the word itself, and the marks after it."""
+    marks = "".join(c for c in word if unicodedata.category(c).startswith("P"))
+    return word.partition(word.strip(marks) or word)
+
+
+def _named(times: NDArray[Any], data: SeriesSet | Cases) -> tuple[tuple[str, ...], str | None]:
+    """The shortest labels that tell the times apart, and the first time in full."""
+    if data.times is None or times.dtype.kind != "M":
+        return tuple(f"t = {time:.12g}" for time in times), None
+    zone = data.step.zone if data.step else None
+    stamps = pd.DatetimeIndex(wall_clock(times, zone))
     days = len(set(stamps.date))
     forms = ["%H:%M", "%H:%M:%S"] if days == 1 else ["%d %b %H:%M", "%d %b %H:%M:%S"]
     if days == len(stamps):
-        forms = ["%Y", "%b %Y", "%d %b", "%d %b %Y"]
-    for form in forms:
-        if len(set(labels := tuple(stamps.strftime(form)))) == len(stamps):
-            return labels
-    return tuple(f"no. {number + 1}" for number in range(len(stamps)))
+        one_year = np.ptp(data.times) < np.timedelta64(365, "D")
+        forms = ["%Y", "%b %Y", *["%d %b"] * bool(one_year), "%d %b %Y"]
+    distinct = (
+        labels for form in forms if len(set(labels := stamps.strftime(form))) == len(stamps)
+    )
+    numbers = (f"no. {number + 1}" for number in range(len(stamps)))
+    start = f"{stamps[0]} {zone or data.zone or ''}".strip().removesuffix(" 00:00:00")
+    return tuple(next(distinct, numbers)), start

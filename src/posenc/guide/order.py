@@ -1,5 +1,6 @@
 """What the head makes of the same tokens in another order, with and without an encoding."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,9 @@ ORDERS = {
     "reshuffled": (1, 4, 3, 2, 0),
     "reversed": (4, 3, 2, 1, 0),
 }
+_ARTICLES = re.compile(
+    "an?|the|this|that|my|y?our|his|her|its|their|d(er|ie|as)|eine?|l[aeo]s?|el|un[ae]?"
+)
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,15 @@ def reorder(tokens: Tensor, order: Sequence[int]) -> dict[str, Reordering]:
 
 
 def swap_ends(words: Sequence[str]) -> dict[str, Reordering]:
-    """The first word changes places with the last one that differs from it."""
-    order = list(range(len(words)))
-    last = max(i for i in order if identity(words[i]) != identity(words[0]))
-    order[0], order[last] = last, 0
+    """The first word changes places with the last that differs from it, articles aside."""
+    tokens, order = list(map(identity, words)), list(range(len(words)))
+    worded = (i for i in order if any(map(str.isalnum, tokens[i])))
+    movable = [i for i in worded if not _ARTICLES.fullmatch(tokens[i])]
+    if len({tokens[i] for i in movable}) < 2:
+        movable = order
+    first = movable[0]
+    last = max(i for i in movable if tokens[i] != tokens[first])
+    order[first], order[last] = last, first
     return reorder(embed_words(words), order)
 
 

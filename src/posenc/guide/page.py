@@ -1,6 +1,9 @@
 """The guide: one page, from five readings to every encoding."""
 
+from collections import Counter
 from collections.abc import Iterable
+from itertools import product
+from math import ceil, floor
 
 import torch
 from markupsafe import Markup
@@ -11,6 +14,7 @@ from posenc.encodings.sinusoidal import Sinusoidal
 from posenc.guide import order
 from posenc.guide.content import SCORED_AT, Content
 from posenc.guide.figures import attempts, models, shifts
+from posenc.guide.foundation import FORECASTERS
 from posenc.guide.head import DIM
 from posenc.pages.figures import sinusoid
 from posenc.pages.figures.canvas import codes, fixed
@@ -35,6 +39,7 @@ _LIVE = {
         "hand": sinusoid.HAND,
         "drop": sinusoid.ROW_DROP,
     },
+    "bars": sinusoid.BARS,
     "waves": {
         "count": sinusoid.WAVES,
         "height": sinusoid.WAVE_HEIGHT,
@@ -69,6 +74,7 @@ def guide_page(content: Content) -> str:
         "alibi": (shifts.alibi(), "Attention fading with distance in four heads"),
         "uneven": (shifts.uneven_times(), "A wave read by row number and by time"),
         "grid": (shifts.two_axes(), "Similarity to the middle cell of a grid"),
+        "patches": (models.patches(), "A series cut into patches"),
         "contest": (models.contest(content.contest), "The tiny models' learning curves"),
     }
     query, key = shifts.rotated(shifts.START, shifts.SHIFT)
@@ -89,6 +95,8 @@ def guide_page(content: Content) -> str:
         shift=shifts.shifted(shifts.START, shifts.SHIFT),
         score=float(query @ key),
         live=_LIVE,
+        forecasters=FORECASTERS,
+        percentages=percentages,
         strip=_strip,
         fixed=fixed,
     )
@@ -107,12 +115,26 @@ def _sinusoid_facts() -> dict[str, object]:
     }
 
 
+def percentages(weights: Iterable[float]) -> list[str]:
+    """Each rounded up or down so that they add up to 100, while equal ones stay equal."""
+    exact = [round(100 * float(weight), 9) for weight in weights]
+    counts = Counter(exact)
+    for digits in range(3):
+        scale = 10**digits
+        ways = product(*({floor(share * scale), ceil(share * scale)} for share in counts))
+        roundings = (dict(zip(counts, way, strict=True)) for way in ways)
+        if whole := [r for r in roundings if sum(map(r.__getitem__, exact)) == 100 * scale]:
+            best = min(whole, key=lambda r: sum((r[share] - share * scale) ** 2 for share in exact))
+            return [fixed(best[share] / scale, digits) for share in exact]
+    return [fixed(share, 3) for share in exact]
+
+
 def _strip(vector: Iterable[float]) -> Markup:
     """A vector as a row of coloured cells."""
     entries = [float(entry) for entry in vector]
     cells = "".join(
-        f'<i style="background:{POSITIVE if entry > 0 else NEGATIVE}'
-        f'{round(255 * min(abs(entry) / _FULL_SHADE, 1) ** 0.8):02x}"></i>'
+        f'<i style="--shade:{POSITIVE if entry > 0 else NEGATIVE}'
+        f'{round(255 * min(abs(entry) / _FULL_SHADE, 1) ** 0.8):02x}">{fixed(entry)}</i>'
         for entry in entries
     )
     listed = ", ".join(map(fixed, entries))

@@ -26,7 +26,7 @@ def fit(bias: Callable[[Tensor], Tensor], of_queries: Tensor, of_keys: Tensor) -
     """`bias` maps float64 distances from query to key, `(N,)`, to `(H, N)`."""
     half_pieces = torch.arange(2 * _PIECES + 1, dtype=torch.int32, device="cpu")
     sizes = ((2 * _FIRST_PIECE + half_pieces) << 15).view(torch.float32).double() - 2.0**_NEAREST
-    values = bias(torch.cat((sizes, -sizes))).unflatten(1, (2, -1))
+    values = torch.unflatten(bias(torch.cat((sizes, -sizes))), 1, (2, -1))
     start, middle, end = values[..., :-1:2], values[..., 1::2], values[..., 2::2]
     bend = 2 * (start + end) - 4 * middle
     highest = torch.maximum(torch.maximum(start, middle), end).detach()

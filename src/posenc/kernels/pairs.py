@@ -180,7 +180,7 @@ def _in_triton(
 ) -> list[Tensor]:
     from posenc.kernels.triton_rotation import launch
 
-    with torch.cuda.device_of(cos):
+    with torch.cuda.device_of(cos):  # type: ignore[no-untyped-call]
         return launch([native.in_rows(x) for x in tensors], cos, sin, layout == "halves", back)
 
 

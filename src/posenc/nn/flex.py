@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -97,21 +97,18 @@ def _attend(queries: Queries, keys: Keys, call: Call, score_mod: ScoreMod | None
     sees = _mask_mod(masks, k.shape[2] - q.shape[2], q.device)
     blocks = create_block_mask(sees, rows, None, q.shape[2], k.shape[2], q.device)
     options: dict[str, Any] = {"scale": call.scale, "enable_gqa": q.shape[1] != k.shape[1]}
-    output: Tensor
     if call.sinks is None:
-        output = flex_attention(q, k, v, score_mod, blocks, **options)
-        return output
+        return cast(Tensor, flex_attention(q, k, v, score_mod, blocks, **options))
     from torch.nn.attention.flex_attention import AuxRequest
 
     options["return_aux"] = AuxRequest(lse=True)
     output, sums = flex_attention(q, k, v, score_mod, blocks, **options)
     kept = (sums.lse - call.sinks[:, None]).sigmoid().where(sums.lse > -torch.inf, 0)
-    output = (output * kept[..., None]).to(dtype)
-    return output
+    return cast(Tensor, (output * kept[..., None]).to(dtype))
 
 
 @cache
-def _compiled() -> tuple[Any, Any]:
+def _compiled() -> tuple[Any, ...]:
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
     return tuple(torch.compile(f, fullgraph=True) for f in (flex_attention, create_block_mask))

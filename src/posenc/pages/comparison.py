@@ -37,6 +37,7 @@ def report_page(results: Results) -> str:
         charts=_charts(results),
         forecasts=forecasts,
         level=LEVEL,
+        program=_program(results.verdict.code),
         predictors=tables.predictors(results, LEVEL),
         by_series=results.exhibits.errors and tables.by_series(results.exhibits.errors),
         ahead_of_baselines=all(gap > 0 for gap in baseline_gaps),
@@ -73,6 +74,11 @@ def _charts(results: Results) -> dict[str, _Chart]:
         name: _Chart(inline_svg(figure(results), description), table(results))
         for name, (figure, table, description) in drawn.items()
     }
+
+
+def _program(code: str) -> str:
+    """The verdict's code is a whole program for a user's model, and otherwise one expression."""
+    return code if "\n" in code else f"import posenc\nencoding = {code}"
 
 
 def _verdict(results: Results) -> dict[str, Any]:

@@ -62,6 +62,22 @@ def recurrence(names: Sequence[str]) -> Figure:
 
 
 @drawing
+def patches() -> Figure:
+    """A series, cut into the stretches that become tokens."""
+    length, count = 16, 6
+    figure, axes = panel(1.6)
+    x = np.arange(length * count)
+    axes.plot(x, np.sin(x / 3.8) + 0.5 * np.sin(x / 17), "o-", ms=2, lw=0.8, color=INK)
+    for start in x[:: 2 * length]:
+        axes.axvspan(start - 0.5, start + length - 0.5, color=GREY, alpha=0.2, lw=0)
+    axes.set_xticks(x[::length] + (length - 1) / 2, map(str, range(count)))
+    axes.set(
+        xlim=(-0.5, len(x) - 0.5), yticks=[], xlabel=f"position of a token of {length} readings"
+    )
+    return figure
+
+
+@drawing
 def contest(found: Contest) -> Figure:
     """The learning curves of the guide's tiny models."""
     figure, axes = panel(2.3)

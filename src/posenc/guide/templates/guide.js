@@ -63,7 +63,9 @@ function drawSinusoid({ dim, base }) {
   pairs.forEach((pair, row) => write(`wave${row}`, `pair ${pair}`));
 
   const lengths = frequencies.map((w) => (2 * Math.PI) / w);
-  trace("wavelengths", lengths.map((end, pair) => [1, end].map((x) => [x, pair / (lengths.length - 1)])));
+  const bars = Math.min(lengths.length, live.bars);
+  const bar = (share) => [1, lengths[Math.round(share * (lengths.length - 1))]].map((x) => [x, share]);
+  trace("wavelengths", upTo(bars).map((n) => bar(n / (bars - 1))));
   write("slowest", lengths.at(-1));
   write("turning", lengths.filter((length) => length <= live.length).length);
   write("pairs", lengths.length);
@@ -131,7 +133,7 @@ const valueOf = (slider) => Number(slider.dataset.values?.split(" ")[slider.valu
 for (const slider of sliders) {
   slider.addEventListener("input", () => {
     const state = Object.fromEntries(sliders.map((each) => [each.name, valueOf(each)]));
-    slider.setAttribute("aria-valuetext", state[slider.name]);
+    slider.setAttribute("aria-valuetext", state[slider.name].toLocaleString("en"));
     write(slider.name, state[slider.name]);
     for (const [draw, ...needs] of drawings) if (needs.includes(slider.name)) draw(state);
   });

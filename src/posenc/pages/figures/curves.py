@@ -139,7 +139,7 @@ def attention(results: Results) -> Figure:
         alpha = 0.15 if look[name].twin else 0.4
         axes.fill_between(x, floor, top, color=colour, alpha=alpha, lw=0, gid=gid)
         axes.plot(x, top, color=colour, lw=1, marker="o" if len(x) == 1 else "", gid=gid)
-        beside(axes, row, f"{peak:.1%}", fontsize="small")
+        beside(axes, row, f"{peak:.1%}", fontsize=9)
     every = np.concatenate([x for x, _ in rows.values()])
     axes.set_xlim(every.min(), max(every.max(), every.min() + 1))
     numbered(axes.xaxis, whole=True)
@@ -180,7 +180,11 @@ def _named_lines(
 
 
 def _name_ends(axes: Axes, lines: Mapping[str, _Line], results: Results, gap: float) -> None:
-    """Names to the right of the axes, `gap` apart or more, each with a leader from its line."""
+    """Names to the right of the axes, `gap` apart or more, each with a leader from its line.
+
+    A line that ends early gets a cross, and its name goes to the top: lower down it would pass
+    for a good score at the far end.
+    """
     axes.autoscale_view()
     axes.set_autoscale_on(False)  # the leaders must not move the limits
     to_shares = axes.transData + axes.transAxes.inverted()
@@ -188,14 +192,16 @@ def _name_ends(axes: Axes, lines: Mapping[str, _Line], results: Results, gap: fl
         name: to_shares.transform(np.column_stack((x, y))[~np.isnan(y)][-1])
         for name, (x, y) in lines.items()
     }
-    rising = sorted(lines, key=lambda name: ends[name][1])
-    places = _spread([ends[name][1] for name in rising], gap)
+    last = max(x[-1] for x, _ in lines.values())
+    early = {name for name, (x, y) in lines.items() if x[~np.isnan(y)][-1] < last}
+    rising = sorted(lines, key=lambda name: (name in early, ends[name][1]))
+    places = _spread([1 if name in early else ends[name][1] for name in rising], gap)
     look, short = looks(results.encodings), dict(zip(lines, labels(list(lines), 17), strict=True))
     for name, place in zip(rising, places, strict=True):
         (across, up), mine = ends[name], look[name]
         outside: dict[str, Any] = {"transform": axes.transAxes, "clip_on": False, "gid": mine.gid}
-        if across < 0.9 and len(lines[name][0]) > 1:  # a leader would pass for the line going on
-            axes.plot(1.06, place, "o", ms=4, color=mine.colour, mfc=mine.face, **outside)
+        if name in early:
+            axes.plot([across, 1.06], [up, place], "x", ms=7, mew=1.5, c=mine.colour, **outside)
         else:
             axes.plot([across, 1.06, 1.08], [up, place, place], lw=0.7, c=mine.colour, **outside)
         weight = "bold" if name == results.verdict.recommended else "normal"

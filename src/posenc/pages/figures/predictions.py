@@ -95,7 +95,7 @@ def confusion(results: Results) -> Figure:
     axes.imshow(shares, shades(colour), vmin=0, vmax=1, interpolation="none")
     named = range(0, len(classes), math.ceil(len(classes) / _MOST_NAMED))
     names = labels([classes[number] for number in named], 14)
-    size = "medium" if len(classes) <= _MOST_COUNTED else "small"
+    size = "medium" if len(classes) <= _MOST_COUNTED else 9
     axes.set_yticks(named, names, size=size)
     if len(names) * max(map(len, names)) <= 20:
         axes.set_xticks(named, names, size=size)

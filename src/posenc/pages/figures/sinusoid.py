@@ -30,6 +30,7 @@ CLOCKS, CLOCKS_A_ROW = 8, 4
 HAND, ROW_DROP = 0.36, 1.15  # where neighbouring clocks stand 1 apart
 WAVES, WAVE_HEIGHT = 4, 0.38  # where neighbouring waves lie 1 apart
 WAVE_POINTS = 6  # for each position
+BARS = 32  # of wavelengths; more would run into one block
 
 _COLOUR = COLOURS["sinusoidal"]
 
@@ -96,9 +97,10 @@ def waves(*, dim: int = DIM, base: float = BASE, length: int = LENGTH) -> Figure
 
 @drawing
 def wavelengths(*, dim: int = DIM, base: float = BASE) -> Figure:
-    """How many positions each of the sinusoid's pairs takes to come round."""
+    """How many positions the sinusoid's pairs take to come round: up to 32, evenly spaced."""
     lengths = _in_pairs(dim, base).wavelengths().numpy()
-    heights = np.linspace(0, 1, len(lengths))
+    shown = np.linspace(0, len(lengths) - 1, min(len(lengths), BARS)).round().astype(int)
+    lengths, heights = lengths[shown], np.linspace(0, 1, len(shown))
     bars = [np.array([[1, end], [y, y]]) for end, y in zip(lengths, heights, strict=True)]
     figure, axes = panel(2.5)
     axes.plot(*_broken(bars), color=_COLOUR, lw=1.6, solid_capstyle="butt", gid="live:wavelengths")

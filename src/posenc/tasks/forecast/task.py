@@ -37,7 +37,7 @@ _LOUD = 0.7  # of the way from its share of the targets to all of the error
 class Forecast(Task[Windows]):
     name = "forecast"
     reads_as = "forecast"
-    metric = Metric(key="mse", name="MSE", title="MSE of standardised values")
+    metric = Metric(key="mse", name="MSE", title="Mean squared error (MSE) of standardised values")
     baselines = (LastValue, LastSeason, Ridge)
     blended = Ridge.name
     pipeline = ForecastPipeline

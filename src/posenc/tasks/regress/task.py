@@ -29,7 +29,13 @@ _BLUR = 0.1  # of what classes get: a number may lie in differences too fine to 
 class Regress(CaseTask[NumberBatch]):
     name = "regress"
     reads_as = "regress"
-    metric = Metric(key="rmse", name="RMSE", title="RMSE", from_loss=math.sqrt, decimals=4)
+    metric = Metric(
+        key="rmse",
+        name="RMSE",
+        title="Root mean squared error (RMSE)",
+        from_loss=math.sqrt,
+        decimals=4,
+    )
     baselines = (Mean, Ridge)
     blended = Ridge.name
     pipeline = RegressPipeline
