@@ -4,14 +4,17 @@ BIN := .venv/bin
 NATIVE := setup.py $(wildcard src/posenc/kernels/c/*)
 SANITIZED := build/sanitized
 
-.PHONY: demo test test-plain test-devices test-gpu test-manual test-install sanitize lint bench
+.PHONY: demo test test-slow test-plain test-devices test-gpu test-manual test-install sanitize lint bench
 
 demo: .venv/installed
 	$(BIN)/posenc compare
 
 # One thread to a worker: two workers with two each would spin against one another.
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --ignore tests/manual
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --ignore tests/manual -m 'not slow'
+
+test-slow: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist load --ignore tests/manual -m slow
 
 # The tests of rotation and attention again, with the native kernels turned off.
 test-plain: .venv/installed-dev

@@ -42,7 +42,8 @@ def test_every_package_that_is_imported_is_declared():
     settings = Path(__file__).parents[1] / "pyproject.toml"
     project = tomllib.loads(settings.read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    lines = [*project["dependencies"], *extras["hf"], *extras["chronos"], *extras["dask"]]
+    for_users = (line for name in extras.keys() - {"dev", "bench"} for line in extras[name])
+    lines = [*project["dependencies"], *for_users]
     declared = {
         canonicalize_name(name)
         for requirement in map(Requirement, lines)

@@ -79,6 +79,7 @@ def test_a_compiled_model_keeps_them_at_every_length():
     assert operators(graph) == ["posenc.attend.default"] * 2 + ["posenc.rotate.default"] * 4
 
 
+@pytest.mark.slow
 def test_inductor_gives_the_same_outputs_and_gradients():
     model, tensors, results = Layer(), call(1100), []
     for run in (torch.compile(model, fullgraph=True, dynamic=False), model):

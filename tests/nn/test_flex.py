@@ -44,6 +44,7 @@ def test_biases_and_masks_with_no_compiler(monkeypatch, causal):
     assert not probation._dismissed
 
 
+@pytest.mark.slow
 def test_packed_rows_with_grouped_queries_are_one_compiled_call():
     options = situations(150)[6] | {"causal": True, "window": 40}
     assert_follows_the_formula(build("alibi", 16), 150, 150, **options)

@@ -5,6 +5,7 @@ import socket
 import pytest
 from marionette_driver.keys import Keys
 from marionette_driver.marionette import Marionette
+from marionette_driver.wait import Wait
 
 import posenc
 from tests.pages.looking import flaws, installed, keyboard_flaws
@@ -25,6 +26,7 @@ class Page:
         sized = "Object.assign(document.querySelector('iframe'), arguments[0]).focus()"
         self.driver.execute_script(sized, [size])
         self.driver.switch_to_frame(0)
+        Wait(self.driver, 30).until(lambda _: self.evaluate("() => innerWidth") == size["width"])
 
     def evaluate(self, function):
         return self.driver.execute_script(f"return ({function})()", sandbox=None)
@@ -53,10 +55,10 @@ def driver(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["guide", "report"])
+@pytest.mark.slow
 def test_the_page_is_legible_and_works_by_keyboard(kind, driver, runs, tmp_path):
     report = runs["forecast"].path / "report.html"
     html = posenc.explain().html if kind == "guide" else report.read_text(encoding="utf-8")
     page = Page(driver, html, tmp_path)
     assert flaws(page) == []
-    assert page.evaluate("() => innerWidth") == 360
     assert keyboard_flaws(page) == []

@@ -190,6 +190,7 @@ def test_a_second_run_at_the_same_time_is_refused(again):
         again(then=lambda count: again())
 
 
+@pytest.mark.slow
 def test_after_kill_9_no_worker_is_left_and_the_numbers_are_the_same(cli, tmp_path):
     hourly(wave()).to_csv("data.csv", index=False)
     words = ["compare", "data.csv", "-e", "rotary", "--lookback", "12", "--steps", "20", "--json"]
@@ -209,6 +210,7 @@ def test_after_kill_9_no_worker_is_left_and_the_numbers_are_the_same(cli, tmp_pa
     assert resumed.out == cli(*words, "--jobs", 1, "--out", "whole").out
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_does_not_end_the_run(compare):
     parent = os.getpid()
 

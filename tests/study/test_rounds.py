@@ -163,6 +163,7 @@ class Stopping(posenc.Watcher):
         self.ended += 1
 
 
+@pytest.mark.slow
 def test_rounds_resume_and_give_the_same_numbers_on_any_number_of_workers(in_rounds, tmp_path):
     whole = in_rounds(watcher=(watched := Stopping()))
     assert (watched.ended, watched.shares) == (10, sorted(watched.shares))
@@ -176,6 +177,7 @@ def test_rounds_resume_and_give_the_same_numbers_on_any_number_of_workers(in_rou
     assert idle.shares == []
 
 
+@pytest.mark.slow
 def test_every_arm_keeps_its_entry_with_the_budget_that_it_was_judged_at(in_rounds):
     run = in_rounds(effort="thorough", seeds=3)
     stored = json.loads((run.path / "results.json").read_text())

@@ -40,6 +40,7 @@ def test_equal_encodings_are_seldom_called_different(seed_luck, block_luck):
 
 
 @pytest.mark.parametrize("seed_luck", [0, 0.5, 3])
+@pytest.mark.slow
 def test_the_best_of_eight_equals_seldom_beats_any_other(seed_luck):
     rng, wrong = np.random.default_rng(0), []
     for _ in range(1000):

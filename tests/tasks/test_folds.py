@@ -66,7 +66,7 @@ def test_every_fold_validates_and_the_latest_is_tested(compare):
     assert ours["seeds"] == alone["seeds"]
     assert ours["validation"] < 0.95 * alone["validation"]  # the earlier periods swing less
     assert rolled["samples"]["validation"]["scored"] == 3 * 37
-    assert len(list(rolled.path.glob("trials/*.json"))) == 2 * 3
+    assert len(list(rolled.path.glob("trials/*-seed*.json"))) == 2 * 3
 
     values = frame.value.to_numpy() / frame.value[:280].std(ddof=0)
     origins = np.add.outer([200, 240, 280], np.arange(37)).reshape(-1, 1)

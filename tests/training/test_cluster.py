@@ -36,6 +36,7 @@ def workers(tmp_path):
                 worker.wait()
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_local_numbers(
     compare, workers, tmp_path, monkeypatch
 ):

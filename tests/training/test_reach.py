@@ -1,5 +1,7 @@
 """An encoding is asked which positions it reaches. Off the CPU, its refusal would be fatal."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -68,6 +70,8 @@ def test_nor_on_a_long_test_case_or_in_predicting(compare, fatal):
     assert "no code in learned" in run.verdict.text
     saved = run.path / "model.safetensors"
     saved.write_bytes(next(run.path.glob("trials/learned*.safetensors")).read_bytes())
+    record = run.path / "model.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"sha256": {}}))
     with pytest.raises(posenc.InputError, match=r"no code for some of the positions.* 0 to 13"):
         posenc.load(run.path, encoding="learned").predict(test)
 

@@ -147,6 +147,11 @@ def _pytorch(
         q, scale = q * scale, 1.0
     k, v = keys.k, keys.v
     groups = q.shape[1] // k.shape[1]
+    if q.is_cpu and offsets is None and not causal and surely(q.shape[2] == 1) and groups > 1:
+        # A group as the queries of one head reads its keys once, and not once for each.
+        folded = torch.unflatten(q[:, :, 0], 1, (-1, groups))
+        output = scaled_dot_product_attention(folded, k, v, None, call.dropout, scale=scale)
+        return output.flatten(1, 2)[:, :, None]
     if q.is_cuda and offsets is not None and groups > 1 and surely(q.shape[2] >= _FEWEST_QUERIES):
         # CUDA's fused kernels take a mask or grouped queries, but not always both.
         k, v = k.repeat_interleave(groups, dim=1), v.repeat_interleave(groups, dim=1)
