@@ -97,3 +97,16 @@ def test_classes_are_checked_alike_and_so_are_test_cases(compare):
     run = compare(frame, "none", task="classify", test=frame.iloc[:, ::-1], seeds=1)
     assert run["baselines"]["nearest"]["test"] == 1
     assert run.predict(frame.iloc[:, ::-1], using="nearest").label.tolist() == frame.label.tolist()
+
+
+def test_figures_of_squared_errors_say_so(run):
+    rmse = {name: one["validation"] for name, one in run["encodings"].items()}
+    curves, gaps = posenc.plot.learning(run).axes[0], posenc.plot.differences(run).axes[0]
+    assert curves.get_ylabel().startswith("validation MSE")
+    assert min(line.get_ydata()[-1] for line in curves.lines[:2]) == pytest.approx(
+        rmse["sinusoidal"] ** 2, rel=1e-3
+    )
+    assert gaps.get_xlabel() == "MSE behind sinusoidal"
+    assert run["differences"][0]["mean"] == pytest.approx(
+        rmse["none"] ** 2 - rmse["sinusoidal"] ** 2
+    )

@@ -62,9 +62,10 @@ def differences(results: Results) -> Table:
             p,
         ]
 
-    first = behind_the_best(results)
+    first, unit = behind_the_best(results), results.kind.metric.root_of
+    worse = f"worse by ({unit})" if unit else "worse by"
     return Table(
-        ["this", "against", "on", "worse by", "95% interval", "p"],
+        ["this", "against", "on", worse, "95% interval", "p"],
         [row(gap) for gap in (*first, *(g for g in results.differences if g not in first))],
         "Every comparison behind the verdict, each at one budget. On validation, p is corrected "
         "for the number of encodings.",

@@ -169,7 +169,8 @@ def _trends(facts: Facts) -> Iterator[str]:
         )
 
     if slow := [name for name in behind if name in facts.closing]:
-        by = f" in {facts.task.metric.smooth}" if facts.task.metric.smooth else ""
+        metric = facts.task.metric
+        by = f" in {metric.in_curves}" if metric.in_curves != metric.name else ""
         yield f"Slower to learn, and closing the gap{by}: {joined(map(narrowing, slow))}."
     if late := [name for name in behind if name in facts.lagging and name not in slow]:
         yield f"Slower to learn, taking about twice the steps of the best so far: {joined(late)}."

@@ -12,10 +12,21 @@ class Metric:
     name: str  # within a sentence
     title: str  # in a caption, spelt out
     from_loss: Callable[[float], float] = float
+    root_of: str | None = None  # the name of the loss, where the score is its square root
     higher_is_better: bool = False
     share: bool = False  # of the examples: it lies in 0..1, and its changes count in points
     smooth: str | None = None  # where the loss only counts errors, the one that sees confidence
     decimals: int = 3
+
+    @property
+    def in_differences(self) -> str:
+        """The name of what paired tests subtract."""
+        return self.root_of or self.name
+
+    @property
+    def in_curves(self) -> str:
+        """The name of what is followed during training."""
+        return self.smooth or self.in_differences
 
     @property
     def sign(self) -> int:

@@ -87,7 +87,7 @@ def learning(results: Results) -> Figure:
     figure, axes = _named_lines(lines, results, dots=single)
     numbered(axes.xaxis, whole=True)
     axes.set_xlabel("training step")
-    _name_scale(axes, f"validation {results.kind.metric.smooth or results.kind.metric.name}")
+    _name_scale(axes, f"validation {results.kind.metric.in_curves}")
     return figure
 
 
@@ -109,8 +109,7 @@ def gaps(results: Results) -> Figure:
     budgets = [one.steps for one in results.rounds]
     axes.set_xticks(np.log2(budgets), [f"{steps:,}" for steps in budgets])
     axes.set_xlabel("training steps")
-    metric = results.kind.metric
-    _name_scale(axes, f"{metric.smooth or metric.name} over the best's")
+    _name_scale(axes, f"{results.kind.metric.in_curves} over the best's")
     return figure
 
 

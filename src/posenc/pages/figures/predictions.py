@@ -18,7 +18,7 @@ from posenc.pages.figures.canvas import (
 )
 from posenc.pages.figures.labels import label, labels
 from posenc.pages.figures.style import drawing
-from posenc.pages.palette import GREY, INK, looks
+from posenc.pages.palette import BLUE, GREY, INK, looks
 from posenc.study.results import Results
 from posenc.tasks.exhibits import Example
 from posenc.tasks.forecast.intervals import LEVEL
@@ -41,6 +41,7 @@ def forecast(results: Results, example: int) -> Figure:
         )
     window = examples[example]
     colour = looks(results.encodings)[results.verdict.recommended].colour
+    colour = BLUE if colour == GREY else colour  # `none` would look like the history
     figure, axes = panel(2.5)
     recent = slice(-max(48, _HORIZONS_SHOWN * len(window.truth.x)), None)
     for series, part, name, tone, width in (

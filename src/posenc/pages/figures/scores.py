@@ -60,8 +60,9 @@ def differences(results: Results) -> Figure:
     if not gaps:
         raise InputError("Only one encoding was scored under every seed. Compare two or more.")
     figure, axes = _rows([gap.name for gap in gaps], results.verdict.recommended)
-    best = results.encodings[gaps[0].against].validation
-    most = 1 if results.kind.metric.share else max((_FAR - 1) * best, gaps[0].mean)
+    metric = results.kind.metric
+    best = results.encodings[gaps[0].against].validation ** (2 if metric.root_of else 1)
+    most = 1 if metric.share else max((_FAR - 1) * best, gaps[0].mean)
     near = [gap for gap in gaps if gap.mean <= most]
     _span(axes, [0, *(x for gap in near for x in gap.interval or [gap.mean])])
     verdict = results.verdict
@@ -74,7 +75,7 @@ def differences(results: Results) -> Figure:
         beside(axes, row, words.get(gap.name, "worse"))
     axes.axvline(0, color=INK, lw=0.8, zorder=1)
     rival = "the best at its budget" if budgets(results) else label(gaps[0].against)
-    axes.set_xlabel(f"{results.kind.metric.name} behind {rival}")
+    axes.set_xlabel(f"{metric.in_differences} behind {rival}")
     _rule_off(axes, [gap.name for gap in gaps], results)
     return figure
 

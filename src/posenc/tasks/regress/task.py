@@ -34,6 +34,7 @@ class Regress(CaseTask[NumberBatch]):
         name="RMSE",
         title="Root mean squared error (RMSE)",
         from_loss=math.sqrt,
+        root_of="MSE",
         decimals=4,
     )
     baselines = (Mean, Ridge)
