@@ -75,6 +75,7 @@ def test_output_to_a_full_disk_is_one_error(words):
 
 
 def test_ctrl_c_while_the_command_loads_ends_quietly(tmp_path):
-    (tmp_path / "typer.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    heed = "signal(SIGINT, default_int_handler)"  # a shell's background job starts out deaf to it
+    (tmp_path / "typer.py").write_text(f"from signal import *; {heed}; raise_signal(SIGINT)")
     done = subprocess.run([*COMMAND, "--help"], cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stderr) == (130, b"")

@@ -49,7 +49,9 @@ def rotate_token(  # type: ignore[no-untyped-def]
 ):  # fmt: skip
     """The numbers named for an axis are strides. The tables are contiguous."""
     index = tl.program_id(0).to(tl.int64)
-    row, token, pair = index // length, index % length, tl.arange(0, PAIRS)[None, :]
+    row = index // length
+    token = index % length
+    pair = tl.arange(0, PAIRS)[None, :]
     at = row * table_row + token * pairs + pair
     c, s = tl.load(cos + at, pair < pairs), tl.load(sin + at, pair < pairs)
     if BACK:

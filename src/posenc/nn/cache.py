@@ -102,7 +102,7 @@ class KVCache:
             old = self._keys
             keys = new.mapped(lambda x, _: x.clone()) if old is None else joined(*alike(old, new))
             add = partial(self._keep, keys)
-        return keys, masks._replace(padding=keys.mask, segments=keys.segments), add
+        return keys, Masks(masks.causal, keys.mask, keys.segments, masks.window), add
 
     def _keep(self, keys: Keys) -> None:
         self._keys = keys

@@ -43,7 +43,7 @@ def attend(queries: Queries, keys: Keys, call: Call) -> Tensor:
     if eager and parts is not None and call.masks.window is not None:
         keys, call = _in_the_window(q, keys, call, call.masks.window)
 
-    def whole_bias(dtype: torch.dtype | None = None) -> Tensor | None:
+    def whole_bias(dtype: "torch.dtype | None" = None) -> "Tensor | None":  # quoted for torch 2.7
         return biases.whole(call.encoding, q, queries.positions, keys.positions, dtype)
 
     if parts is None or surely(q.shape[2] < _FEWEST_QUERIES) or _lacks_keys(q, keys):
@@ -147,7 +147,7 @@ def _pytorch(
         q, scale = q * scale, 1.0
     k, v = keys.k, keys.v
     groups = q.shape[1] // k.shape[1]
-    if q.is_cpu and offsets is None and not causal and surely(q.shape[2] == 1) and groups > 1:
+    if q.is_cpu and offsets is None and not causal and groups > 1 and q.shape[2] == 1:
         # A group as the queries of one head reads its keys once, and not once for each.
         folded = torch.unflatten(q[:, :, 0], 1, (-1, groups))
         output = scaled_dot_product_attention(folded, k, v, None, call.dropout, scale=scale)

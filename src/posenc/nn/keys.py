@@ -51,8 +51,8 @@ def alike(old: Keys, new: Keys, held: Tensor | None = None) -> tuple[Keys, Keys]
     masks = _labels_alike(old.mask, new.mask, old.k, new.k, held)
     segments = _labels_alike(old.segments, new.segments, old.k, new.k, held)
     return (
-        old._replace(positions=positions[0], mask=masks[0], segments=segments[0]),
-        new._replace(positions=positions[1], mask=masks[1], segments=segments[1]),
+        Keys(old.k, old.v, positions[0], masks[0], segments[0], old.unrotated, old.x),
+        Keys(new.k, new.v, positions[1], masks[1], segments[1], new.unrotated, new.x),
     )
 
 
