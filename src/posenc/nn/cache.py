@@ -102,6 +102,7 @@ class KVCache:
             old = self._keys
             keys = new.mapped(lambda x, _: x.clone()) if old is None else joined(*alike(old, new))
             add = partial(self._keep, keys)
+        # Not `_replace`, which torch 2.7 cannot compile.
         return keys, Masks(masks.causal, keys.mask, keys.segments, masks.window), add
 
     def _keep(self, keys: Keys) -> None:

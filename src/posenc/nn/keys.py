@@ -50,7 +50,7 @@ def alike(old: Keys, new: Keys, held: Tensor | None = None) -> tuple[Keys, Keys]
     positions = _positions_alike(old.positions, new.positions)
     masks = _labels_alike(old.mask, new.mask, old.k, new.k, held)
     segments = _labels_alike(old.segments, new.segments, old.k, new.k, held)
-    return (
+    return (  # not `_replace`, which torch 2.7 cannot compile
         Keys(old.k, old.v, positions[0], masks[0], segments[0], old.unrotated, old.x),
         Keys(new.k, new.v, positions[1], masks[1], segments[1], new.unrotated, new.x),
     )
